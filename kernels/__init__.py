@@ -1,0 +1,1 @@
+"""Op table, fusion, code generation, vector maths and the compile cache. Knows no files."""

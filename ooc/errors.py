@@ -1,0 +1,35 @@
+"""The exceptions that ooc raises beside NumPy's own."""
+
+import importlib
+from types import ModuleType
+
+
+class Error(Exception):
+    """Base of ooc's own errors."""
+
+
+class FormatError(Error):
+    """The path is not a store, or holds something that ooc does not support."""
+
+
+class CorruptError(Error):
+    """Stored data is damaged. The message names the file."""
+
+
+class MemoryBudgetError(Error):
+    """The job cannot run within `memory`. The message names a budget that would do."""
+
+
+class KernelError(Error):
+    """User code does not compile, or raised. The message names the line."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say in one line what to install."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        message = f"this needs {error.name}: install it, or ooc with its [{extra}] extra"
+        raise ModuleNotFoundError(message, name=error.name) from None
