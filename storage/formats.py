@@ -1,0 +1,163 @@
+"""The table of formats, and the two ways in: `open_store` and `create_output`.
+
+A format is a module with one or both of these functions, where `path` is a str:
+
+    open_store(path, member, **format_options) -> Source | TableSource
+    create_output(path, options) -> Output
+"""
+
+from __future__ import annotations
+
+import errno
+import importlib
+import json
+import os
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ooc.errors import FormatError
+from ooc.storage.protocols import Output, Source, TableSource, WriteOptions
+
+
+class Format(NamedTuple):
+    name: str
+    module: str  # under ooc.storage; imported when first used
+    suffixes: tuple[str, ...]
+    markers: tuple[str, ...] = ()  # files that identify a folder, whatever its suffix
+    schemes: tuple[str, ...] = ()
+
+    def load(self) -> ModuleType:
+        return importlib.import_module(f"ooc.storage.{self.module}")
+
+    def marks(self, folder: str | os.PathLike[str]) -> bool:
+        return any(os.path.exists(os.path.join(folder, marker)) for marker in self.markers)
+
+
+BCOLZ = Format("bcolz", "bcolz", (".bcolz",), ("meta/storage", "meta/sizes", "__rootdirs__"))
+FORMATS = (
+    BCOLZ,
+    Format("npy", "npy", (".npy",)),
+    Format("zarr", "zarr", (".zarr",), ("zarr.json", ".zarray", ".zgroup"), ("s3://",)),
+    Format("hdf5", "hdf5", (".h5", ".hdf5", ".nc", ".nc4")),
+    Format("parquet", "parquet", (".parquet",)),
+    Format("csv", "csv", (".csv",)),
+)
+
+
+def find_format(path: str, name: str | None = None, *, existing: bool = False) -> Format:
+    """The format called `name`, else that of the path: by its contents if it is `existing`."""
+    if "://" in path:
+        found = [f for f in FORMATS if path.startswith(f.schemes) and name in (None, f.name)]
+        known = ", ".join(f"{f.name} at {scheme}" for f in FORMATS for scheme in f.schemes)
+        problem = f"{path}: only local paths and {known} are supported"
+    elif name is not None:
+        found = [f for f in FORMATS if f.name == name]
+        problem = f"unknown format {name!r}: choose from {', '.join(f.name for f in FORMATS)}"
+    else:
+        filename = os.path.basename(path.rstrip("/")).lower()
+        found = [f for f in FORMATS if existing and f.marks(path)]
+        found += [f for f in FORMATS if filename.endswith(f.suffixes)]
+        suffix = os.path.splitext(filename)[1]
+        if not (suffix or existing):
+            found.append(BCOLZ)
+        known = " ".join(suffix for f in FORMATS for suffix in f.suffixes)
+        problem = f"{path} is not a store" if existing else f"{path}: unknown suffix {suffix!r}"
+        problem += f" (known suffixes: {known}; or name the format)"
+    if not found:
+        raise _UnknownFormatError(problem)
+    return found[0]
+
+
+class _UnknownFormatError(FormatError, ValueError):
+    """Both an unsupported store and a bad argument."""
+
+
+def open_store(
+    path: str | os.PathLike[str],
+    member: str | None = None,
+    *,
+    format: str | None = None,
+    **format_options: Any,
+) -> Source | TableSource:
+    """Open an array or a table, reading only metadata. `member` names one inside a container."""
+    path = os.fspath(path)
+    if "://" not in path and not os.path.exists(path):
+        from ooc.storage.staging import recover
+
+        recover(path)
+        if not os.path.exists(path):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    module = find_format(path, format, existing=True).load()
+    return pick_member(module.open_store(path, member, **format_options), member, path)
+
+
+def pick_member(store: Source | TableSource, member: str | None, path: str) -> Source | TableSource:
+    """A table's column, for the formats that leave `member` to this."""
+    if member is None or not isinstance(store, TableSource):
+        return store
+    if member not in store.columns:
+        raise KeyError(f"{path} has no column {member!r}; it has {', '.join(store.columns)}")
+    return store.columns[member]
+
+
+def create_output(path: str | os.PathLike[str], options: WriteOptions) -> Output:
+    """Check the path and the options and take the lock, so that a refusal precedes any work."""
+    path = os.fspath(path)
+    if not path:
+        raise ValueError("the output path is empty")
+    if options.overwrite and options.append:
+        raise ValueError("overwrite and append exclude each other")
+    if options.chunklen is not None:
+        if not isinstance(options.chunklen, int | np.integer) or options.chunklen < 1:
+            raise ValueError(f"chunklen must be a positive integer, not {options.chunklen!r}")
+        options = options._replace(chunklen=int(options.chunklen))
+    if options.attrs is not None:
+        options = options._replace(attrs=json_attrs(options.attrs))
+    existing = options.append and os.path.isdir(path) and bool(os.listdir(path))
+    output: Output = (
+        find_format(path, options.format, existing=existing).load().create_output(path, options)
+    )
+    return output
+
+
+def json_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `attrs` in JSON's own types, as it will be read back."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.generic | np.ndarray):
+            if value.dtype.kind in "biuU" or value.dtype.char in "efd":
+                return value.tolist()
+            if value.dtype.kind in "MS":
+                return value.astype(str).tolist()
+        elif isinstance(value, Mapping):
+            return dict(value)
+        raise TypeError(f"attrs must be JSON values, which {value!r} is not")
+
+    if not isinstance(attrs, Mapping) or not all(isinstance(key, str) for key in attrs):
+        raise TypeError("attrs must be a mapping with string keys")
+    converted: dict[str, Any] = json.loads(json.dumps(attrs, default=plain))
+    return converted
+
+
+def check_appendable(
+    name: str, stored: Source, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> None:
+    """Refuse rows that `stored` cannot hold exactly."""
+    if not stored.shape or not shape or stored.shape[1:] != shape[1:]:
+        raise ValueError(f"cannot append shape {shape} to {name}, whose shape is {stored.shape}")
+    if not is_lossless(dtype, stored.dtype):
+        raise TypeError(
+            f"cannot append {dtype} to {name}, which holds {stored.dtype}, without loss: "
+            "convert it with astype"
+        )
+
+
+def is_lossless(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    """NumPy's safe casting, less those that round large integers or change a value's meaning."""
+    if source.kind in "iu" and target.kind in "fc":
+        return np.finfo(target).nmant + 1 >= 8 * source.itemsize
+    same_family = source.kind == target.kind or {source.kind, target.kind} <= set("biufc")
+    return same_family and source.names == target.names and np.can_cast(source, target, "safe")

@@ -1,0 +1,254 @@
+"""How every local format is written: locked, staged beside its target, published by a rename.
+
+While `a.bcolz` is written, the folder `.a.bcolz.ooc` beside it holds:
+
+    lock        locked by the living writer; whoever gets the lock owns everything here
+    new         the file or folder being built
+    work/       the engine's temporary data
+    resumable   present while `new` and `work` are fit to be picked up by `resume`
+    old         the replaced store, for an instant, on file systems with no atomic exchange
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import warnings
+from abc import abstractmethod
+from contextlib import suppress
+from pathlib import Path
+
+from ooc.errors import Error
+from ooc.storage import system
+from ooc.storage.protocols import Output, WriteOptions
+from ooc.storage.system import StrPath
+
+_LONGEST_NAME = 240  # bytes; leaves room for the staging folder's affixes
+_held: set[_Lock] = set()
+
+
+class _Lock:
+    """Ownership of a staging folder, which exists for as long as someone has use for it."""
+
+    def __init__(self, folder: Path, target: Path) -> None:
+        self.path = folder / "lock"
+        while True:
+            try:
+                with suppress(FileExistsError):
+                    os.mkdir(folder)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(target.parent)) from None
+            if folder.is_symlink():  # cleaning up would empty some other folder
+                raise FileExistsError(errno.EEXIST, "A link is in the way", str(folder))
+            # The last owner may be removing the folder, and the file that was just locked.
+            with suppress(FileNotFoundError):
+                self.file = open(self.path, "ab", buffering=0)  # noqa: SIM115
+                try:
+                    if not system.try_lock(self.file.fileno()):
+                        raise Error(f"{target} is being written by another writer")
+                    if os.path.samestat(os.fstat(self.file.fileno()), os.stat(self.path)):
+                        _held.add(self)
+                        return
+                finally:
+                    if self not in _held:
+                        self.file.close()
+
+    def release(self) -> None:
+        _held.discard(self)
+        with self.file, suppress(OSError):  # the folder stays if work is kept in it
+            os.unlink(self.path)
+            os.rmdir(self.path.parent)
+
+
+def _disown_locks() -> None:
+    """A forked child must neither keep its parent's locks alive nor clean up after it."""
+    while _held:
+        _held.pop().file.close()
+
+
+os.register_at_fork(after_in_child=_disown_locks)
+
+
+def _staging_folder(target: Path) -> Path:
+    name = os.fsencode(target.name)
+    if len(name) > _LONGEST_NAME:
+        import hashlib
+
+        name = hashlib.sha256(name).hexdigest().encode()
+    return target.parent / f".{os.fsdecode(name)}.ooc"
+
+
+def _restore(folder: Path, target: Path) -> None:
+    if os.path.lexists(folder / "old") and not os.path.lexists(target):
+        os.rename(folder / "old", target)
+
+
+def recover(path: StrPath) -> None:
+    """Put back a store whose writer died between the two renames that stand in for an exchange."""
+    target = Path(os.path.realpath(path))
+    folder = _staging_folder(target)
+    if os.path.lexists(folder / "old"):
+        lock = _Lock(folder, target)
+        try:
+            _restore(folder, target)
+        finally:
+            lock.release()
+
+
+def remove(path: StrPath) -> None:
+    """Delete a file or a whole folder, if it is there. Links are not followed."""
+    with suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            for name in os.listdir(path):
+                remove(os.path.join(path, name))
+            os.rmdir(path)
+        else:
+            os.unlink(path)
+
+
+def write_at(fd: int, data: bytes | memoryview, offset: int) -> None:
+    """Write all of the bytes `data`, which one call need not do."""
+    while (done := os.pwrite(fd, data, offset)) < len(data):
+        data, offset = data[done:], offset + done
+
+
+def write_file(path: StrPath, data: bytes | memoryview) -> None:
+    """Create or replace a staged file."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    try:
+        write_at(fd, data, 0)
+    finally:
+        os.close(fd)
+
+
+class StagedOutput(Output):
+    """Base of the local formats' outputs.
+
+    A subclass builds a file or folder at `staged`, and its `publish` calls `swap_in`. One that
+    appends in place calls `seal` instead, and then orders its own renames with `flush`.
+    """
+
+    target: Path  # absolute, with links resolved
+    staged: Path  # not created here; when resuming, it is as the interrupted write left it
+    exists: bool  # whether a store is at `target`
+    appending: bool  # `append` was asked for, and there is a store to append to
+    durable: bool
+
+    def __init__(self, path: StrPath, options: WriteOptions) -> None:
+        self.target = Path(os.path.realpath(path))
+        self._folder = _staging_folder(self.target)
+        self.staged, self.work_dir = self._folder / "new", self._folder / "work"
+        self._resumable = self._folder / "resumable"
+        self._lock = _Lock(self._folder, self.target)
+        self._started = False
+        try:
+            _restore(self._folder, self.target)
+            self.start(options)
+        except BaseException:
+            self.close()
+            raise
+
+    @abstractmethod
+    def is_store(self, path: Path) -> bool:
+        """Whether the existing `path` is of this format, even if damaged, and so may be replaced."""
+
+    def begin(self) -> None:
+        """Check `options` and set up the state of one write. The lock is held."""
+
+    def start(self, options: WriteOptions) -> None:
+        """Begin a write. Calling this after `publish` begins another under the same lock."""
+        self.options = options
+        self.exists = self._check_target()
+        self.appending = options.append and self.exists
+        self.durable = self.exists if options.durable is None else options.durable
+        self.begin()
+        if not (options.resume and self._can_resume()):
+            self.reset()
+        self._started = True
+
+    def _check_target(self) -> bool:
+        if not os.path.lexists(self.target):
+            return False
+        if not (self.options.overwrite or self.options.append or self.adds_member()):
+            raise FileExistsError(f"{self.target} exists: use overwrite or append")
+        if self.target.is_dir() and not os.listdir(self.target):
+            return False
+        if not self.is_store(self.target):
+            raise FileExistsError(
+                f"{self.target} exists and is not a store of this format, so it is left alone"
+            )
+        return True
+
+    def adds_member(self) -> bool:
+        """Whether this write adds to a container, which may then exist without `overwrite`."""
+        return False
+
+    def resume_key(self) -> str:
+        """All that staged rows depend on beside their values."""
+        layout = self.options._replace(
+            format=None, overwrite=False, durable=None, attrs=None, storage_options=None
+        )
+        # After a restart, files that were never flushed may be there and hold anything.
+        return repr((type(self).__name__, tuple(layout), self.appending, system.boot_id()))
+
+    def _can_resume(self) -> bool:
+        if not self._resumable.exists():
+            return False
+        if self._resumable.read_bytes() == self.resume_key().encode():
+            return True
+        message = f"{self.target}: starting over, as the output changed or the machine restarted"
+        warnings.warn(message, stacklevel=2)
+        return False
+
+    def _clear(self) -> None:
+        remove(self._resumable)  # first, so that half-removed work is never picked up
+        _restore(self._folder, self.target)
+        for name in os.listdir(self._folder):
+            if name != "lock":
+                remove(self._folder / name)
+
+    def reset(self) -> None:
+        self._clear()
+        os.mkdir(self.work_dir)
+        if self.options.resume:
+            write_file(self._resumable, self.resume_key().encode())
+
+    def flush(self, *paths: StrPath) -> None:
+        """If the write is durable, put these files and folders on the device before going on."""
+        if self.durable:
+            system.flush(paths)
+
+    def seal(self) -> None:
+        """Flush all that is staged, and stop offering it to `resume`: it is about to move."""
+        if self.durable:
+            inside = os.walk(self.staged)
+            found = [f"{at}/{name}" for at, folders, files in inside for name in folders + files]
+            self.flush(self.staged, *found)
+        remove(self._resumable)
+
+    def swap_in(self) -> None:
+        """Make `staged` the target, in one step."""
+        replacing = self._check_target()  # again: other programs do not take the lock
+        self.seal()
+        if replacing:
+            os.chmod(self.staged, stat.S_IMODE(os.stat(self.target).st_mode))
+        if not (replacing and self.target.is_dir()):
+            os.rename(self.staged, self.target)
+        elif not system.exchange(self.staged, self.target):
+            os.rename(self.target, self._folder / "old")
+            os.rename(self.staged, self.target)
+        self.flush(self.target.parent)
+
+    def close(self) -> None:
+        if self._lock not in _held:
+            return
+        try:
+            # A write that was refused at the start leaves another's resumable work alone.
+            keep = self._resumable.exists() and (not self._started or self.options.resume)
+            if not keep:
+                self._clear()
+        except OSError:
+            pass  # it must not hide the write's own outcome; the next writer clears what is left
+        finally:
+            self._lock.release()

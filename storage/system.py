@@ -1,0 +1,143 @@
+"""Every call that differs between Linux and macOS."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import functools
+import math
+import os
+import resource
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+StrPath = str | os.PathLike[str]
+
+_LINUX = sys.platform == "linux"
+_libc = ctypes.CDLL(None, use_errno=True)
+_AT_FDCWD = -100
+_EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP
+_FEW_FILES = 64  # beyond this, one flush of the file system beats a flush per file
+_CGROUPS, _OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _cgroup_limits(controller: str, *names: str) -> Iterator[list[int]]:
+    """The numbers in the files `names`, for each enclosing cgroup that sets them."""
+    for line in _text(_OWN_CGROUPS).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        parts = group.rstrip("/").split("/")
+        for depth in range(len(parts)):
+            folder = "/".join([_CGROUPS, controllers, *parts[: depth + 1]])
+            words = [word for name in names for word in _text(f"{folder}/{name}").split()]
+            if words and all(word.isdigit() for word in words):  # no limit is "max" or -1
+                yield [int(word) for word in words]
+
+
+@functools.cache
+def _cpu_quotas() -> list[int]:
+    limits = _cgroup_limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return [math.ceil(quota / period) for quota, period in limits]
+
+
+def usable_cores() -> int:
+    """Cores that this process may keep busy, given its affinity and its container."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min([cores, *_cpu_quotas()])
+
+
+@functools.cache
+def _machine_memory() -> int:
+    limits = _cgroup_limits("memory", "memory.max", "memory.limit_in_bytes")
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(limit[0] for limit in limits)])
+
+
+def usable_memory() -> int:
+    """Bytes that this process may use, given the machine, its container and `ulimit -v`."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return _machine_memory() if limit == resource.RLIM_INFINITY else min(limit, _machine_memory())
+
+
+def peak_rss() -> int:
+    """The most bytes that this process has had resident."""
+    if _LINUX:  # where getrusage would count the peak of the process that started this one
+        return int(_text("/proc/self/status").partition("VmHWM:")[2].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+@functools.cache
+def boot_id() -> str:
+    """Text that changes when the machine restarts, and so may have lost unflushed writes."""
+    if _LINUX:
+        return _text("/proc/sys/kernel/random/boot_id")
+    value = ctypes.create_string_buffer(64)
+    size = ctypes.c_size_t(len(value))
+    _libc.sysctlbyname(b"kern.bootsessionuuid", value, ctypes.byref(size), None, ctypes.c_size_t())
+    return value.value.decode()
+
+
+def try_lock(fd: int) -> bool:
+    """Lock a file against other processes and threads, until it is closed or its owner dies."""
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def exchange(first: StrPath, second: StrPath) -> bool:
+    """Swap two paths atomically. False, with nothing done, where the file system cannot."""
+    one, other = os.fsencode(first), os.fsencode(second)
+    if hasattr(_libc, "renameat2"):
+        failed = _libc.renameat2(_AT_FDCWD, one, _AT_FDCWD, other, _EXCHANGE)
+    elif hasattr(_libc, "renamex_np"):
+        failed = _libc.renamex_np(one, other, _EXCHANGE)
+    else:
+        return False
+    code = ctypes.get_errno()
+    if failed and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        raise OSError(code, os.strerror(code), os.fspath(second))
+    return not failed
+
+
+def flush(paths: Sequence[StrPath]) -> None:
+    """Return once these files and folders, all of one file system, are on the device."""
+    whole_file_system = _LINUX and len(paths) > _FEW_FILES
+    for path in paths[:1] if whole_file_system else paths:
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            if not whole_file_system:
+                os.fsync(fd)
+            elif _libc.syncfs(fd):
+                code = ctypes.get_errno()
+                raise OSError(code, os.strerror(code), os.fspath(path))
+            if sys.platform == "darwin" and path is paths[-1]:
+                with suppress(OSError):  # network file systems lack it
+                    fcntl.fcntl(fd, fcntl.F_FULLFSYNC)  # fsync stops at the drive's cache
+        finally:
+            os.close(fd)
+
+
+def read_ahead(path: StrPath, offset: int = 0, size: int = 0) -> None:
+    """Start loading part of a file (by default all) into the page cache. Nothing on macOS."""
+    if sys.platform == "linux":
+        try:
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                os.posix_fadvise(fd, offset, size, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(fd)
+        except OSError:
+            pass  # the read that follows reports it
