@@ -1,0 +1,60 @@
+"""exp, exp2, expm1 and tanh: 2**k times a polynomial in what is left of the argument."""
+
+import math
+
+from ooc.kernels.values import Value, fma, where
+from ooc.kernels.vmath.coefficients import EXP2, EXPM1, LN2
+from ooc.kernels.vmath.primitives import (
+    bias,
+    bits,
+    clamp,
+    copysign,
+    polynomial,
+    precision,
+    scale,
+    shifter,
+)
+
+
+def saturation(x: Value) -> int:
+    """Beyond plus or minus this, a power of two is infinite or zero."""
+    return bias(x) + precision(x) + 3
+
+
+def reduce_by_ln2(x: Value, offset: float) -> tuple[Value, Value, Value]:
+    """k + offset, k and r for which x = k ln 2 + r. The offset's size sets the step of k."""
+    shifted = fma(x, 1 / math.log(2), offset)
+    k, (high, low) = shifted - offset, LN2[x.dtype.itemsize]
+    return shifted, k, fma(k, -low, fma(k, -high, x))
+
+
+def exp(x: Value) -> Value:
+    limit = saturation(x) * math.log(2)
+    _, k, r = reduce_by_ln2(clamp(x, -limit, limit), shifter(x))
+    return scale(polynomial(r, [1, 1, *EXPM1[x.dtype.itemsize]]), k)
+
+
+def exp2(x: Value) -> Value:
+    x = clamp(x, -saturation(x), saturation(x))
+    k = x + shifter(x) - shifter(x)
+    return scale(polynomial(x - k, [1, *EXP2[x.dtype.itemsize]]), k)
+
+
+def _half_expm1(x: Value) -> Value:
+    """Half, because 2**k overflows a little before expm1 does."""
+    shifted, _, r = reduce_by_ln2(x, shifter(x) + bias(x) - 1)
+    half_power = (bits(shifted) << precision(x)).view(x.dtype)
+    rest = fma(r * r, polynomial(r, EXPM1[x.dtype.itemsize]), r)
+    return fma(half_power, rest, half_power - 0.5)
+
+
+def expm1(x: Value) -> Value:
+    half = _half_expm1(clamp(x, -40, (bias(x) + 1.25) * math.log(2)))
+    return where(abs(x) < 2.0**-60, x, half + half)  # halving loses -0.0 and subnormal bits
+
+
+def tanh(x: Value) -> Value:
+    size = abs(x)
+    size = where(size > 20, 20, size)
+    half = _half_expm1(size + size)
+    return copysign(half / (half + 1), x)

@@ -1,0 +1,163 @@
+"""What the functions are built from.
+
+`scale`, `split` and `lookup` are single instructions in AVX-512. Their portable forms give the
+same bits, so the choice shows only in the speed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ooc.kernels import native
+from ooc.kernels.values import Value, Variable, element_type, fma, intrinsic, libm, where
+
+
+def bits(x: Value) -> Value:
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+def precision(x: Value) -> int:
+    """The number of bits stored after the binary point."""
+    return np.finfo(x.dtype).nmant
+
+
+def bias(x: Value) -> int:
+    return np.finfo(x.dtype).maxexp - 1
+
+
+def shifter(x: Value, places: int = 0) -> float:
+    """Adding this rounds to so many binary places, and leaves the digits in the sum's low bits."""
+    return 1.5 * 2.0 ** (precision(x) - places)
+
+
+def clamp(x: Value, low: float, high: float) -> Value:
+    """NaN stays NaN."""
+    x = where(x > high, high, x)
+    return where(x < low, low, x)
+
+
+def copysign(x: Value, sign: Value) -> Value:
+    return intrinsic("copysign", x, sign)
+
+
+def signbit(x: Value) -> Value:
+    return x.view(f"i{x.dtype.itemsize}") < 0
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule. A long one runs its high terms as two chains in x*x, to halve the wait."""
+    if len(coefficients) >= 8:
+        square = x * x
+        even, odd = (_horner(square, coefficients[first::2]) for first in (2, 3))
+        return fma(fma(fma(odd, x, even), x, coefficients[1]), x, coefficients[0])
+    return _horner(x, coefficients)
+
+
+def _horner(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def patch(result: Value, hard: Value, name: str, x: Value) -> Value:
+    """`result`, with the C library's function of `x` in the rare lanes that are `hard`."""
+    function, patched = x.function, Variable(result)
+    rarely = hard.any()
+    with function.when(rarely.derive(f"call i1 @llvm.expect({rarely}, i1 false)")):
+        if x.lanes == 1:
+            patched.set(libm(name, x))
+        else:  # a loop over the set bits, which LLVM cannot unroll into a call for each lane
+            mask = function.let(f"bitcast {hard} to i{x.lanes}")
+            mask = function.let(f"zext i{x.lanes} {mask} to i64")
+            pending = Variable(Value(function, mask, np.dtype(np.uint64), 1))
+            again, done = function.name(), function.name()
+            function.do(f"br label %{again}\n{again}:")
+            lanes = pending.get()
+            lane = lanes.derive(f"call i64 @llvm.cttz({lanes}, i1 true)")
+            one = Value(function, function.let(f"extractelement {x}, {lane}"), x.dtype, 1)
+            answer = libm(name, one)
+            patched.set(x.derive(f"insertelement {patched.get()}, {answer}, {lane}"))
+            lanes &= lanes - 1
+            pending.set(lanes)
+            function.do(f"br {lanes != 0}, label %{again}, label %{done}\n{done}:")
+    return patched.get()
+
+
+def _has_avx512() -> bool:
+    return "+avx512f" in native.cpu()[1].split(",")
+
+
+def _by_register(operation: Callable[..., Value], *operands: Value) -> Value:
+    """Apply an operation that takes exactly 512 bits to any power of two of lanes."""
+    lanes, width = operands[0].lanes, 64 // operands[0].dtype.itemsize
+    if lanes == width:
+        return operation(*operands)
+    if lanes > width:
+        halves = range(lanes // 2), range(lanes // 2, lanes)
+        low, high = (_by_register(operation, *(x.pick(h) for x in operands)) for h in halves)
+        return low.pick(range(lanes), high)
+    repeated = [lane % lanes for lane in range(width)]
+    wide = [x.splat(width) if lanes == 1 else x.pick(repeated) for x in operands]
+    return operation(*wide).pick(range(lanes))
+
+
+def _avx512(name: str, *operands: Value, immediate: str = "") -> Value:
+    def instruction(x: Value, *others: Value) -> Value:
+        callee = f"@llvm.x86.avx512.mask.{name}.p{'s' if x.dtype.itemsize == 4 else 'd'}.512"
+        arguments = ", ".join(map(str, (x, *others))) + immediate
+        return x.derive(f"call {x.type} {callee}({arguments}, {x}, i{x.lanes} -1, i32 4)")
+
+    return _by_register(instruction, *operands)
+
+
+def scale(x: Value, k: Value, places: int = 0) -> Value:
+    """x * 2**floor(k), rounded once, for x near 1.
+
+    k has so many binary places, is within 1.5 times the exponent range, and is NaN only if x is.
+    """
+    if _has_avx512():
+        return _avx512("scalef", x, k)
+    both = bits(k + (shifter(x, places) + 2 * bias(x))) >> places
+    half = both >> 1  # two factors, since 2**k alone may overflow or be subnormal
+    first, second = ((part << precision(x)).view(x.dtype) for part in (half, both - half))
+    return x * first * second
+
+
+def split(x: Value) -> tuple[Value, Value]:
+    """m in [0.75, 1.5) and e for which x = m * 2**e.
+
+    Where log(x) is not finite, e is that value, and m is in range or NaN.
+    """
+    if _has_avx512():
+        m = _avx512("getmant", x, immediate=", i32 15")  # that range, and NaN below zero
+        return m, _avx512("getexp", x) - _avx512("getexp", m)
+    places, subnormal = precision(x), x < float(np.finfo(x.dtype).tiny)
+    moved = bits(where(subnormal, x * 2.0**places, x)) + (1 << places - 1)
+    m = ((moved & (1 << places) - 1) + bits(x.like(0.75))).view(x.dtype)
+    e = (moved >> places | bits(x.like(shifter(x)))).view(x.dtype)
+    e -= where(subnormal, x.like(shifter(x) + bias(x) + places), shifter(x) + bias(x))
+    e = where(x < np.inf, e, x)
+    return m, where(x <= 0, where(x == 0, x.like(-np.inf), np.nan), e)
+
+
+def lookup(table: Sequence[float], shifted: Value) -> Value:
+    """One of 16 float64 numbers, chosen by the low four bits of `shifted`."""
+    function, element = shifted.function, element_type(shifted.dtype)
+    entries = [str(function.constant(number, shifted.dtype)) for number in table]
+    if _has_avx512():
+        low, high = (f"<8 x double> <{', '.join(part)}>" for part in (entries[:8], entries[8:]))
+        call = "call <8 x double> @llvm.x86.avx512.vpermi2var.pd.512"
+        return _by_register(lambda x: x.derive(f"{call}({low}, {bits(x)}, {high})"), shifted)
+    contents = f"[16 x {element}] [{', '.join(entries)}]"
+    name = "table." + hashlib.sha256(contents.encode()).hexdigest()[:12]
+    function.globals[name] = f"@{name} = private unnamed_addr constant {contents}, align 64"
+    address = function.let(f"getelementptr {element}, ptr @{name}, {bits(shifted) & 15}")
+    if shifted.lanes == 1:
+        return shifted.derive(f"load {element}, ptr {address}")
+    every = function.constant(True, bool, shifted.lanes)
+    operands = f"<{shifted.lanes} x ptr> align 8 {address}, {every}, {shifted.type} poison"
+    return shifted.derive(f"call {shifted.type} @llvm.masked.gather({operands})")
