@@ -16,23 +16,39 @@ TARGET = Path(__file__).parents[1] / "kernels/vmath/coefficients.py"
 LN2, F32, F64 = mp.ln(2), np.float32, np.float64
 
 
-def fit(function, head, powers, low, high, dtype):
-    """Coefficients c for which head(x) + sum(c * x**powers) is nearest to function(x)."""
-    count = 4 * len(powers) + 20
+def solve(function, head, terms, low, high, dtype):
+    """Coefficients c for which head(x) + sum(c * term(x)) is nearest to function(x)."""
+    count = 4 * len(terms) + 20
     nodes = [low + (high - low) * mp.cospi((i + 0.5) / count / 2) ** 2 for i in range(count)]
-    basis = mp.matrix([[x**power / function(x) for power in powers] for x in nodes])
+    basis = mp.matrix([[term(x) / function(x) for term in terms] for x in nodes])
     rest = mp.matrix([1 - head(x) / function(x) for x in nodes])
     found = []
-    for i in range(len(powers)):
+    for i in range(len(terms)):
         free = basis[:, i:]
         found.append(dtype(mp.lu_solve(free.T * free, free.T * rest)[0]))
         rest -= basis[:, i] * float(found[-1])
-    print(f"{len(powers):3} terms in {dtype.__name__}: error {float(mp.norm(rest, mp.inf)):.1e}")
+    print(f"{len(terms):3} terms in {dtype.__name__}: error {float(mp.norm(rest, mp.inf)):.1e}")
     return found
+
+
+def fit(function, head, powers, low, high, dtype):
+    return solve(function, head, [lambda x, n=n: x**n for n in powers], low, high, dtype)
 
 
 def odd(function, terms, high, dtype):
     return fit(function, lambda x: x, range(3, 3 + 2 * terms, 2), 0, high, dtype)
+
+
+def even(function, terms, high, dtype):
+    return fit(function, lambda x: 1, range(2, 2 + 2 * terms, 2), 0, high, dtype)
+
+
+def tangent(above, below, high, dtype):
+    """tan(x) Q(x) = P(x) is linear in the coefficients of both, and Q stays near 1."""
+    terms = [lambda x, n=n: x ** (3 + 2 * n) for n in range(above)]
+    terms += [lambda x, n=n: -mp.tan(x) * x ** (2 + 2 * n) for n in range(below)]
+    found = solve(mp.tan, lambda x: x, terms, 0, high, dtype)
+    return found[:above], found[above:]
 
 
 def series(function, head, first, terms, radius, dtype):
@@ -68,8 +84,11 @@ def constants():
     yield "HALF_PI", "pi/2 as a sum", both(lambda n, t: parts(mp.pi / 2, n, t), 3, 3)
     expm1 = both(lambda n, t: series(mp.expm1, lambda x: x, 2, n, LN2 / 2, t), 5, 10)
     yield "EXPM1", "expm1(r) = r + r^2 P(r), |r| <= ln(2)/2", expm1
-    exp2 = both(lambda n, t: series(lambda x: 2**x, lambda x: 1, 1, n, 0.5, t), 6, 11)
-    yield "EXP2", "2^r = 1 + r P(r), |r| <= 1/2", exp2
+    exp2 = {
+        4: series(lambda x: 2**x, lambda x: 1, 1, 6, 1 / 2, F32),
+        8: series(lambda x: 2**x, lambda x: 1, 1, 6, 1 / 32, F64),
+    }
+    yield "EXP2", "2^r = 1 + r P(r), |r| <= 1/2 (float32), |r| <= 1/32", exp2
     log1p = {
         4: fit(mp.log1p, lambda x: x, range(2, 10), -0.25, 0.5, F32),
         8: series(mp.log1p, lambda x: x, 2, 8, 1 / 31, F64),
@@ -83,14 +102,15 @@ def constants():
     yield "LOGS", "-log(RECIPROCALS), by base", logs
     sin = both(lambda n, t: odd(mp.sin, n, quarter[t], t), 3, 6)
     yield "SIN", "sin(r) = r + r^3 P(r^2), |r| <= pi/4", sin
-    cos = both(
-        lambda n, t: fit(mp.cos, lambda x: 1, range(2, 2 * n + 2, 2), 0, quarter[t], t), 4, 7
-    )
+    cos = both(lambda n, t: even(mp.cos, n, quarter[t], t), 3, 6)
     yield "COS", "cos(r) = 1 + r^2 P(r^2), |r| <= pi/4", cos
+    tan = {4: tangent(1, 2, quarter[F32], F32), 8: tangent(3, 3, quarter[F64], F64)}
+    yield "TAN_ABOVE", "tan(r) = (r + r^3 P(r^2)) / ...", {n: pair[0] for n, pair in tan.items()}
+    yield "TAN_BELOW", "... (1 + r^2 P(r^2)), |r| <= pi/4", {n: pair[1] for n, pair in tan.items()}
     arctan = both(lambda n, t: odd(mp.atan, n, 1, t), 8, 19)
     yield "ARCTAN", "arctan(r) = r + r^3 P(r^2), |r| <= 1", arctan
-    short = series(lambda x: mp.log1p(x) / LN2, lambda x: 0, 1, 6, 1 / 31, F64)
-    yield "SHORT_LOG2", "log2(1 + r) = r P(r), |r| <= 1/31, to 36 bits", short
+    short = series(lambda x: mp.log1p(x) / LN2, lambda x: 0, 1, 5, 1 / 31, F64)
+    yield "SHORT_LOG2", "log2(1 + r) = r P(r), |r| <= 1/31, to 31 bits", short
     atanh = odd(lambda x: 2 * mp.atanh(x / 2), 4, 1 / 25, F64)
     yield "ATANH", "2 atanh(s/2) = s + s^3 P(s^2), |s| <= 1/25", atanh
     yield "COARSE_LN2", "ln 2 as 42 bits and the rest", [F64(coarse(LN2)), F64(LN2 - coarse(LN2))]
@@ -101,7 +121,7 @@ def constants():
     yield "POWERS", "2^(j/16)", by_low_bits(lambda j: 2 ** (j / 16), 0, 15)
     tails = by_low_bits(lambda j: 2 ** (j / 16) / float(2 ** (j / 16)) - 1, 0, 15)
     yield "POWER_TAILS", "the relative error of POWERS", tails
-    short = series(mp.expm1, lambda x: x, 2, 6, LN2 / 31.9, F64)
+    short = series(mp.expm1, lambda x: x, 2, 5, LN2 / 31.9, F64)
     yield "SHORT_EXPM1", "expm1(r) = r + r^2 P(r), |r| <= ln(2)/32", short
 
 

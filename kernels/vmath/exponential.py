@@ -3,12 +3,13 @@
 import math
 
 from ooc.kernels.values import Value, fma, where
-from ooc.kernels.vmath.coefficients import EXP2, EXPM1, LN2
+from ooc.kernels.vmath.coefficients import EXP2, EXPM1, LN2, POWERS, SHORT_EXPM1
 from ooc.kernels.vmath.primitives import (
     bias,
     bits,
     clamp,
     copysign,
+    lookup,
     polynomial,
     precision,
     scale,
@@ -28,16 +29,29 @@ def reduce_by_ln2(x: Value, offset: float) -> tuple[Value, Value, Value]:
     return shifted, k, fma(k, -low, fma(k, -high, x))
 
 
+def _places(x: Value) -> int:
+    """float64 takes k in sixteenths, for a table. float32's polynomials are short without."""
+    return 4 if x.dtype.itemsize == 8 else 0
+
+
+def _assemble(shifted: Value, k: Value, r: Value, coefficients: list[float]) -> Value:
+    """2**k (1 + r P(r))."""
+    if not _places(r):
+        return scale(polynomial(r, [1, *coefficients]), k)
+    step = lookup(POWERS, shifted)
+    return scale(fma(step * r, polynomial(r, coefficients), step), k, _places(r))
+
+
 def exp(x: Value) -> Value:
-    limit = saturation(x) * math.log(2)
-    _, k, r = reduce_by_ln2(clamp(x, -limit, limit), shifter(x))
-    return scale(polynomial(r, [1, 1, *EXPM1[x.dtype.itemsize]]), k)
+    limit, rest = saturation(x) * math.log(2), SHORT_EXPM1 if _places(x) else EXPM1[4]
+    return _assemble(*reduce_by_ln2(clamp(x, -limit, limit), shifter(x, _places(x))), [1, *rest])
 
 
 def exp2(x: Value) -> Value:
-    x = clamp(x, -saturation(x), saturation(x))
-    k = x + shifter(x) - shifter(x)
-    return scale(polynomial(x - k, [1, *EXP2[x.dtype.itemsize]]), k)
+    x, offset = clamp(x, -saturation(x), saturation(x)), shifter(x, _places(x))
+    shifted = x + offset
+    k = shifted - offset
+    return _assemble(shifted, k, x - k, EXP2[x.dtype.itemsize])
 
 
 def _half_expm1(x: Value) -> Value:

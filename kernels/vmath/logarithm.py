@@ -13,31 +13,28 @@ def reduce_by_table(m: Value, base: str) -> tuple[Value, Value]:
     return fma(m, lookup(RECIPROCALS, shifted), -1), lookup(LOGS[base], shifted)
 
 
-def _log_of_mantissa(m: Value, base: str, log_of_e: float) -> Value:
+def _log(x: Value, base: str, log_of_e: float, log_of_2: list[float]) -> Value:
+    m, e = split(x)
     coefficients = [log_of_e * number for number in (1, *LOG1P[m.dtype.itemsize])]
-    if m.dtype.itemsize == 4:  # short enough without a table
-        r = m - 1
-        return r * polynomial(r, coefficients)
-    r, centre = reduce_by_table(m, base)
-    return fma(r, polynomial(r, coefficients), centre)
+    if x.dtype.itemsize == 4:  # short enough without a table
+        r, start, log_of_2 = m - 1, e * log_of_2[-1], log_of_2[:-1]
+    else:
+        r, start = reduce_by_table(m, base)
+    total = fma(r, polynomial(r, coefficients), start)
+    return fma(e, log_of_2[0], total) if log_of_2 else total
 
 
 def log(x: Value) -> Value:
-    m, e = split(x)
-    return fma(e, math.log(2), _log_of_mantissa(m, "e", 1))
+    return _log(x, "e", 1, [math.log(2)])
 
 
 def log2(x: Value) -> Value:
-    m, e = split(x)
-    return e + _log_of_mantissa(m, "2", math.log2(math.e))
+    return _log(x, "2", math.log2(math.e), [1])
 
 
 def log10(x: Value) -> Value:
-    m, e = split(x)
-    total = _log_of_mantissa(m, "10", math.log10(math.e))
-    for part in LOG10_2[x.dtype.itemsize][::-1]:  # precise enough for log10(1000) to be 3
-        total = fma(e, part, total)
-    return total
+    """In float32, log10(2) takes two parts, so that powers of ten give whole numbers."""
+    return _log(x, "10", math.log10(math.e), LOG10_2[x.dtype.itemsize])
 
 
 def log1p(x: Value) -> Value:

@@ -61,9 +61,9 @@ def _double(x: Value, y: Value) -> Value:
 def power(x: Value, y: Value) -> Value:
     size = abs(x)
     magnitude = (_single if x.dtype.itemsize == 4 else _double)(size, y)
-    magnitude = where((size == 1) | (y == 0), 1, magnitude)  # even if the other one is NaN
     result = Variable(magnitude)
-    with x.function.when(signbit(x).any()):
+    with x.function.when((signbit(x) | (magnitude != magnitude)).any()):
+        magnitude = where((size == 1) | (y == 0), 1, magnitude)  # even if the other one is NaN
         whole, half = intrinsic("rint", y) == y, y * 0.5
         odd = whole & (intrinsic("rint", half) != half)
         signed = where(odd, copysign(magnitude, x), magnitude)

@@ -49,7 +49,7 @@ def signbit(x: Value) -> Value:
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Horner's rule. A long one runs its high terms as two chains in x*x, to halve the wait."""
-    if len(coefficients) >= 8:
+    if len(coefficients) >= 10:
         square = x * x
         even, odd = (_horner(square, coefficients[first::2]) for first in (2, 3))
         return fma(fma(fma(odd, x, even), x, coefficients[1]), x, coefficients[0])
