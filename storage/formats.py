@@ -146,18 +146,49 @@ def check_appendable(
     name: str, stored: Source, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> None:
     """Refuse rows that `stored` cannot hold exactly."""
-    if not stored.shape or not shape or stored.shape[1:] != shape[1:]:
-        raise ValueError(f"cannot append shape {shape} to {name}, whose shape is {stored.shape}")
-    if not is_lossless(dtype, stored.dtype):
+    if not stored.shape:
+        raise ValueError(f"cannot append to {name}, which is 0-d")
+    check_rows(name, shape, dtype, stored.shape[1:], stored.dtype)
+
+
+def check_rows(
+    name: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    row_shape: tuple[int, ...],
+    stored_dtype: np.dtype[Any],
+) -> None:
+    if not shape or shape[1:] != row_shape:
+        wanted = ", ".join(["n", *map(str, row_shape)]) if row_shape else "n,"
+        raise ValueError(f"cannot append shape {shape} to {name}, which takes shape ({wanted})")
+    if not is_lossless(dtype, stored_dtype):
         raise TypeError(
-            f"cannot append {dtype} to {name}, which holds {stored.dtype}, without loss: "
+            f"cannot append {dtype} to {name}, which holds {stored_dtype}, without loss: "
             "convert it with astype"
         )
 
 
 def is_lossless(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    """NumPy's safe casting, less those that round large integers or change a value's meaning."""
-    if source.kind in "iu" and target.kind in "fc":
-        return np.finfo(target).nmant + 1 >= 8 * source.itemsize
+    """NumPy's safe casts, less those that change a value's meaning. See also `cast_exactly`."""
+    if source.kind == "V":
+        return np.can_cast(source, target, "equiv")
     same_family = source.kind == target.kind or {source.kind, target.kind} <= set("biufc")
-    return same_family and source.names == target.names and np.can_cast(source, target, "safe")
+    return same_family and np.can_cast(source, target, "safe")
+
+
+def cast_exactly(rows: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    """Make a cast that `is_lossless`. Large integers may yet round and far dates overflow."""
+    if rows.dtype == dtype:
+        return rows
+    cast = rows.astype(dtype)
+    if rows.dtype.kind in "iuMm" and rows.itemsize == 8:
+        with np.errstate(invalid="ignore"):
+            back = cast.real.astype(rows.dtype)
+        if not np.array_equal(back.view(np.int64), rows.view(np.int64)):
+            raise TypeError(f"these {rows.dtype} values cannot be stored as {dtype} without loss")
+    return cast
+
+
+def cast_memory(nbytes: int, source: np.dtype[Any], target: np.dtype[Any]) -> int:
+    """The most that `cast_exactly` holds for a result of `nbytes`."""
+    return 0 if source == target else 3 * nbytes

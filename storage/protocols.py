@@ -57,6 +57,12 @@ class Source(ABC):
         return {}
 
 
+def check_destination(out: np.ndarray, nbytes: int) -> None:
+    """Guard a read that fills `out` through its address."""
+    if out.nbytes != nbytes or not (out.flags.c_contiguous and out.flags.writeable):
+        raise ValueError(f"a read needs {nbytes} writable, contiguous bytes")
+
+
 class TableSource(NamedTuple):
     """Named columns of equal length."""
 
@@ -106,6 +112,7 @@ class Output(ABC):
     """One write to one path, from taking its lock to publishing or giving up."""
 
     work_dir: Path  # private to this write; with `resume`, it outlives an interruption
+    growable: bool = False  # whether `add` may be given 0 rows, and `set_length` the real number
 
     @abstractmethod
     def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
@@ -113,6 +120,10 @@ class Output(ABC):
 
         When resuming, rows that the interrupted write stored are still there.
         """
+
+    def set_length(self, rows: int) -> None:
+        """Say, before `publish`, how many new rows there turned out to be. Needs `growable`."""
+        raise NotImplementedError
 
     @abstractmethod
     def reset(self) -> None:

@@ -151,7 +151,7 @@ class StagedOutput(Output):
 
     @abstractmethod
     def is_store(self, path: Path) -> bool:
-        """Whether the existing `path` is of this format, even if damaged, and so may be replaced."""
+        """Whether the existing `path` is of this format, even if damaged: it may be replaced."""
 
     def begin(self) -> None:
         """Check `options` and set up the state of one write. The lock is held."""
@@ -216,7 +216,7 @@ class StagedOutput(Output):
 
     def flush(self, *paths: StrPath) -> None:
         """If the write is durable, put these files and folders on the device before going on."""
-        if self.durable:
+        if self.durable and paths:
             system.flush(paths)
 
     def seal(self) -> None:

@@ -1,0 +1,243 @@
+"""One chunk file: bcolz's header, a Blosc frame, and ooc's trailer (see docs/format.md).
+
+These functions run for every chunk of every job, so they keep the time under the GIL short.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import threading
+from typing import NamedTuple
+
+import numpy as np
+from fastcrc.crc32 import iscsi as crc32c
+
+from ooc.errors import FormatError
+from ooc.storage.bcolz import blosc
+from ooc.storage.protocols import Statistics
+
+VERSION = 1
+_FILE_HEADER = b"blpk\x01\0\0\0" + (1).to_bytes(8, "little")
+_HEADERS = struct.Struct("<4s14xBBIII")  # magic, flags, typesize, nbytes, block size, frame size
+_MAGIC = b"oocT"
+_FIELDS = {
+    "store": "<u8",
+    "index": "<u8",
+    "nbytes": "<u4",
+    "body_crc": "<u4",
+    "low": "<u8",
+    "high": "<u8",
+    "nans": "<u4",
+    "has_statistics": "<u2",
+    "version": "<u2",
+    "magic": "S4",
+    "crc": "<u4",
+}
+_RECORD = np.dtype(list(_FIELDS.items()))
+_TRAILER = struct.Struct("<QQII22sH4s")  # up to the CRC, with the statistics as one field
+_TRAILER_BYTES = _RECORD.itemsize
+_CRC_OF_SEALED = 0x48674BC7  # CRC-32C of any bytes that are followed by their own
+_STATISTICS = {
+    kind: struct.Struct(f"<{code}{code}IH") for kind, code in zip("fiMmub", "dqqqQQ", strict=True)
+}
+_NAT = -(2**63)
+_SNAPPY = 2
+_READ = os.O_RDONLY | os.O_NONBLOCK  # a pipe in a chunk's place must not hang the job
+_LARGEST_KEPT_BUFFER = 16 << 20
+
+FILE_OVERHEAD = _HEADERS.size + _TRAILER_BYTES  # no file exceeds its decoded size by more
+
+
+class DamageError(Exception):
+    """What is wrong with a chunk. The caller knows which file and rows that is."""
+
+
+class _Buffer(threading.local):
+    """A thread's buffer for file contents, and its address."""
+
+    kept: tuple[memoryview, int] = (memoryview(b""), 0)
+
+    def get(self, size: int) -> tuple[memoryview, int]:
+        buffer = self.kept
+        if len(buffer[0]) < size:
+            array = np.empty(size, np.uint8)
+            buffer = array.data, array.ctypes.data
+            if size <= _LARGEST_KEPT_BUFFER:
+                self.kept = buffer
+        return buffer
+
+
+_buffer = _Buffer()
+
+
+def read(path: str, store: int, index: int, address: int, wanted: int, full: int) -> bool:
+    """Decode a chunk's first `wanted` bytes, of at most `full`. True if a checksum covered them."""
+    view, base = _buffer.get(wanted + FILE_OVERHEAD + 1)
+    fd = os.open(path, _READ)
+    try:
+        size = os.readv(fd, (view,))
+        if size == len(view):  # the last chunk, since extended by an append
+            view, base = _buffer.get(min(os.fstat(fd).st_size, full + FILE_OVERHEAD) + 1)
+            size = os.preadv(fd, (view,), 0)
+    finally:
+        os.close(fd)
+    if size < _HEADERS.size:
+        raise DamageError(f"it is cut short, at {size} bytes")
+    magic, flags, typesize, nbytes, _, frame_bytes = _HEADERS.unpack_from(view)
+    end = 16 + frame_bytes
+    if magic != b"blpk":
+        raise DamageError("it is not a bcolz chunk")
+    if size < end:
+        raise DamageError(f"it has {size} bytes, and its header says {end}")
+    # A damaged frame size can swallow the trailer, which then shows by the array's identifier.
+    if size > end or (store and view[:size][-_TRAILER_BYTES:][:8] == store.to_bytes(8, "little")):
+        _check_trailer(view[:size], end, path, store, index)
+    if not wanted <= nbytes <= full:
+        raise DamageError(f"it decodes to {nbytes} bytes, where {wanted} are expected")
+    if nbytes == wanted:
+        done = blosc.decompress(base + 16, address, wanted, 1)
+    else:
+        done = typesize and blosc.decompress_items(base + 16, 0, wanted // typesize, address)
+    if done != wanted:
+        if flags >> 5 == _SNAPPY:
+            raise FormatError(f"{path} is compressed with snappy, which ooc cannot decode")
+        raise DamageError("it does not decode")
+    return size > end
+
+
+def _check_trailer(file: memoryview, end: int, path: str, store: int, index: int) -> None:
+    trailer = file[-_TRAILER_BYTES:]
+    if len(trailer) < _TRAILER_BYTES or crc32c(trailer) != _CRC_OF_SEALED:
+        raise DamageError("its trailer is cut short or fails its checksum")
+    its_store, its_index, _, body_crc, _, version, magic = _TRAILER.unpack_from(trailer)
+    if magic == _MAGIC and version > VERSION:
+        raise FormatError(f"{path} has trailer version {version}: it needs a newer ooc")
+    if end + _TRAILER_BYTES != len(file) or crc32c(file[:end]) != body_crc:
+        raise DamageError("it fails its checksum")
+    if its_store != store:
+        raise DamageError("it belongs to another array")
+    if its_index != index:
+        raise DamageError(f"it is in the wrong place, being chunk {its_index}")
+
+
+def block_size(path: str) -> int:
+    """The size of the Blosc blocks in a chunk file; 0 if that cannot be read."""
+    try:
+        with open(os.open(path, _READ), "rb", buffering=0) as file:
+            return int(_HEADERS.unpack(file.read(_HEADERS.size))[4])
+    except (OSError, struct.error):
+        return 0
+
+
+class Encoder(NamedTuple):
+    """Turns rows into the contents of a chunk file."""
+
+    store: int
+    codec: str
+    level: int
+    shuffle: int
+    typesize: int
+    block_request: int = 0  # as Blosc takes it; 0 is automatic
+
+    def encode(self, index: int, rows: np.ndarray) -> memoryview:
+        """The result is valid until this thread next reads or encodes a chunk."""
+        store, codec, level, shuffle, typesize, block = self
+        nbytes = rows.nbytes
+        view, base = _buffer.get(nbytes + FILE_OVERHEAD + 1)
+        statistics = _measure(rows, view) if has_statistics(rows.dtype) else b""
+        source, name = rows.ctypes.data, codec.encode()
+        end = 16 + blosc.compress(
+            level, shuffle, typesize, nbytes, source, base + 16, nbytes + 16, name, block, 1
+        )
+        if end <= 16:
+            raise MemoryError(f"Blosc could not compress {nbytes} bytes")
+        view[:16] = _FILE_HEADER
+        body_crc = crc32c(view[:end])
+        fields = _TRAILER.pack(store, index, nbytes, body_crc, statistics, VERSION, _MAGIC)
+        view[end : end + _TRAILER_BYTES] = fields + crc32c(fields).to_bytes(4, "little")
+        return view[: end + _TRAILER_BYTES]
+
+    def with_blocks_of(self, size: int, nbytes: int) -> Encoder:
+        """An encoder whose chunks of `nbytes` have blocks of `size`, if Blosc can be led to that.
+
+        bcolz overruns a buffer on an array with unequal blocks, and releases of Blosc choose
+        differently. Blosc multiplies a requested size by the typesize for some codecs.
+        """
+        probe = np.zeros(min(nbytes, 2 << 20), "V1")
+        for request in (0, size // self.typesize, size):
+            encoder = self._replace(block_request=request)
+            if _HEADERS.unpack_from(encoder.encode(0, probe))[4] == size:
+                return encoder
+        return self
+
+    def memory(self, nbytes: int, dtype: np.dtype) -> int:
+        """The most that `encode` holds for `nbytes` of rows."""
+        measuring = {"f": 5 * nbytes if dtype.itemsize == 2 else nbytes // 4}.get(dtype.kind, 0)
+        measuring = max(measuring, nbytes // 8) + (0 if dtype.isnative else 192 << 10)
+        compressing = blosc.encode_memory(nbytes, self.codec, self.level)
+        return nbytes + FILE_OVERHEAD + measuring + compressing
+
+
+def has_statistics(dtype: np.dtype) -> bool:
+    return dtype.kind in _STATISTICS and dtype.itemsize <= 8
+
+
+def _measure(rows: np.ndarray, scratch: memoryview) -> bytes:
+    """The trailer's statistics of `rows`."""
+    kind, nans = rows.dtype.kind, 0
+    values = rows
+    if kind in "Mm":
+        values = rows.view(rows.dtype.byteorder + "i8")
+    elif kind == "f" and rows.itemsize == 2:
+        values = rows.astype(np.float32)  # NumPy compares halves one at a time
+    low = np.minimum.reduce(values, None).item()
+    if kind == "f" and low != low:
+        nans = int(np.count_nonzero(np.isnan(values)))
+        quiet = np.ndarray(rows.shape, rows.dtype.type, scratch) if values is rows else values
+        with np.errstate(invalid="ignore"):
+            np.multiply(values, 1, out=quiet)  # fmin does not skip signalling NaNs, such as R's NA
+        low, high = np.fmin.reduce(quiet, None), np.fmax.reduce(quiet, None)
+    else:
+        high = np.maximum.reduce(values, None).item()
+        if kind in "Mm" and low == _NAT:
+            nans = int(np.count_nonzero(values == _NAT))
+            low = np.fmin.reduce(rows, None).astype(np.int64)
+    return _STATISTICS[kind].pack(low, high, nans, True)
+
+
+def read_trailers(folder: str, first: int, stop: int) -> list[bytes]:
+    """The ends of chunk files, stopping before the first file that is missing."""
+    ends = []
+    at = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for index in range(first, stop):
+            try:
+                fd = os.open(f"__{index}.blp", _READ, dir_fd=at)
+            except FileNotFoundError:
+                break
+            try:
+                os.lseek(fd, -_TRAILER_BYTES, os.SEEK_END)
+                ends.append(os.read(fd, _TRAILER_BYTES))
+            except OSError:
+                ends.append(b"")  # too short to have a trailer
+            finally:
+                os.close(fd)
+    finally:
+        os.close(at)
+    return ends
+
+
+def parse_statistics(
+    ends: list[bytes], store: int, first: int, nbytes: np.ndarray, dtype: np.dtype
+) -> Statistics:
+    """Statistics from those ends that are intact trailers of chunks `first`... with `nbytes`."""
+    blank = bytes(_TRAILER_BYTES)
+    intact = [e if len(e) == len(blank) and crc32c(e) == _CRC_OF_SEALED else blank for e in ends]
+    found = np.frombuffer(b"".join(intact), _RECORD)
+    known = (found["magic"] == _MAGIC) & (found["version"] == VERSION) & (found["store"] == store)
+    known &= (found["index"] == np.arange(first, first + len(ends))) & (found["nbytes"] == nbytes)
+    known &= found["has_statistics"] == 1
+    wide, native = _STATISTICS[dtype.kind].format[:2], dtype.newbyteorder("=")
+    low, high = ((found[end] * known).view(wide).astype(native) for end in ("low", "high"))
+    return Statistics(known, low, high, found["nans"].astype(np.int64))

@@ -1,0 +1,273 @@
+"""Writing bcolz stores and appending to them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from ooc.errors import CorruptError, Error, FormatError
+from ooc.storage.bcolz import blosc, chunks, metadata
+from ooc.storage.bcolz.metadata import Layout, Sizes
+from ooc.storage.bcolz.source import BcolzSource, open_store
+from ooc.storage.formats import BCOLZ, cast_exactly, cast_memory, check_appendable
+from ooc.storage.protocols import Sink, Source, TableSource
+from ooc.storage.staging import StagedOutput, write_file
+
+
+class BcolzSink(Sink):
+    """Stages the chunk files of one carray under their final numbers."""
+
+    def __init__(
+        self,
+        folder: str,
+        layout: Layout,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        base: BcolzSource | None = None,
+    ) -> None:
+        self.folder, self.layout, self.shape, self.base = folder, layout, shape, base
+        self.chunklen = layout.chunklen
+        self.old_rows = base.shape[0] if base else 0
+        self.first_chunk, self.phase = divmod(self.old_rows, self.chunklen)
+        row_bytes = math.prod(shape[1:]) * layout.dtype.itemsize
+        self._encoder = _encoder(layout)
+        if base and self.first_chunk:
+            size = chunks.block_size(base.chunk_path(0))
+            self._encoder = self._encoder.with_blocks_of(size, self.chunklen * row_bytes)
+        # A length of 0 may be one that `set_length` has yet to give.
+        nbytes = min(self.chunklen, self.phase + (shape[0] or self.chunklen)) * row_bytes
+        self.write_overhead = self._encoder.memory(nbytes, layout.dtype)
+        self.write_overhead += cast_memory(nbytes, dtype, layout.dtype)
+        if base and self.phase:
+            self.write_overhead += nbytes + base.read_overhead
+
+    def write(self, start: int, rows: np.ndarray) -> None:
+        index, held = divmod(self.old_rows + start, self.chunklen)
+        assert rows.flags.c_contiguous and rows.shape[1:] == self.shape[1:]
+        assert not (held and start and len(rows)), "writes start at chunk boundaries"
+        while len(rows):
+            chunk, rows = rows[: self.chunklen - held], rows[self.chunklen - held :]
+            chunk = cast_exactly(chunk, self.layout.dtype)
+            if held:
+                chunk = self._after_old_rows(chunk)
+            write_file(f"{self.folder}/data/__{index}.blp", self._encoder.encode(index, chunk))
+            index, held = index + 1, 0
+
+    def _after_old_rows(self, rows: np.ndarray) -> np.ndarray:
+        assert self.base
+        chunk = np.empty((self.phase + len(rows), *rows.shape[1:]), rows.dtype)
+        self.base.read(self.old_rows - self.phase, self.old_rows, chunk[: self.phase])
+        chunk[self.phase :] = rows
+        return chunk
+
+    def check(self) -> None:
+        if not os.path.isdir(self.folder):
+            raise Error(f"{self.folder} cannot be seen from here: workers need a shared disk")
+
+    def new_chunks(self) -> range:
+        stop = -(-(self.old_rows + self.shape[0]) // self.chunklen)
+        return range(self.first_chunk if self.shape[0] else stop, stop)
+
+    def sizes(self) -> Sizes:
+        """The array's sizes with the new rows. A chunk that was never written fails this."""
+        rows = self.old_rows + self.shape[0]
+        cbytes = self.base.sizes.cbytes if self.base else 0
+        for index in self.new_chunks():
+            size = os.stat(f"{self.folder}/data/__{index}.blp").st_size
+            cbytes += size if index < rows // self.chunklen else 0  # bcolz counts only full ones
+        return Sizes((rows, *self.shape[1:]), cbytes)
+
+
+def _encoder(layout: Layout) -> chunks.Encoder:
+    cparams = layout.cparams or {}
+    codec, level, shuffle = cparams.get("cname", "blosclz"), cparams["clevel"], cparams["shuffle"]
+    typesize = metadata.typesize(layout.dtype)
+    return chunks.Encoder(layout.store, codec, int(level), int(shuffle), typesize)
+
+
+def _unsupported(cparams: dict[str, Any]) -> str | None:
+    if (codec := cparams.get("cname", "blosclz")) not in blosc.CODECS:
+        return f"codec must be one of {', '.join(blosc.CODECS)}, not {codec!r}"
+    if (level := cparams.get("clevel")) not in range(10):
+        return f"level must be from 0 to 9, not {level!r}"
+    if (shuffle := cparams.get("shuffle")) not in range(3):
+        return f"byte_shuffle must be true or false, not {shuffle!r}"
+    return None
+
+
+def _columns(store: Source | TableSource) -> dict[str | None, BcolzSource]:
+    columns = store.columns if isinstance(store, TableSource) else {None: store}
+    return cast("dict[str | None, BcolzSource]", columns)
+
+
+class BcolzOutput(StagedOutput):
+    """A new store is swapped in whole. An append moves chunks in, and then changes the length."""
+
+    growable = True
+
+    def is_store(self, path: Path) -> bool:
+        return BCOLZ.marks(path)
+
+    def begin(self) -> None:
+        options = self.options
+        if options.member is not None:
+            raise ValueError("bcolz output takes no member: save a Table to name its columns")
+        if self.exists and (self.target.parent / "__rootdirs__").exists():
+            raise ValueError(f"{self.target} is a column of a table: write the whole table")
+        self._cparams: dict[str, Any] = {
+            "cname": "lz4" if options.codec is None else options.codec,
+            "clevel": 5 if options.level is None else options.level,
+            "shuffle": 1 if options.byte_shuffle is None else options.byte_shuffle,
+        }
+        if problem := _unsupported(self._cparams):
+            raise ValueError(problem)
+        self._cparams |= {key: int(self._cparams[key]) for key in ("clevel", "shuffle")}
+        self._sinks: dict[str | None, BcolzSink] = {}
+        self._old: dict[str | None, BcolzSource] = {}
+        self._attrs = dict(options.attrs or {})
+        if self.appending:
+            store = open_store(str(self.target))
+            self._old, self._attrs = _columns(store), store.attrs | self._attrs
+            for source in self._old.values():
+                if source.layout.cparams is None:
+                    raise FormatError(f"{source.name} is a BLZ store: convert it before appending")
+                if problem := _unsupported(source.layout.cparams):
+                    raise FormatError(f"cannot append to {source.name}: its {problem}")
+            self._old_ends = self._ends(store)
+        self._attrs_json = metadata.to_json(self._attrs)
+
+    @staticmethod
+    def _ends(store: Source | TableSource) -> list[str]:
+        """Identifies the part of a store that an append builds on."""
+        return [c.fingerprint(max(c.chunk_count - 1, 0)) for c in _columns(store).values()]
+
+    def resume_key(self) -> str:
+        return super().resume_key() + (repr(self._old_ends) if self.appending else "")
+
+    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+        shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
+        folder = str(self.staged) if column is None else f"{self.staged}/{column}"
+        base = None
+        if self.appending:
+            if column not in self._old:
+                raise self._mismatch("an array" if column is None else f"column {column!r}")
+            base = self._old[column]
+            check_appendable(base.name, base, shape, dtype)
+            layout = base.layout
+        else:
+            if column is not None:
+                self._check_name(column)
+            layout = self._new_layout(folder, shape, dtype)
+        os.makedirs(f"{folder}/data", exist_ok=True)
+        os.makedirs(f"{folder}/meta", exist_ok=True)
+        if not self.appending:
+            write_file(f"{folder}/meta/storage.new", metadata.layout_json(layout, shape[0]))
+            os.rename(f"{folder}/meta/storage.new", f"{folder}/meta/storage")  # resume reads it
+        self._sinks[column] = BcolzSink(folder, layout, shape, dtype, base)
+        return self._sinks[column]
+
+    def _mismatch(self, what: str) -> ValueError:
+        held = "is an array" if None in self._old else f"is a table with columns {list(self._old)}"
+        return ValueError(f"cannot append {what} to {self.target}, which {held}")
+
+    def _check_name(self, column: str) -> None:
+        if not metadata.is_inside(column) or column.split("/")[0] in ("__attrs__", "__rootdirs__"):
+            raise ValueError(f"{column!r} cannot name a bcolz column, which is a folder")
+        folder = self.staged / column
+        taken = folder.exists()  # also by another spelling, where the file system ignores case
+        for other, sink in self._sinks.items():
+            nested = column.startswith(f"{other}/") or str(other).startswith(f"{column}/")
+            if nested or (taken and folder.samefile(sink.folder)):
+                raise ValueError(f"columns {other!r} and {column!r} would share a folder")
+
+    def _new_layout(self, folder: str, shape: tuple[int, ...], dtype: np.dtype) -> Layout:
+        chunklen = self.options.chunklen
+        if chunklen is None:  # a power of two, so that the chunks of different arrays line up
+            rows = self.options.chunk_bytes // max(math.prod(shape[1:]) * dtype.itemsize, 1)
+            chunklen = 1 << max(rows.bit_length() - 1, 0)
+        metadata.check_storable(shape, dtype, chunklen)
+        store = int.from_bytes(os.urandom(8)) >> 11 or 1  # exact in any JSON parser
+        with suppress(CorruptError):
+            store = metadata.read_layout(folder).store  # that of the chunks being resumed
+        return Layout(dtype, chunklen, self._cparams | {"quantize": 0}, store, shape[1:])
+
+    def set_length(self, rows: int) -> None:
+        for sink in self._sinks.values():
+            sink.shape = (rows, *sink.shape[1:])
+
+    def publish(self) -> Source | TableSource:
+        if len({sink.shape[0] for sink in self._sinks.values()}) != 1:
+            raise ValueError("a table needs at least one column, and all of one length")
+        if self.appending:
+            self._append()
+        else:
+            for sink in self._sinks.values():
+                sizes = metadata.sizes_json(sink.sizes(), sink.layout)
+                write_file(f"{sink.folder}/meta/sizes", sizes)
+                write_file(f"{sink.folder}/__attrs__", b"{}\n")
+            if None not in self._sinks:
+                names = metadata.to_json({"names": list(self._sinks)})
+                write_file(self.staged / "__rootdirs__", names)
+            write_file(self.staged / "__attrs__", self._attrs_json)
+            self.swap_in()
+        return open_store(str(self.target))
+
+    def _append(self) -> None:
+        if self._sinks.keys() != self._old.keys():
+            raise self._mismatch(f"columns {list(self._sinks)}")
+        if self._ends(open_store(str(self.target))) != self._old_ends:
+            raise Error(f"{self.target} was changed by another program during the append")
+        stages, stale = self._stage_append()
+        self.seal()
+        for number, moves in enumerate(stages):
+            for staged, final in moves:
+                os.rename(staged, final)
+            if number == 0:
+                for path in stale:
+                    os.unlink(path)
+            self.flush(*dict.fromkeys(os.path.dirname(final) for _, final in moves))
+
+    def _stage_append(self) -> tuple[list[list[tuple[str, str]]], list[str]]:
+        """Write the new metadata. Returns groups of renames, in order, and files past the end.
+
+        The store is whole after each rename, and shows the new rows from that of the first
+        column's sizes on. Until then they lie past its end, where no reader looks.
+        """
+        numbers = itertools.count()
+
+        def stage(final: str, contents: bytes) -> tuple[str, str]:
+            staged = f"{self.staged}/meta-{next(numbers)}"
+            while os.path.isdir(staged):  # a column of that name
+                staged += "_"
+            write_file(staged, contents)
+            return staged, final
+
+        def stage_sizes(old: BcolzSource, sizes: Sizes) -> tuple[str, str]:
+            return stage(f"{old.root}/meta/sizes", metadata.sizes_json(sizes, old.layout))
+
+        undo, moves, lengths = [], [], []
+        stale: list[str] = []
+        for column, old in self._old.items():
+            sink = self._sinks[column]
+            if old.sizes.shape != old.shape:  # left longer than its table by an interrupted append
+                undo.append(stage_sizes(old, Sizes(old.shape, old.sizes.cbytes)))
+            new = sink.new_chunks()
+            moves += [(f"{sink.folder}/data/__{i}.blp", old.chunk_path(i)) for i in new]
+            beyond = map(old.chunk_path, itertools.count(new.stop))
+            stale += reversed(list(itertools.takewhile(os.path.lexists, beyond)))
+            os.makedirs(f"{old.root}/data", exist_ok=True)  # git drops an empty one
+            table_rows = None if column is None else old.shape[0]
+            lengths.append((old, sink.sizes()._replace(table_rows=table_rows)))
+        (lead, sizes), *others = lengths
+        stages = [undo, moves, [stage_sizes(*other) for other in others]]
+        if self.options.attrs or lead.sizes.attrs is not None:
+            # Two files cannot change at once, so the attributes travel with the length at first.
+            stages.append([stage_sizes(lead, sizes._replace(attrs=self._attrs))])
+            stages.append([stage(f"{self.target}/__attrs__", self._attrs_json)])
+        return [*stages, [stage_sizes(lead, sizes)]], stale
