@@ -75,9 +75,17 @@ class Function:
         yield
         self.do(f"br label %{after}\n{after}:")
 
+    def fail_if(self, condition: Value, status: int) -> None:
+        """Leave the kernel with an error status."""
+        then, after = self.name(), self.name()
+        self.do(f"br {condition}, label %{then}, label %{after}")
+        self.do(f"{then}:\nret i32 {status}\n{after}:")
+
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: Value | int, hints: str) -> Iterator[Value]:
-        """`for index in range(start, stop, step)`; `hints` names the loop's LLVM metadata."""
+    def loop(
+        self, start: Value, stop: Value, step: Value | int = 1, width: int = 1
+    ) -> Iterator[Value]:
+        """`for index in range(start, stop, step)`, which LLVM may vectorise `width` wide."""
         counter = Variable(start)
         head, body, after = self.name(), self.name(), self.name()
         self.do(f"br label %{head}\n{head}:")
@@ -85,6 +93,10 @@ class Function:
         self.do(f"br {index < stop}, label %{body}, label %{after}\n{body}:")
         yield index
         counter.set(index + step)
+        hints = f"!{len(self.globals)}"
+        unrolling = '!{!"llvm.loop.unroll.disable"}'
+        vectorising = f'!{{!"llvm.loop.vectorize.width", i32 {width}}}'
+        self.globals[hints] = f"{hints} = distinct !{{{hints}, {unrolling}, {vectorising}}}"
         self.do(f"br label %{head}, !llvm.loop {hints}\n{after}:")
 
     def text(self, header: str) -> str:

@@ -1,0 +1,137 @@
+"""A kernel's LLVM module, and its calls into Python functions that numba has compiled."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc.kernels import casts, memory, ops
+from ooc.kernels.jit import ArgumentType, compile_function
+from ooc.kernels.snapshot import Snapshot
+from ooc.kernels.values import BOOL, LANES, Function, Value
+
+_RETURNED_NONE = -2  # a status of numba's that is no error
+_C_NAMES = {"atan": "arctan", "atan2": "arctan2", "pow": "power"}
+_MATHS_CALL = re.compile(
+    r"call (?:[a-z]+ )*?(?P<type>float|double|<(?P<lanes>\d+) x (?:float|double)>) "
+    r"@(?:llvm\.)?(?P<name>exp|expm1|exp2|log|log1p|log2|log10|sin|cos|tan|tanh|atan|atan2|pow)"
+    r"(?:f|\.\w+)?\((?P<arguments>.*)\)(?: #\d+)?"
+)
+
+
+class ArrayValue(NamedTuple):
+    pointer: str
+    dtype: np.dtype
+    shape_and_strides: list[Value]
+    contiguous: bool
+
+
+class Module:
+    """`@kernel`, the one calling convention: it returns 0, or a status that names a failure."""
+
+    def __init__(self) -> None:
+        self.function = Function()
+        self._linked: dict[str, str] = {}
+
+    def finish(self) -> list[str]:
+        """The text of this module and of those to link to it."""
+        self.function.do("ret i32 0")
+        header = "i32 @kernel(ptr %arrays, ptr noalias %numbers, i64 %rows, i64 %first_row)"
+        own = "\n".join([self.function.text(header), *self.function.globals.values()])
+        return [own, *self._linked.values()]
+
+    def call(self, code: Snapshot, args: Sequence[Value | ArrayValue], status: int) -> Value | None:
+        function = self.function
+        jitted = compile_function(code, tuple(map(_argument_type, args)))
+        result = function.alloca("i128")
+        words = [f"ptr {result}", f"ptr {function.alloca('ptr')}"]
+        words += [word for arg in args for word in _numba_arguments(arg)]
+        if jitted.name not in self._linked:
+            types = ", ".join(word.split()[0] for word in words)
+            function.globals[jitted.name] = f'declare i32 @"{jitted.name}"({types})'
+            self._linked[jitted.name] = self._with_vector_maths(jitted.ir)
+        call = function.let(f'call i32 @"{jitted.name}"({", ".join(words)}) alwaysinline')
+        outcome = Value(function, call, np.dtype(np.int32), 1)
+        function.fail_if((outcome != 0) & (outcome != _RETURNED_NONE), status)
+        return None if jitted.result is None else memory.load(function, result, jitted.result)
+
+    def call_each_lane(
+        self, code: Snapshot, args: Sequence[Value], dtype: np.dtype, status: int
+    ) -> Value:
+        """A loop over the lanes, which LLVM turns back into vector code where it can."""
+        function, lanes = self.function, args[0].lanes
+        spilled, results = (
+            [memory.spill(arg) for arg in args],
+            memory.reserve(function, dtype, lanes),
+        )
+        count = function.constant(lanes, np.int64)
+        with function.loop(count.like(0), count, width=lanes) as lane:
+            scalars = [
+                memory.load(function, memory.offset(function, at, lane * a.dtype.itemsize), a.dtype)
+                for at, a in zip(spilled, args)
+            ]
+            result = self.call(code, scalars, status)
+            assert result is not None
+            place = memory.offset(function, results, lane * dtype.itemsize)
+            memory.store(casts.cast(result, dtype), place)
+        return memory.load(function, results, dtype, lanes)
+
+    def _with_vector_maths(self, ir: str) -> str:
+        """Point numba's calls of the C library at ooc's functions, which have vector variants."""
+        declarations: dict[str, str] = {}
+
+        def replace(call: re.Match[str]) -> str:
+            name, lanes = _C_NAMES.get(call["name"], call["name"]), int(call["lanes"] or 1)
+            dtype = casts.FLOAT32 if "float" in call["type"] else casts.FLOAT64
+            symbol = self._define(name, dtype, lanes, declarations)
+            attributes = "nounwind willreturn memory(none)"
+            if lanes == 1:
+                tags = "v" * ops.OPS[name].numpy.nin
+                vector = self._define(name, dtype, LANES, declarations)
+                attributes += (
+                    f' "vector-function-abi-variant"="_ZGV_LLVM_N{LANES}{tags}_{symbol}({vector})"'
+                )
+                # Nothing calls the variant until the vectoriser does, so keep it from being dropped.
+                declarations[f"{vector}.kept"] = f"@llvm.{vector} = global ptr @{vector}"
+            return f"call {call['type']} @{symbol}({call['arguments']}) {attributes}"
+
+        return "\n".join([_MATHS_CALL.sub(replace, ir), *declarations.values()])
+
+    def _define(self, name: str, dtype: np.dtype, lanes: int, declarations: dict[str, str]) -> str:
+        symbol, body = f"ooc_{name}_{dtype}_{lanes}", Function(self.function.globals)
+        operands = [Value(body, f"%x{i}", dtype, lanes) for i in range(ops.OPS[name].numpy.nin)]
+        header = f"{operands[0].type} @{symbol}({', '.join(map(str, operands))})"
+        declarations[symbol] = f"declare {header}"
+        if symbol not in body.globals:
+            body.do(f"ret {ops.apply(name, *operands)}")
+            body.globals[symbol] = body.text(f"{header} noinline")
+        return symbol
+
+
+def _argument_type(arg: Value | ArrayValue) -> ArgumentType:
+    if isinstance(arg, Value):
+        return ArgumentType(arg.dtype)
+    return ArgumentType(arg.dtype, len(arg.shape_and_strides) // 2, arg.contiguous)
+
+
+def _numba_arguments(arg: Value | ArrayValue) -> list[str]:
+    """numba passes a structure as its fields, and an array without owner or parent as nulls."""
+    if isinstance(arg, ArrayValue):
+        shape = arg.shape_and_strides[: len(arg.shape_and_strides) // 2]
+        size = functools.reduce(operator.mul, shape)
+        head = [
+            "ptr null",
+            "ptr null",
+            str(size),
+            f"i64 {arg.dtype.itemsize}",
+            f"ptr {arg.pointer}",
+        ]
+        return head + [str(number) for number in arg.shape_and_strides]
+    if arg.dtype.kind == "c":
+        return [str(casts.complex_part(arg, part)) for part in (0, 1)]
+    return [str(arg.convert(np.uint8) if arg.dtype == BOOL else arg)]

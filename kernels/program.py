@@ -1,0 +1,70 @@
+"""What a kernel computes, and its division into stages that are one loop nest each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ROWS = -1  # stands in a shape for the number of rows in a call
+
+
+class Instruction(NamedTuple):
+    """One value of a kernel. Operands broadcast as in NumPy. The kinds and their `detail`:
+
+    input   None; inputs come first, and only they may lack the ROWS axis
+    cast    None
+    op      (name in the op table, which of its outputs)
+    scalar  the Snapshot of a user's scalar function
+    row     (the Snapshot of a user's row function, core ndim of each operand and of the result)
+    reduce  (reducer, axes); with axis 0 it is a fold, which updates a state between calls
+    merge   (reducer, element dtype, field): one field of two states merged
+    finish  (reducer, element dtype, None): the result that a state stands for
+    """
+
+    kind: str
+    detail: Any
+    args: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def is_fold(self) -> bool:
+        return self.kind == "reduce" and 0 in self.detail[1]
+
+
+class Stage(NamedTuple):
+    shape: tuple[int, ...]  # that the loops run over
+    reduced: tuple[int, ...]
+    members: list[int]
+
+
+def schedule(program: Sequence[Instruction]) -> list[Stage]:
+    """Put each instruction in the earliest stage of its shape that follows all it waits for."""
+    stages: list[Stage] = []
+    home: dict[int, int] = {}
+    for index, instruction in enumerate(program):
+        if instruction.kind == "input":
+            continue
+        if instruction.kind == "row":
+            loops = len(instruction.shape) - instruction.detail[1][-1]
+            home[index] = len(stages)
+            stages.append(Stage(instruction.shape[:loops], (), [index]))
+            continue
+        shape, axes = instruction.shape, ()
+        if instruction.kind == "reduce":
+            shape, axes = program[instruction.args[0]].shape, instruction.detail[1]
+        computed = [arg for arg in instruction.args if arg in home]
+        first = max((home[arg] + (program[arg].kind == "reduce") for arg in computed), default=0)
+        for at in range(first, len(stages)):
+            stage = stages[at]
+            same_axes = not axes or stage.reduced in ((), axes)
+            if stage.shape == shape and same_axes and program[stage.members[0]].kind != "row":
+                break
+        else:
+            at = len(stages)
+            stages.append(Stage(shape, (), []))
+        home[index] = at
+        stages[at] = Stage(shape, axes or stages[at].reduced, [*stages[at].members, index])
+    return stages
