@@ -5,6 +5,7 @@ the function it serves, which comes close to the minimax fit. Coefficients are r
 time, lowest first, and the rest fitted again to make up for it.
 """
 
+import itertools
 import textwrap
 from pathlib import Path
 
@@ -43,12 +44,20 @@ def even(function, terms, high, dtype):
     return fit(function, lambda x: 1, range(2, 2 + 2 * terms, 2), 0, high, dtype)
 
 
-def tangent(above, below, high, dtype):
-    """tan(x) Q(x) = P(x) is linear in the coefficients of both, and Q stays near 1."""
-    terms = [lambda x, n=n: x ** (3 + 2 * n) for n in range(above)]
-    terms += [lambda x, n=n: -mp.tan(x) * x ** (2 + 2 * n) for n in range(below)]
-    found = solve(mp.tan, lambda x: x, terms, 0, high, dtype)
-    return found[:above], found[above:]
+def rational(function, counts, high, dtype):
+    """P and Q in (x + x^3 P) / (1 + x^2 Q). Multiplied out, this is linear in both."""
+    terms = [lambda x, n=n: x ** (3 + 2 * n) for n in range(counts[0])]
+    terms += [lambda x, n=n: -function(x) * x ** (2 + 2 * n) for n in range(counts[1])]
+    found = solve(function, lambda x: x, terms, 0, high, dtype)
+    return found[: counts[0]], found[counts[0] :]
+
+
+def slope_centres():
+    """Half octaves from 1/16 to 16 are cells; the first reaches 0 and the last infinity."""
+    edges = [2.0 ** (i // 2 - 4) * (1 + i % 2 / 2) for i in range(1, 16)]
+    middles = [mp.tan((mp.atan(a) + mp.atan(b)) / 2) for a, b in itertools.pairwise(edges)]
+    cells = [0, *(mp.nint(middle * 256) / 256 for middle in middles), 2.0**70]
+    return by_low_bits(lambda j: cells[int(j) + 8], -8, 7)
 
 
 def series(function, head, first, terms, radius, dtype):
@@ -104,11 +113,16 @@ def constants():
     yield "SIN", "sin(r) = r + r^3 P(r^2), |r| <= pi/4", sin
     cos = both(lambda n, t: even(mp.cos, n, quarter[t], t), 3, 6)
     yield "COS", "cos(r) = 1 + r^2 P(r^2), |r| <= pi/4", cos
-    tan = {4: tangent(1, 2, quarter[F32], F32), 8: tangent(3, 3, quarter[F64], F64)}
-    yield "TAN_ABOVE", "tan(r) = (r + r^3 P(r^2)) / ...", {n: pair[0] for n, pair in tan.items()}
-    yield "TAN_BELOW", "... (1 + r^2 P(r^2)), |r| <= pi/4", {n: pair[1] for n, pair in tan.items()}
-    arctan = both(lambda n, t: odd(mp.atan, n, 1, t), 8, 19)
-    yield "ARCTAN", "arctan(r) = r + r^3 P(r^2), |r| <= 1", arctan
+    tan = both(lambda n, t: rational(mp.tan, n, quarter[t], t), (1, 2), (3, 3))
+    tanh = both(lambda n, t: rational(mp.tanh, n, LN2 / 2, t), (1, 1), (2, 3))
+    for name, pairs, end in ("tan", tan, "pi/4"), ("tanh", tanh, "ln(2)/2"):
+        above, below = ({size: pair[i] for size, pair in pairs.items()} for i in (0, 1))
+        yield f"{name.upper()}_ABOVE", f"{name}(r) = (r + r^3 P(r^2)) / ...", above
+        yield f"{name.upper()}_BELOW", f"... (1 + r^2 P(r^2)), |r| <= {end}", below
+    arctan = {4: odd(mp.atan, 8, 1, F32), 8: odd(mp.atan, 6, 0.135, F64)}
+    yield "ARCTAN", "arctan(r) = r + r^3 P(r^2), |r| <= 1 (float32), |r| <= 0.135", arctan
+    yield "SLOPES", "the centre of each half octave", slope_centres()
+    yield "ANGLES", "arctan(SLOPES)", [F64(mp.atan(float(slope))) for slope in slope_centres()]
     short = series(lambda x: mp.log1p(x) / LN2, lambda x: 0, 1, 5, 1 / 31, F64)
     yield "SHORT_LOG2", "log2(1 + r) = r P(r), |r| <= 1/31, to 31 bits", short
     atanh = odd(lambda x: 2 * mp.atanh(x / 2), 4, 1 / 25, F64)

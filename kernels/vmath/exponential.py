@@ -3,13 +3,23 @@
 import math
 
 from ooc.kernels.values import Value, fma, where
-from ooc.kernels.vmath.coefficients import EXP2, EXPM1, LN2, POWERS, SHORT_EXPM1
+from ooc.kernels.vmath.coefficients import (
+    EXP2,
+    EXPM1,
+    LN2,
+    POWERS,
+    SHORT_EXPM1,
+    TANH_ABOVE,
+    TANH_BELOW,
+)
 from ooc.kernels.vmath.primitives import (
     bias,
     bits,
     clamp,
     copysign,
+    even_series,
     lookup,
+    odd_series,
     polynomial,
     precision,
     scale,
@@ -54,21 +64,29 @@ def exp2(x: Value) -> Value:
     return _assemble(shifted, k, x - k, EXP2[x.dtype.itemsize])
 
 
-def _half_expm1(x: Value) -> Value:
-    """Half, because 2**k overflows a little before expm1 does."""
-    shifted, _, r = reduce_by_ln2(x, shifter(x) + bias(x) - 1)
-    half_power = (bits(shifted) << precision(x)).view(x.dtype)
-    rest = fma(r * r, polynomial(r, EXPM1[x.dtype.itemsize]), r)
-    return fma(half_power, rest, half_power - 0.5)
+def _half_power(shifted: Value) -> Value:
+    """2**k / 2, from k + _half_offset."""
+    return (bits(shifted) << precision(shifted)).view(shifted.dtype)
+
+
+def _half_offset(x: Value) -> float:
+    return shifter(x) + bias(x) - 1
 
 
 def expm1(x: Value) -> Value:
-    half = _half_expm1(clamp(x, -40, (bias(x) + 1.25) * math.log(2)))
+    """Works in halves, because 2**k overflows a little before the result does."""
+    shifted, _, r = reduce_by_ln2(clamp(x, -40, (bias(x) + 1.25) * math.log(2)), _half_offset(x))
+    rest, power = fma(r * r, polynomial(r, EXPM1[x.dtype.itemsize]), r), _half_power(shifted)
+    half = fma(power, rest, power - 0.5)
     return where(abs(x) < 2.0**-60, x, half + half)  # halving loses -0.0 and subnormal bits
 
 
 def tanh(x: Value) -> Value:
-    size = abs(x)
+    """The addition formula for |x| = k ln(2)/2 + r. With k rounded down, nothing cancels."""
+    size, step = abs(x), math.log(2) / 2
     size = where(size > 20, 20, size)
-    half = _half_expm1(size + size)
-    return copysign(half / (half + 1), x)
+    shifted = fma(size, 1 / step, -0.499) + _half_offset(x)
+    r = fma(shifted - _half_offset(x), -step, size)
+    above, below = odd_series(r, TANH_ABOVE), even_series(r, TANH_BELOW)
+    weight, both = _half_power(shifted) - 0.5, above + below
+    return copysign(fma(weight, both, above) / fma(weight, both, below), x)

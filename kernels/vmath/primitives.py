@@ -1,18 +1,19 @@
 """What the functions are built from.
 
-`scale`, `split` and `lookup` are single instructions in AVX-512. Their portable forms give the
+`scale`, `split` and `lookup` are single instructions in AVX-512. Their other forms give the
 same bits, so the choice shows only in the speed.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ooc.kernels import native
-from ooc.kernels.values import Value, Variable, element_type, fma, intrinsic, libm, where
+from ooc.kernels.values import Function, Value, Variable, fma, intrinsic, libm, where
 
 
 def bits(x: Value) -> Value:
@@ -63,32 +64,43 @@ def _horner(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def patch(result: Value, hard: Value, name: str, x: Value) -> Value:
-    """`result`, with the C library's function of `x` in the rare lanes that are `hard`."""
-    function, patched = x.function, Variable(result)
+def odd_series(r: Value, coefficients: dict[int, list[float]]) -> Value:
+    """r + r^3 P(r^2), with the coefficients for r's item size."""
+    square = r * r
+    return fma(square * r, polynomial(square, coefficients[r.dtype.itemsize]), r)
+
+
+def even_series(r: Value, coefficients: dict[int, list[float]]) -> Value:
+    """1 + r^2 P(r^2)."""
+    return polynomial(r * r, [1, *coefficients[r.dtype.itemsize]])
+
+
+def patch(result: Value, hard: Value, name: str, *operands: Value) -> Value:
+    """`result`, with the C library's function of the operands in the rare lanes that are `hard`."""
+    function, patched = result.function, Variable(result)
     rarely = hard.any()
     with function.when(rarely.derive(f"call i1 @llvm.expect({rarely}, i1 false)")):
-        if x.lanes == 1:
-            patched.set(libm(name, x))
+        if hard.lanes == 1:
+            patched.set(libm(name, *operands))
         else:  # a loop over the set bits, which LLVM cannot unroll into a call for each lane
-            mask = function.let(f"bitcast {hard} to i{x.lanes}")
-            mask = function.let(f"zext i{x.lanes} {mask} to i64")
+            mask = function.let(f"bitcast {hard} to i{hard.lanes}")
+            mask = function.let(f"zext i{hard.lanes} {mask} to i64")
             pending = Variable(Value(function, mask, np.dtype(np.uint64), 1))
             again, done = function.name(), function.name()
             function.do(f"br label %{again}\n{again}:")
             lanes = pending.get()
             lane = lanes.derive(f"call i64 @llvm.cttz({lanes}, i1 true)")
-            one = Value(function, function.let(f"extractelement {x}, {lane}"), x.dtype, 1)
-            answer = libm(name, one)
-            patched.set(x.derive(f"insertelement {patched.get()}, {answer}, {lane}"))
+            scalars = [lane.derive(f"extractelement {x}, {lane}", x.dtype) for x in operands]
+            answer = libm(name, *scalars)
+            patched.set(result.derive(f"insertelement {patched.get()}, {answer}, {lane}"))
             lanes &= lanes - 1
             pending.set(lanes)
             function.do(f"br {lanes != 0}, label %{again}, label %{done}\n{done}:")
     return patched.get()
 
 
-def _has_avx512() -> bool:
-    return "+avx512f" in native.cpu()[1].split(",")
+def _has(feature: str) -> bool:
+    return f"+{feature}" in native.cpu()[1].split(",")
 
 
 def _by_register(operation: Callable[..., Value], *operands: Value) -> Value:
@@ -119,7 +131,7 @@ def scale(x: Value, k: Value, places: int = 0) -> Value:
 
     k has so many binary places, is within 1.5 times the exponent range, and is NaN only if x is.
     """
-    if _has_avx512():
+    if _has("avx512f"):
         return _avx512("scalef", x, k)
     both = bits(k + (shifter(x, places) + 2 * bias(x))) >> places
     half = both >> 1  # two factors, since 2**k alone may overflow or be subnormal
@@ -132,7 +144,7 @@ def split(x: Value) -> tuple[Value, Value]:
 
     Where log(x) is not finite, e is that value, and m is in range or NaN.
     """
-    if _has_avx512():
+    if _has("avx512f"):
         m = _avx512("getmant", x, immediate=", i32 15")  # that range, and NaN below zero
         return m, _avx512("getexp", x) - _avx512("getexp", m)
     places, subnormal = precision(x), x < float(np.finfo(x.dtype).tiny)
@@ -144,20 +156,40 @@ def split(x: Value) -> tuple[Value, Value]:
     return m, where(x <= 0, where(x == 0, x.like(-np.inf), np.nan), e)
 
 
+def _vector(function: Function, numbers: np.ndarray) -> Value:
+    entries = ", ".join(str(function.constant(number, numbers.dtype)) for number in numbers)
+    return Value(function, f"<{entries}>", numbers.dtype, len(numbers))
+
+
+def _permute_avx512(table: np.ndarray, index: Value) -> Value:
+    low, high = (_vector(index.function, half) for half in table.reshape(2, 8))
+    callee = "@llvm.x86.avx512.vpermi2var.pd.512"
+    return low.derive(f"call {low.type} {callee}({low}, {index}, {high})")
+
+
+def _permute_avx2(table: np.ndarray, index: Value) -> Value:
+    """Look up each 32-bit half on its own: gathers are several times slower on many CPUs."""
+    order = [0, 1, 4, 5, 2, 3, 6, 7]  # its own inverse, and spares shuffles across 128-bit lanes
+    index, halves = index.pick(order).convert(np.int32), []
+    for words in table.view(np.int32).reshape(16, 2).T:
+        rows = (_vector(index.function, row) for row in words.reshape(2, 8))
+        low, high = (r.derive(f"call {r.type} @llvm.x86.avx2.permd({r}, {index})") for r in rows)
+        halves.append(where(index << 28 < 0, high, low))
+    joined = halves[0].pick([lane + half for lane in order for half in (0, 8)], halves[1])
+    return index.derive(f"bitcast {joined} to <8 x double>", table.dtype)
+
+
 def lookup(table: Sequence[float], shifted: Value) -> Value:
     """One of 16 float64 numbers, chosen by the low four bits of `shifted`."""
-    function, element = shifted.function, element_type(shifted.dtype)
-    entries = [str(function.constant(number, shifted.dtype)) for number in table]
-    if _has_avx512():
-        low, high = (f"<8 x double> <{', '.join(part)}>" for part in (entries[:8], entries[8:]))
-        call = "call <8 x double> @llvm.x86.avx512.vpermi2var.pd.512"
-        return _by_register(lambda x: x.derive(f"{call}({low}, {bits(x)}, {high})"), shifted)
-    contents = f"[16 x {element}] [{', '.join(entries)}]"
-    name = "table." + hashlib.sha256(contents.encode()).hexdigest()[:12]
-    function.globals[name] = f"@{name} = private unnamed_addr constant {contents}, align 64"
-    address = function.let(f"getelementptr {element}, ptr @{name}, {bits(shifted) & 15}")
+    function, numbers, index = shifted.function, np.array(table), bits(shifted)
+    if shifted.lanes > 1 and _has("avx2"):
+        permute = _permute_avx512 if _has("avx512f") else _permute_avx2
+        return _by_register(functools.partial(permute, numbers), index)
+    name = "table." + hashlib.sha256(numbers.tobytes()).hexdigest()[:12]
+    function.globals[name] = f"@{name} = private constant {_vector(function, numbers)}"
+    address = function.let(f"getelementptr double, ptr @{name}, {index & 15}")
     if shifted.lanes == 1:
-        return shifted.derive(f"load {element}, ptr {address}")
+        return shifted.derive(f"load double, ptr {address}")
     every = function.constant(True, bool, shifted.lanes)
     operands = f"<{shifted.lanes} x ptr> align 8 {address}, {every}, {shifted.type} poison"
     return shifted.derive(f"call {shifted.type} @llvm.masked.gather({operands})")

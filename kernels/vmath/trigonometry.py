@@ -2,20 +2,23 @@
 
 import math
 
+import numpy as np
+
 from ooc.kernels.values import Value, fma, where
-from ooc.kernels.vmath.coefficients import ARCTAN, COS, HALF_PI, SIN, TAN_ABOVE, TAN_BELOW
-from ooc.kernels.vmath.primitives import bits, copysign, patch, polynomial, shifter, signbit
+from ooc.kernels.vmath import coefficients as c
+from ooc.kernels.vmath.primitives import (
+    bits,
+    clamp,
+    copysign,
+    even_series,
+    lookup,
+    odd_series,
+    patch,
+    shifter,
+    signbit,
+)
 
 REDUCIBLE = {4: 2.0**18, 8: 2.0**40}  # beyond this, three parts of pi/2 are not enough
-
-
-def _odd_series(r: Value, coefficients: dict[int, list[float]]) -> Value:
-    square = r * r
-    return fma(square * r, polynomial(square, coefficients[r.dtype.itemsize]), r)
-
-
-def _even_series(r: Value, coefficients: dict[int, list[float]]) -> Value:
-    return polynomial(r * r, [1, *coefficients[r.dtype.itemsize]])
 
 
 def _reduce(x: Value) -> tuple[Value, Value]:
@@ -23,7 +26,7 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     r = abs(x)
     shifted = fma(r, 2 / math.pi, shifter(x))
     k = shifted - shifter(x)
-    for part in HALF_PI[x.dtype.itemsize]:
+    for part in c.HALF_PI[x.dtype.itemsize]:
         r = fma(k, -part, r)
     return bits(shifted), r
 
@@ -41,39 +44,54 @@ def _to_top(k: Value, bit: int) -> Value:
 
 def sin(x: Value) -> Value:
     k, r = _reduce(x)
-    sine, cosine = _odd_series(r, SIN), _even_series(r, COS)
+    sine, cosine = odd_series(r, c.SIN), even_series(r, c.COS)
     return _finish("sin", x, where(k & 1 == 0, sine, cosine), _to_top(k, 1) ^ bits(x))
 
 
 def cos(x: Value) -> Value:
     k, r = _reduce(x)
-    sine, cosine = _odd_series(r, SIN), _even_series(r, COS)
+    sine, cosine = odd_series(r, c.SIN), even_series(r, c.COS)
     return _finish("cos", x, where(k & 1 == 0, cosine, sine), _to_top(k + 1, 1))
 
 
 def tan(x: Value) -> Value:
     k, r = _reduce(x)
-    even, above, below = k & 1 == 0, _odd_series(r, TAN_ABOVE), _even_series(r, TAN_BELOW)
+    even, above, below = k & 1 == 0, odd_series(r, c.TAN_ABOVE), even_series(r, c.TAN_BELOW)
     ratio = where(even, above, below) / where(even, below, above)
     return _finish("tan", x, ratio, _to_top(k, 0) ^ bits(x))
 
 
-def _first_quadrant(slope: Value, steep: Value) -> Value:
-    """The angle with that slope, of at most 1, to the x axis or, if steep, to the y axis."""
-    angle = _odd_series(slope, ARCTAN)
+def _single_angle(rise: Value, run: Value) -> Value:
+    """float32: the angle to the nearer axis needs only a short polynomial."""
+    steep = rise > run
+    angle = odd_series(where(steep, run, rise) / where(steep, rise, run), c.ARCTAN)
     return where(steep, math.pi / 2 - angle, angle)
 
 
+def _double_angle(rise: Value, run: Value) -> Value:
+    """float64: turn back by a tabled angle first. Neither side may be near overflow."""
+    # A difference of bit patterns is a rough quotient: enough to choose a half octave.
+    steps = (bits(rise) - bits(run)).view(np.int64) >> 51
+    cell = clamp(steps, -8, 7).view(np.float64)
+    slope = lookup(c.SLOPES, cell)
+    rest = fma(-slope, run, rise) / fma(slope, rise, run)
+    return lookup(c.ANGLES, cell) + odd_series(rest, c.ARCTAN)
+
+
 def arctan(x: Value) -> Value:
-    size = abs(x)
-    steep = size > 1
-    return copysign(_first_quadrant(where(steep, 1 / size, size), steep), x)
+    size, angle = abs(x), _single_angle if x.dtype.itemsize == 4 else _double_angle
+    return copysign(angle(where(size > 2.0**60, 2.0**60, size), x.like(1)), x)
 
 
 def arctan2(y: Value, x: Value) -> Value:
     rise, run = abs(y), abs(x)
-    steep = rise > run
-    slope = where(steep, run, rise) / where(steep, rise, run)
-    slope = where(rise == run, where(run == 0, run, 1), slope)  # 0/0 and inf/inf
-    angle = _first_quadrant(slope, steep)
-    return copysign(where(signbit(x), math.pi - angle, angle), y)
+    size = rise + run
+    run = where(size == 0, 1, run)
+    if x.dtype.itemsize == 4:
+        angle = where(rise == run, math.pi / 4, _single_angle(rise, run))  # inf/inf
+    else:
+        angle = _double_angle(rise, run)
+    angle = copysign(where(signbit(x), math.pi - angle, angle), y)
+    if x.dtype.itemsize == 4:
+        return angle
+    return patch(angle, (size > 2.0**900) | ((size < 2.0**-900) & (size != 0)), "atan2", y, x)
