@@ -33,7 +33,7 @@ class Format(NamedTuple):
         return importlib.import_module(f"ooc.storage.{self.module}")
 
     def marks(self, folder: str | os.PathLike[str]) -> bool:
-        return any(os.path.exists(os.path.join(folder, marker)) for marker in self.markers)
+        return any(os.path.isfile(os.path.join(folder, marker)) for marker in self.markers)
 
 
 BCOLZ = Format("bcolz", "bcolz", (".bcolz",), ("meta/storage", "meta/sizes", "__rootdirs__"))

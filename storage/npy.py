@@ -19,7 +19,7 @@ from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.formats import cast_exactly, cast_memory, check_appendable
 from ooc.storage.protocols import Sink, Source, TableSource, WriteOptions, check_destination
 from ooc.storage.staging import StagedOutput, write_at
-from ooc.storage.system import read_ahead
+from ooc.storage.system import ReadAhead
 
 _MAX_HEADER = 1 << 16
 _LENGTH_DIGITS = 21  # the room that NumPy too leaves in a header, for axis 0 to grow
@@ -99,7 +99,7 @@ class NpySource(Source):
                 f"{path} is cut short: shape {header.shape} needs {header.end} bytes, "
                 f"and it has {status.st_size}"
             )
-        self._stamp = _stamp(status)
+        self._stamp, self._read_ahead = _stamp(status), ReadAhead()
         self.shape, self.dtype, self.chunklen = header.shape, header.dtype, 1
         self._corner = (0,) * len(self.shape[1:])  # of the columns that `narrow` left
         self._row_bytes = header.row_bytes
@@ -180,8 +180,9 @@ class NpySource(Source):
             raise self._gone() from None
 
     def prefetch(self, start: int, stop: int) -> None:
-        if self.column_chunks is None and (size := (stop - start) * self._row_bytes):
-            read_ahead(self.path, self.header.size + start * self._row_bytes, size)
+        size = (stop - start) * self._row_bytes
+        if size and self.column_chunks is None and self._read_ahead.is_needed():
+            self._read_ahead.start(self.path, self.header.size + start * self._row_bytes, size)
 
     def fingerprint(self) -> str:
         self.check()

@@ -79,8 +79,13 @@ def _staging_folder(target: Path) -> Path:
     return target.parent / f".{os.fsdecode(name)}.ooc"
 
 
+def _is_between_renames(folder: Path, target: Path) -> bool:
+    exists = os.path.lexists
+    return exists(folder / "old") and exists(folder / "new") and not exists(target)
+
+
 def _restore(folder: Path, target: Path) -> None:
-    if os.path.lexists(folder / "old") and not os.path.lexists(target):
+    if _is_between_renames(folder, target):
         os.rename(folder / "old", target)
 
 
@@ -88,7 +93,7 @@ def recover(path: StrPath) -> None:
     """Put back a store whose writer died between the two renames that stand in for an exchange."""
     target = Path(os.path.realpath(path))
     folder = _staging_folder(target)
-    if os.path.lexists(folder / "old"):
+    if _is_between_renames(folder, target):
         lock = _Lock(folder, target)
         try:
             _restore(folder, target)
@@ -178,6 +183,8 @@ class StagedOutput(Output):
             raise FileExistsError(
                 f"{self.target} exists and is not a store of this format, so it is left alone"
             )
+        if not os.access(self.target, os.W_OK):
+            raise PermissionError(errno.EACCES, "The store is read-only", str(self.target))
         return True
 
     def adds_member(self) -> bool:

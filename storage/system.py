@@ -20,6 +20,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _AT_FDCWD = -100
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP
 _FEW_FILES = 64  # beyond this, one flush of the file system beats a flush per file
+_CACHED_STREAK, _SKIPS = 8, 15  # after so many parts found cached, so many hints are dropped
 _CGROUPS, _OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
 
 
@@ -130,14 +131,27 @@ def flush(paths: Sequence[StrPath]) -> None:
             os.close(fd)
 
 
-def read_ahead(path: StrPath, offset: int = 0, size: int = 0) -> None:
-    """Start loading part of a file (by default all) into the page cache. Nothing on macOS."""
-    if sys.platform == "linux":
-        try:
+class ReadAhead:
+    """Starts loading parts of one store into the page cache. Does nothing on macOS."""
+
+    _streak = _skips = 0
+
+    def is_needed(self) -> bool:
+        self._skips -= 1  # threads may race here: it is only a hint
+        return self._skips < 0
+
+    def start(self, path: StrPath, offset: int = 0, size: int = 0) -> None:
+        if sys.platform != "linux":
+            return
+        with suppress(OSError):  # the read that follows reports it
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
             try:
+                middle = offset + (size or os.fstat(fd).st_size) // 2
+                os.preadv(fd, (bytearray(1),), middle, os.RWF_NOWAIT)
+                self._streak += 1
+                self._skips = _SKIPS if self._streak >= _CACHED_STREAK else 0
+            except OSError:  # it would have to wait, or the file system cannot tell
+                self._streak = self._skips = 0
                 os.posix_fadvise(fd, offset, size, os.POSIX_FADV_WILLNEED)
             finally:
                 os.close(fd)
-        except OSError:
-            pass  # the read that follows reports it

@@ -115,7 +115,7 @@ def _check_trailer(file: memoryview, end: int, path: str, store: int, index: int
         raise FormatError(f"{path} has trailer version {version}: it needs a newer ooc")
     if end + _TRAILER_BYTES != len(file) or crc32c(file[:end]) != body_crc:
         raise DamageError("it fails its checksum")
-    if its_store != store:
+    if store and its_store != store:
         raise DamageError("it belongs to another array")
     if its_index != index:
         raise DamageError(f"it is in the wrong place, being chunk {its_index}")

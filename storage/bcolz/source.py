@@ -14,7 +14,7 @@ from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.bcolz import blosc, chunks, metadata
 from ooc.storage.formats import BCOLZ
 from ooc.storage.protocols import Source, Statistics, TableSource, check_destination
-from ooc.storage.system import read_ahead
+from ooc.storage.system import ReadAhead
 
 _OPEN_ATTEMPTS = 100
 
@@ -40,6 +40,7 @@ class BcolzSource(Source):
         self.shape, self.dtype = self.sizes.shape, self.layout.dtype
         self.chunklen = self.layout.chunklen
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self._read_ahead = ReadAhead()
         largest = min(self.chunklen, self.shape[0]) * self._row_bytes
         self.read_overhead = largest + chunks.FILE_OVERHEAD + blosc.decode_memory(largest)
 
@@ -103,8 +104,9 @@ class BcolzSource(Source):
         return chunks.parse_statistics(ends, self.layout.store, first, nbytes, self.dtype)
 
     def prefetch(self, start: int, stop: int) -> None:
-        for index in range(start // self.chunklen, -(-stop // self.chunklen)):
-            read_ahead(self.chunk_path(index))
+        if self._read_ahead.is_needed():
+            for index in range(start // self.chunklen, -(-stop // self.chunklen)):
+                self._read_ahead.start(self.chunk_path(index))
 
     def fingerprint(self, first_chunk: int = 0) -> str:
         import hashlib
