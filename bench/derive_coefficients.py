@@ -85,7 +85,7 @@ def coarse(number):
 
 
 def constants():
-    quarter = {F32: mp.pi / 4 + 0.012, F64: mp.pi / 4 + 1e-4}  # large quotients round less well
+    quarter = {F32: mp.pi / 4 + 0.006, F64: mp.pi / 4 + 1e-4}  # large quotients round less well
     yield "LN2", "ln 2 as a sum", both(lambda n, t: parts(LN2, n, t), 2, 2)
     below = mp.floor(mp.log10(2) * 2**24) / 2**24  # opposite signs would make inf - inf
     log10_2 = {4: [F32(below), F32(mp.log10(2) - below)], 8: [F64(mp.log10(2))]}

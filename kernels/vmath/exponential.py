@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ooc.kernels.values import Value, fma, where
 from ooc.kernels.vmath.coefficients import (
     EXP2,
@@ -27,9 +29,14 @@ from ooc.kernels.vmath.primitives import (
 )
 
 
-def saturation(x: Value) -> int:
-    """Beyond plus or minus this, a power of two is infinite or zero."""
-    return bias(x) + precision(x) + 3
+def saturate(x: Value, doubling: float) -> tuple[Value, Value]:
+    """An exponent made safe to reduce, and whether its power vanishes.
+
+    Vanishing lanes compute a power of 1, since an underflow costs x86 a hundred cycles.
+    """
+    info = np.finfo(x.dtype)
+    high, vanishes = (info.maxexp + 1) * doubling, x < (info.minexp - info.nmant - 2) * doubling
+    return where(vanishes, 0, where(x > high, high, x)), vanishes
 
 
 def reduce_by_ln2(x: Value, offset: float) -> tuple[Value, Value, Value]:
@@ -53,15 +60,16 @@ def _assemble(shifted: Value, k: Value, r: Value, coefficients: list[float]) -> 
 
 
 def exp(x: Value) -> Value:
-    limit, rest = saturation(x) * math.log(2), SHORT_EXPM1 if _places(x) else EXPM1[4]
-    return _assemble(*reduce_by_ln2(clamp(x, -limit, limit), shifter(x, _places(x))), [1, *rest])
+    x, vanishes = saturate(x, math.log(2))
+    coefficients = [1, *(SHORT_EXPM1 if _places(x) else EXPM1[4])]
+    return where(vanishes, 0, _assemble(*reduce_by_ln2(x, shifter(x, _places(x))), coefficients))
 
 
 def exp2(x: Value) -> Value:
-    x, offset = clamp(x, -saturation(x), saturation(x)), shifter(x, _places(x))
-    shifted = x + offset
-    k = shifted - offset
-    return _assemble(shifted, k, x - k, EXP2[x.dtype.itemsize])
+    x, vanishes = saturate(x, 1)
+    shifted = x + shifter(x, _places(x))
+    k = shifted - shifter(x, _places(x))
+    return where(vanishes, 0, _assemble(shifted, k, x - k, EXP2[x.dtype.itemsize]))
 
 
 def _half_power(shifted: Value) -> Value:

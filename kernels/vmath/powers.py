@@ -6,7 +6,7 @@ import numpy as np
 
 from ooc.kernels.values import Value, Variable, fma, intrinsic, where
 from ooc.kernels.vmath import coefficients as c
-from ooc.kernels.vmath.exponential import reduce_by_ln2, saturation
+from ooc.kernels.vmath.exponential import reduce_by_ln2, saturate
 from ooc.kernels.vmath.logarithm import reduce_by_table
 from ooc.kernels.vmath.primitives import (
     clamp,
@@ -22,10 +22,10 @@ from ooc.kernels.vmath.primitives import (
 
 def _single(x: Value, y: Value) -> Value:
     """float64 has the spare bits, and short polynomials will do."""
-    m, e = split(x.convert(np.float64))
+    m, e = (part.convert(np.float64) for part in split(x))
     r, centre = reduce_by_table(m, "2")
     t = y.convert(np.float64) * fma(r, polynomial(r, c.SHORT_LOG2), centre + e)
-    t = clamp(t, -saturation(x), saturation(x))
+    t = clamp(t, -200, 200)
     k = t + shifter(t) - shifter(t)
     return scale(polynomial(t - k, [1, *c.EXP2[4]]), k).convert(np.float32)
 
@@ -49,13 +49,14 @@ def _long_log(x: Value) -> tuple[Value, Value]:
 
 def _double(x: Value, y: Value) -> Value:
     high, low = _long_log(x)
-    t, limit = y * high, saturation(x) * math.log(2)
-    clamped = clamp(t, -limit, limit)
+    t = y * high
+    clamped, vanishes = saturate(t, math.log(2))
     shifted, k, r = reduce_by_ln2(clamped, shifter(x, 4))
     tail = where(clamped == t, fma(y, low, fma(y, high, -t)), 0)
     r += tail + lookup(c.POWER_TAILS, shifted)
     step = lookup(c.POWERS, shifted)
-    return scale(fma(step, fma(r * r, polynomial(r, c.SHORT_EXPM1), r), step), k, 4)
+    mantissa = fma(step, fma(r * r, polynomial(r, c.SHORT_EXPM1), r), step)
+    return where(vanishes, 0, scale(mantissa, k, 4))
 
 
 def power(x: Value, y: Value) -> Value:

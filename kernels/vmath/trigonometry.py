@@ -18,7 +18,7 @@ from ooc.kernels.vmath.primitives import (
     signbit,
 )
 
-REDUCIBLE = {4: 2.0**18, 8: 2.0**40}  # beyond this, three parts of pi/2 are not enough
+REDUCIBLE = {4: 2.0**17, 8: 2.0**40}  # beyond this, three parts of pi/2 are not enough
 
 
 def _reduce(x: Value) -> tuple[Value, Value]:
