@@ -20,7 +20,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _AT_FDCWD = -100
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP
 _FEW_FILES = 64  # beyond this, one flush of the file system beats a flush per file
-_CACHED_STREAK, _SKIPS = 8, 15  # after so many parts found cached, so many hints are dropped
+_PROBE_EVERY = 16  # read-ahead hints; a probe of uncached data splits its read in two
 _CGROUPS, _OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
 
 
@@ -134,11 +134,12 @@ def flush(paths: Sequence[StrPath]) -> None:
 class ReadAhead:
     """Starts loading parts of one store into the page cache. Does nothing on macOS."""
 
-    _streak = _skips = 0
+    _hints = _hits = 0  # threads may race on these: at worst a hint is lost
 
     def is_needed(self) -> bool:
-        self._skips -= 1  # threads may race here: it is only a hint
-        return self._skips < 0
+        """False for most hints while probes keep finding the data cached."""
+        self._hints += 1
+        return self._hits < 2 or self._hints % _PROBE_EVERY == 1
 
     def start(self, path: StrPath, offset: int = 0, size: int = 0) -> None:
         if sys.platform != "linux":
@@ -146,12 +147,11 @@ class ReadAhead:
         with suppress(OSError):  # the read that follows reports it
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
             try:
-                middle = offset + (size or os.fstat(fd).st_size) // 2
-                os.preadv(fd, (bytearray(1),), middle, os.RWF_NOWAIT)
-                self._streak += 1
-                self._skips = _SKIPS if self._streak >= _CACHED_STREAK else 0
-            except OSError:  # it would have to wait, or the file system cannot tell
-                self._streak = self._skips = 0
+                if self._hints % _PROBE_EVERY == 1:
+                    hits, self._hits = self._hits, 0
+                    with suppress(OSError):  # not cached, or the file system cannot tell
+                        os.preadv(fd, (bytearray(1),), offset + size // 2, os.RWF_NOWAIT)
+                        self._hits = hits + 1
                 os.posix_fadvise(fd, offset, size, os.POSIX_FADV_WILLNEED)
             finally:
                 os.close(fd)

@@ -49,4 +49,4 @@ def encode_memory(nbytes: int, codec: str, level: int) -> int:
     """The most that Blosc allocates to encode `nbytes`: two blocks, and the codec's tables."""
     block = min(nbytes, _MAX_BLOCK)
     tables = {"lz4": 32 << 10, "zstd": (20 if level > 3 else 4) * block + (512 << 10)}
-    return 2 * block + tables.get(codec, 512 << 10)
+    return 2 * block + tables.get(codec, block + (512 << 10))

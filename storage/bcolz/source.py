@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 import re
@@ -68,6 +69,10 @@ class BcolzSource(Source):
                 raise self._damage(index, "it is missing") from None
             except chunks.DamageError as problem:
                 raise self._damage(index, str(problem)) from None
+            except OSError as error:
+                if error.errno != errno.EIO:
+                    raise
+                raise self._damage(index, "the device cannot read it") from error
             address += wanted
         if not (checked and store):  # otherwise the trailers have vouched for the store
             self.check()
