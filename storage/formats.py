@@ -28,6 +28,7 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     markers: tuple[str, ...] = ()  # files that identify a folder, whatever its suffix
     schemes: tuple[str, ...] = ()
+    nests: bool = False  # whether a member may itself be a table
 
     def load(self) -> ModuleType:
         return importlib.import_module(f"ooc.storage.{self.module}")
@@ -40,10 +41,10 @@ BCOLZ = Format("bcolz", "bcolz", (".bcolz",), ("meta/storage", "meta/sizes", "__
 FORMATS = (
     BCOLZ,
     Format("npy", "npy", (".npy",)),
-    Format("zarr", "zarr", (".zarr",), ("zarr.json", ".zarray", ".zgroup"), ("s3://",)),
-    Format("hdf5", "hdf5", (".h5", ".hdf5", ".nc", ".nc4")),
-    Format("parquet", "parquet", (".parquet",)),
-    Format("csv", "csv", (".csv",)),
+    Format("zarr", "zarr", (".zarr",), ("zarr.json", ".zarray", ".zgroup"), ("s3://",), nests=True),
+    Format("hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), nests=True),
+    Format("parquet", "tables.parquet", (".parquet", ".pq")),
+    Format("csv", "tables.csv", (".csv", ".tsv")),
 )
 
 
@@ -90,8 +91,9 @@ def open_store(
         recover(path)
         if not os.path.exists(path):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-    module = find_format(path, format, existing=True).load()
-    return pick_member(module.open_store(path, member, **format_options), member, path)
+    found = find_format(path, format, existing=True)
+    store = found.load().open_store(path, member, **format_options)
+    return pick_member(store, None if found.nests else member, path)
 
 
 def pick_member(store: Source | TableSource, member: str | None, path: str) -> Source | TableSource:

@@ -6,11 +6,13 @@ import math
 import os
 import sys
 import threading
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ooc.errors import Error, FormatError
+from ooc.storage.containers import MemberSource, Region
 from ooc.storage.protocols import Source, TableSource
 
 _bcolz_lock = threading.Lock()  # bcolz keeps caches in each array, and Blosc's state in globals
@@ -36,7 +38,36 @@ def wrap(obj: Any) -> Source | TableSource | None:
         if len({column.shape[0] for column in columns.values()}) > 1:
             raise FormatError("the ctable's columns differ in length")
         return TableSource(columns, dict(obj.attrs.getall()))
+    if _is_instance(obj, "zarr", "Array"):
+        return DatasetSource(obj, "zarr.Array", obj.chunks, obj.dtype, dict(obj.attrs))
+    if _is_instance(obj, "h5py", "Dataset"):
+        from ooc.storage.hdf5.source import wrap_dataset
+
+        return wrap_dataset(obj)
     return None
+
+
+class DatasetSource(MemberSource):
+    """A chunked array of another library's, read by indexing it."""
+
+    def __init__(
+        self, dataset: Any, name: str, chunks: tuple[int, ...], dtype: np.dtype, attrs: Any
+    ) -> None:
+        if dtype.kind in "OT":
+            raise FormatError(f"{name}: only values of fixed size are supported, not {dtype}")
+        self._dataset, self.name, self.dtype, self.attrs = dataset, name, dtype, attrs
+        super().__init__(dataset.shape, chunks, name, "", dataset.shape)
+        self.read_overhead *= 2  # for the tile that indexing returns
+
+    def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
+        for stored, inside in tiles:
+            out[inside] = self._dataset[stored]
+
+    def _current_stamp(self) -> Hashable:
+        return tuple(map(min, self._dataset.shape, self._stamp))  # it may grow
+
+    def fingerprint(self) -> str:
+        return os.urandom(16).hex()  # its values can change without a trace
 
 
 class CarraySource(Source):

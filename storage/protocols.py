@@ -86,6 +86,11 @@ class WriteOptions(NamedTuple):
     byte_shuffle: bool | None = None
     attrs: Mapping[str, Any] | None = None
     storage_options: Mapping[str, Any] | None = None  # endpoint and credentials of object stores
+    zarr_format: int | None = None  # 2 or 3
+    shards: int | None = None  # rows in one file of a sharded Zarr array
+    delimiter: str | None = None  # this and the next two are for CSV
+    encoding: str | None = None
+    decimal: str | None = None
 
 
 class Sink(ABC):

@@ -1,0 +1,194 @@
+"""Writing HDF5. It has no transactions, so a member goes into a copy that replaces its file."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ooc.errors import Error, FormatError
+from ooc.storage import containers
+from ooc.storage.containers import COLUMNS, Tiling, file_stamp, row_region
+from ooc.storage.formats import cast_exactly, check_appendable
+from ooc.storage.hdf5 import encoding
+from ooc.storage.hdf5.encoding import h5py
+from ooc.storage.hdf5.source import (
+    LIBRARY_BYTES,
+    Hdf5Source,
+    chunk_shape,
+    is_table,
+    members,
+    open_store,
+    opened,
+)
+from ooc.storage.protocols import Sink, Source, TableSource, WriteOptions
+from ooc.storage.staging import StagedOutput
+
+_FILTERS = {"zlib": "gzip", "gzip": "gzip", "lzf": "lzf", "none": None}
+
+
+class Hdf5Sink(Sink):
+    shared = False
+
+    def __init__(self, dataset: Any, dtype: np.dtype, offset: int) -> None:
+        self._dataset, self._dtype, self._offset = dataset, dtype, offset
+        self._tiling = Tiling(chunk_shape(dataset), dataset.shape, dtype.itemsize)
+        self.chunklen = dataset.chunks[0] if dataset.chunks else 1
+        self.phase = offset % self.chunklen
+        self.write_overhead = 2 * self._tiling.overhead + LIBRARY_BYTES
+
+    def write(self, start: int, rows: np.ndarray) -> None:
+        dataset = self._dataset
+        region = row_region(self._offset + start, rows.shape) if dataset.shape else ()
+        rows = rows if region else rows.reshape(())
+        for stored, inside in self._tiling.cut(region):
+            tile = cast_exactly(rows[*inside, ...], self._dtype)
+            if self._dtype.kind == "U":
+                tile = np.strings.encode(tile, "utf-8").astype(f"S{self._dtype.itemsize}")
+            dataset[stored] = tile.view(dataset.dtype)
+
+
+class Hdf5Output(StagedOutput):
+    _file: Any = None
+
+    def is_store(self, path: Path) -> bool:
+        return path.is_file() and (not path.stat().st_size or h5py.is_hdf5(path))
+
+    def adds_member(self) -> bool:
+        return bool(containers.member_path(self.options.member))
+
+    def begin(self) -> None:
+        options, path = self.options, str(self.target)
+        if options.resume:
+            raise ValueError("HDF5 files cannot be resumed: use bcolz or Zarr")
+        codec = options.codec or ("zlib" if options.level else "none")
+        if codec not in _FILTERS or options.level not in (None, *range(10)):
+            raise ValueError(f"HDF5 takes the codecs {', '.join(_FILTERS)}, and levels 0 to 9")
+        self._filter = _FILTERS[codec]
+        self._member = "/".join(containers.member_path(options.member))
+        self._stamp, self._columns = file_stamp(path), list[str]()
+        self._intact: set[str] = set()  # the datasets whose rows this write leaves as they are
+        filled = self.exists and self.target.stat().st_size > 0
+        self._copying = filled and bool(self._member or options.append)
+        self._extending = False
+        if self._copying:
+            with opened(path, path) as file:
+                self._inspect(file)
+
+    def _inspect(self, file: Any) -> None:
+        """Refuse a write that would harm another member."""
+        options, path = self.options, str(self.target)
+        with open(path, "rb") as probe:  # HDF5's writers hold this lock, also in this process
+            try:
+                fcntl.flock(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Error(f"{path} is open for writing elsewhere: close it first") from None
+        if not self._member and not is_table(file):
+            self._member = containers.only_member(path, members(file))
+        node, name = file, f"{path}::{self._member}".removesuffix("::")
+        for part in containers.member_path(self._member):
+            if not isinstance(node, h5py.Group) or is_table(node):
+                raise FormatError(f"{name} would lie inside an array or a table")
+            if (link := node.get(part, getlink=True)) is None:
+                return
+            if not isinstance(link, h5py.HardLink):
+                raise FormatError(f"{name} is reached through a link: name what it points to")
+            node = node[part]
+        if not (options.overwrite or options.append):
+            raise FileExistsError(f"{name} exists: use overwrite or append")
+        if not (is_table(node) or isinstance(node, h5py.Dataset)):
+            raise FileExistsError(f"{name} is a group, whose members are left alone")
+        for dataset in node.values() if is_table(node) else [node]:
+            if dataset.is_scale or (options.append and "DIMENSION_LIST" in dataset.attrs):
+                raise FormatError(f"{name} shares a dimension with other members: use a new name")
+            if options.append and dataset.maxshape[:1] != (None,):
+                raise FormatError(f"cannot append to {name}, which was created with a fixed size")
+        self._extending = options.append
+
+    def _prepare(self, table: bool) -> None:
+        """Open the staged file, and take out of it the member that is replaced."""
+        if self._copying:
+            shutil.copyfile(self.target, self.staged)
+        # netCDF's library can change only files that track the order of creation.
+        mode = "r+" if self._copying else "w"
+        self._file = file = h5py.File(self.staged, mode, rdcc_nbytes=0, track_order=True)
+        self._member = self._member or ("/" if table else "data")
+        self._scales: list[list[Any]] = []
+        old = file.get(self._member) if self._copying else None
+        if self._extending and is_table(old) != table:
+            raise ValueError(f"cannot append between an array and a table, in {self.target}")
+        if old is not None and not self._extending:
+            for axis in old.dims if isinstance(old, h5py.Dataset) else ():
+                self._scales.append(list(axis.values()))
+                for scale in self._scales[-1]:
+                    axis.detach_scale(scale)  # which would keep a dangling reference
+            self._old_shape = getattr(old, "shape", None)
+            del file[self._member]
+        file.visit(lambda name: self._intact.add(f"/{name}"))
+        parts = containers.member_path(self._member)
+        for depth in range(1, len(parts) + table):
+            if (group := "/".join(parts[:depth])) not in file:
+                file.create_group(group, track_order=True)
+
+    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+        if not self._file:
+            self._prepare(column is not None)
+        name = self._member
+        if column is not None:
+            self._columns.append(column)
+            name = f"{name.rstrip('/')}/{containers.column_nodes(self._columns)[-1]}"
+        if self._extending:
+            if name not in self._file:
+                raise ValueError(f"cannot append the column {column!r}, which {self.target} lacks")
+            dataset = self._file[name]
+            old = Hdf5Source(str(self.staged), str(self.target), dataset, None)
+            check_appendable(old.name, old, shape, dtype)
+            dataset.resize(old.shape[0] + shape[0], axis=0)
+            return Hdf5Sink(dataset, old.dtype, old.shape[0])
+        dtype, layout = dtype.newbyteorder("="), {}
+        if shape and 0 not in shape[1:]:
+            layout = {
+                "chunks": containers.new_chunks(shape, dtype.itemsize, self.options),
+                "maxshape": (None, *shape[1:]),
+                "compression": self._filter,
+                "compression_opts": self.options.level if self._filter == "gzip" else None,
+                "shuffle": bool(self._filter) and self.options.byte_shuffle is not False,
+            }
+        netcdf = self.target.suffix.lower() in (".nc", ".nc4")
+        dataset = encoding.create_dataset(self._file, name, shape, dtype, netcdf, layout)
+        if column is None and self._scales and shape == self._old_shape:
+            for axis, scales in zip(dataset.dims, self._scales):
+                for scale in scales:
+                    axis.attach_scale(scale)
+        return Hdf5Sink(dataset, dtype, 0)
+
+    def publish(self) -> Source | TableSource:
+        node, path = self._file[self._member], str(self.target)
+        attrs: Mapping[str, Any] = self.options.attrs or {}
+        encoding.write_attrs(node, attrs)
+        if self._columns and not self._extending:
+            node.attrs[COLUMNS] = json.dumps(self._columns)
+        elif self._columns and set(self._columns) != set(held := json.loads(node.attrs[COLUMNS])):
+            raise ValueError(f"cannot append columns {self._columns} to a table of {held}")
+        self._file.close()
+        if self._copying and file_stamp(path) != self._stamp:
+            raise Error(f"{path} was changed by another program meanwhile, and is left as it is")
+        self.swap_in()
+        containers.record_successor(path, self._stamp, file_stamp(path), self._intact)
+        return open_store(path, self._member)
+
+    def close(self) -> None:
+        if self._file:
+            with suppress(OSError, RuntimeError):  # what failed to be written is about to go
+                self._file.close()
+        super().close()
+
+
+def create_output(path: str, options: WriteOptions) -> Hdf5Output:
+    return Hdf5Output(path, options)

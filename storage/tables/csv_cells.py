@@ -1,0 +1,303 @@
+"""What the text in a CSV column means. Every cell has a say, and doubt is an error."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ooc.storage.tables.columns import pa, pc
+
+MISSING = ["NA", "N/A", "n/a", "NaN", "nan", "-nan", "NAN", "NaT", "NULL", "null", "None", "<NA>"]
+MISSING += ["#N/A", "\\N"]
+_SPACERS = " '\u00a0\u202f\u2009\u2019"  # between thousands, whatever the decimal mark
+_SIGN, _POWER = "[-+\u2212]?", r"(?:[eE][-+]?\d+)?"
+_DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
+
+
+def _decimal(mark: str, other: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+(?:[{mark}]\d*)?"
+    return rf"{_SIGN}(?:(?:\d+[{mark}]\d*|[{mark}]\d+){_POWER}|{grouped})"
+
+
+# A cell is of the first kind that it matches.
+_KINDS = {
+    "integer": rf"{_SIGN}(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{_SPACERS}]\d{{3}})+)",
+    "code": r"0\d+(?:[.,]\d+)?",
+    "1.234": rf"{_SIGN}[1-9]\d{{0,2}}\.\d{{3}}",
+    "1,234": rf"{_SIGN}[1-9]\d{{0,2}},\d{{3}}",
+    ".": _decimal(".", ","),
+    ",": _decimal(",", "."),
+    "real": rf"{_SIGN}(?:\d+[eE][-+]?\d+|(?i:inf|infinity))",
+    "day": _DAY,
+    "time": _DAY + _CLOCK,
+    "zoned": rf"{_DAY}{_CLOCK} ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)",
+    "boolean": "(?i:true|false)",
+    "sign": "#[A-Z/0]+[!?]|[-?.*_\u2013\u2014]+",  # spreadsheets' errors, and dashes for nothing
+    "amount": r"[-+]?[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]*[ \xa0]?[$€£¥%]",
+    "figure": "[^A-Za-z]+",
+    "word": "(?s:.*)",
+}
+_NUMBERS = {"integer", "1.234", "1,234", ".", ",", "real"}
+_TIMES = {"day", "time", "zoned"}
+_TYPED = re.compile("|".join(_KINDS[kind] for kind in (*_NUMBERS, *_TIMES, "code")), re.ASCII)
+_DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y.%m.%d"]
+_DAYS += ["%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y-%m-%d"]
+_DAYS += ["%d/%m/%y", "%m/%d/%y", "%d-%b-%y"]
+_CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "T%H:%M:%S")
+_WRITTEN_DAY = re.compile(r"\w{1,9}[-/. ]\w{1,9},?[-/. ]\d{1,4}\b", re.ASCII)
+
+
+def looks_typed(cell: str) -> bool:
+    return bool(_TYPED.fullmatch(cell.strip()) or _first_formats(cell.strip()))
+
+
+def _first_formats(cell: str) -> list[str]:
+    return [day for day in _DAYS if _parse(cell, day)] if _WRITTEN_DAY.match(cell) else []
+
+
+def _parse(cell: str, day: str) -> datetime | None:
+    """Python's parser, since Arrow's takes 31 February for a day in March."""
+    for clock in _clocks(day, cell.count(":"), cell[-1:] in "Mm"):
+        try:
+            found = datetime.strptime(cell, day + clock)
+            return found.astimezone(UTC).replace(tzinfo=None) if found.tzinfo else found
+        except ValueError:
+            pass
+    return None
+
+
+@functools.cache
+def _clocks(day: str, colons: int, half_days: bool) -> list[str]:
+    fitting = [c for c in _CLOCKS if c.count(":") == colons and ("%p" in c) == half_days]
+    return [""] if re.search("%[HIM]", day) or not fitting else fitting
+
+
+class Reading(NamedTuple):
+    """How a column's cells become values."""
+
+    dtype: np.dtype
+    missing: Sequence[str] = ()
+    decimal: str = "."
+    date_format: str | None = None
+    zoned: bool = False
+    truths: bool = False  # true and false, as numbers since some are missing
+
+    def convert(self, cells: Any) -> Any:
+        trimmed, kind = pc.utf8_trim_whitespace(cells), self.dtype.kind
+        absent = pc.is_in(trimmed, pa.array([*self.missing, *[""] * (kind != "U")], pa.string()))
+        cells = pc.if_else(absent, None, cells if kind == "U" else trimmed)
+        if kind == "U":
+            return cells
+        if kind == "b" or self.truths:
+            return pc.equal(pc.utf8_lower(cells), "true")
+        if kind == "M":
+            return self._times(cells)
+        kind = pa.from_numpy_dtype(self.dtype)
+        if self.decimal == ".":
+            try:
+                return cells.cast(kind)
+            except pa.ArrowInvalid:
+                pass  # thousands separators, or a sign that Arrow does not take
+        other = "," if self.decimal == "." else "."
+        cells = pc.replace_substring_regex(cells, rf"^\+|[{other}{_SPACERS}]", "")
+        return pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-").cast(kind)
+
+    def _times(self, cells: Any) -> Any:
+        if self.date_format:
+            encoded = cells.dictionary_encode()
+            times = [_parse(cell, self.date_format) for cell in encoded.dictionary.to_pylist()]
+            return pa.array(times, pa.timestamp("us")).take(encoded.indices)
+        unit = np.datetime_data(self.dtype)[0]
+        if unit not in ("s", "ms", "us", "ns"):
+            return cells.cast(pa.date32() if unit == "D" else pa.timestamp("s"))
+        if self.zoned:
+            cells = pc.replace_substring_regex(
+                pc.replace_substring(cells, "UTC", "Z"), " ([Z+-])", r"\1"
+            )
+        return cells.cast(pa.timestamp(unit, "UTC" if self.zoned else None))
+
+
+class Profile:
+    """All that the choice of a column's type depends on, gathered a block at a time."""
+
+    def __init__(self, missing: Collection[str], date_format: str | None) -> None:
+        self._missing = pa.array(["", *missing], pa.string())
+        self.rows, self.width, self.absent = 0, 1, set[str]()
+        self.counts: collections.Counter[str] = collections.Counter()
+        self._examples: dict[str, tuple[int, str]] = {}  # the first row and cell of each kind
+        self._low = self._high = self._subsecond = 0
+        self._inexact: str | None = None
+        self._fractions = False
+        self._given_format = date_format
+        self._formats: list[str] | None = None  # of dates; those that every cell so far fits
+        self._clock, self._undated = False, ""
+
+    def observe(self, cells: Any) -> None:
+        distinct = cells.fill_null("").value_counts()
+        raw, counts = distinct.field(0), distinct.field(1)
+        values = pc.utf8_trim_whitespace(raw)
+        absent = pc.is_in(values, self._missing)
+        self.absent.update(values.filter(absent).to_pylist())
+        widths = pc.utf8_length(raw.filter(pc.or_(pc.invert(absent), pc.not_equal(raw, values))))
+        self.width = max(self.width, pc.max(widths).as_py() or 0)
+        values, counts = values.filter(pc.invert(absent)), counts.filter(pc.invert(absent))
+        if len(values):
+            self._try_dates(values)
+        for kind, pattern in _KINDS.items():
+            if not len(values):
+                break
+            hit = pc.match_substring_regex(values, rf"\A(?:{pattern})\z")
+            if hit.true_count:
+                found = values.filter(hit)
+                self.counts[kind] += pc.sum(counts.filter(hit)).as_py()
+                if kind not in self._examples:
+                    row = pc.index(pc.utf8_trim_whitespace(cells), found[0]).as_py()
+                    self._examples[kind] = self.rows + row + 1, found[0].as_py()
+                self._measure(kind, found)
+                values, counts = values.filter(pc.invert(hit)), counts.filter(pc.invert(hit))
+        self.rows += len(cells)
+
+    def _measure(self, kind: str, values: Any) -> None:
+        if kind in ("integer", ".", ","):
+            if kind != "integer":  # only those like 1,234,567 are whole
+                whole = values.filter(pc.invert(pc.match_substring(values, kind)))
+                self._fractions, values = self._fractions or len(whole) < len(values), whole
+            for cell in values.filter(pc.greater(pc.binary_length(values), 15)).to_pylist():
+                value = int(re.sub(r"[^-\d]", "", cell.replace("\u2212", "-"))[:300])
+                self._low, self._high = min(self._low, value), max(self._high, value)
+                self._inexact = self._inexact or (cell if float(value) != value else None)
+        elif kind in ("time", "zoned"):
+            digits = pc.extract_regex(values, r"\.(?P<digits>\d+)").drop_null().field(0)
+            self._subsecond = max(self._subsecond, pc.max(pc.binary_length(digits)).as_py() or 0)
+
+    def _try_dates(self, values: Any) -> None:
+        if self._formats is None:
+            first = values[0].as_py()
+            if re.fullmatch("|".join(_KINDS[kind] for kind in _TIMES), first):
+                self._formats = []  # Arrow reads these far faster
+            elif self._given_format and _parse(first, self._given_format):
+                self._formats = [self._given_format]
+            else:
+                self._formats = _first_formats(first)
+        for cell in values.to_pylist() if self._formats else ():
+            parsed = {day: time for day in self._formats if (time := _parse(cell, day))}
+            self._formats = list(parsed)
+            if not parsed:
+                self._undated = cell
+                return
+            time = next(iter(parsed.values()))
+            self._clock = self._clock or ":" in cell or time.time() != datetime.min.time()
+            self._subsecond = max(self._subsecond, 6 * bool(time.microsecond))
+
+    @property
+    def is_typed(self) -> bool:
+        kinds = set(self.counts)
+        return bool(kinds) and (kinds <= _NUMBERS or kinds <= _TIMES or kinds == {"boolean"})
+
+    @property
+    def marks(self) -> set[str]:
+        """The decimal marks that this column proves the file to use."""
+        return {".", ","} & set(self.counts) if self.is_typed else set()
+
+    def _example(self, kinds: Collection[str]) -> str:
+        row, cell = min(self._examples[kind] for kind in kinds if kind in self._examples)
+        return f"{cell[:60]!r} (row {row})"
+
+    def reading(
+        self,
+        dtype: np.dtype | None,
+        decimal: str | None,
+        likely_decimal: Mapping[str, str],
+        text_missing: Collection[str],
+    ) -> Reading:
+        """Raises ValueError, which names the option that would settle the matter."""
+        kinds, absent = set(self.counts), sorted(self.absent)
+        wanted = dtype.kind if dtype is not None else ""
+        if wanted != "U":
+            if wanted in "M" and (self._formats or (kinds and kinds <= _TIMES)):
+                found = self._time_reading()._replace(missing=absent)
+                return found._replace(dtype=dtype) if dtype and dtype != "M8" else found
+            if kinds == {"boolean"} and wanted in "bf" and not (absent and wanted == "b"):
+                return Reading(dtype or np.dtype(float if absent else bool), absent, truths=True)
+            if wanted in "iuf" and kinds <= (_NUMBERS | {"code"} if wanted else _NUMBERS):
+                mark = self._decimal_mark(decimal, likely_decimal)
+                return Reading(self._number_type(dtype, mark), absent, mark)
+            if dtype is not None:
+                odd = self._example(kinds - _NUMBERS or kinds) if kinds else "nothing"
+                raise ValueError(f"holds {odd}, or a missing value, which is not {dtype}")
+            self._refuse_mixture()
+        kept = [len(cell) for cell in absent if cell not in text_missing]
+        width = max(self.width, *kept, dtype.itemsize // 4 if dtype else 1)
+        return Reading(np.dtype(f"U{width}"), [cell for cell in absent if cell in text_missing])
+
+    def _refuse_mixture(self) -> None:
+        """Flawed numbers or times must not pass for text, though codes often look like them."""
+        kinds, advice = set(self.counts), "Name it in missing, or give dtypes={name: str} for text"
+        if self._undated:
+            raise ValueError(f"holds dates, but also {self._undated!r}. {advice}, or a date_format")
+        families = (_NUMBERS, _TIMES, {"boolean"})
+        family = max(families, key=lambda family: sum(self.counts[kind] for kind in family))
+        typed, odd = sum(self.counts[kind] for kind in family), kinds - family
+        others = sum(self.counts[kind] for kind in odd - {"sign"})
+        if not typed or typed < others or kinds == {"integer", "code"}:
+            return
+        if others == 1 and min(self._examples[kind][0] for kind in odd) == 1 and typed > 1:
+            advice = f"If that row is part of the header, give skip_rows and names. {advice}"
+        elif kinds & family <= {"integer", "boolean"} and odd <= {"word", "code"}:
+            return
+        raise ValueError(f"holds {self._example(family)} but also {self._example(odd)}. {advice}")
+
+    def _decimal_mark(self, given: str | None, likely: Mapping[str, str]) -> str:
+        proven = {".", ","} & set(self.counts)
+        if len(proven | {given} - {None}) > 1:
+            against = f"decimal={given!r}" if given else self._example({"."})
+            wrong = self._example(proven - {given or "."})
+            raise ValueError(f"holds {wrong}, at odds with {against}. Give dtypes={{name: str}}")
+        if mark := given or next(iter(proven), None):
+            return mark
+        doubtful = sorted({"1.234", "1,234"} & set(self.counts))
+        if unsettled := [kind for kind in doubtful if kind not in likely]:
+            cell = self._example(unsettled)
+            raise ValueError(f"holds {cell}, which can be read two ways: give decimal='.' or ','")
+        return likely[doubtful[0]] if doubtful else "."
+
+    def _number_type(self, dtype: np.dtype | None, mark: str) -> np.dtype:
+        real = {"real", f"1{mark}234"} & set(self.counts) or self._fractions
+        if dtype is not None:
+            if dtype.kind != "f" and (self.absent or real):
+                raise ValueError(f"has missing values or decimals, which {dtype} cannot hold")
+            return dtype
+        if self.counts and not real and not self.absent:
+            for whole in (np.int64, np.uint64):
+                if np.iinfo(whole).min <= self._low and self._high <= np.iinfo(whole).max:
+                    return np.dtype(whole)
+        if self._inexact:
+            raise ValueError(
+                f"needs float64 (for missing values, decimals or size), in which {self._inexact} "
+                "would lose digits: give dtypes={name: str}, or {name: float} to accept that"
+            )
+        return np.dtype(float)
+
+    def _time_reading(self) -> Reading:
+        unit = ("s", "ms", "us", "ns")[-(-self._subsecond // 3)]
+        if not self._formats:
+            if "zoned" in self.counts and len(self.counts) > 1:
+                both = f"{self._example({'zoned'})} and {self._example({'day', 'time'})}"
+                raise ValueError(f"holds times with and without a zone, {both}: give dtypes")
+            unit = "D" if set(self.counts) == {"day"} else unit
+            return Reading(np.dtype(f"M8[{unit}]"), zoned="zoned" in self.counts)
+        meanings = {day.replace("%B", "%b") for day in self._formats}  # May is both
+        if self._formats != [self._given_format] and (len(meanings) > 1 or "%y" in min(meanings)):
+            raise ValueError(
+                f"holds dates such as {self._example(self.counts)}, whose order or century is "
+                f"unclear: give date_format={' or '.join(map(repr, self._formats))}"
+            )
+        return Reading(
+            np.dtype(f"M8[{unit if self._clock else 'D'}]"), date_format=self._formats[0]
+        )

@@ -1,0 +1,304 @@
+"""Where the table is in a CSV file, and its cells as text."""
+
+from __future__ import annotations
+
+import collections
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from ooc.errors import FormatError, require
+from ooc.storage.tables.columns import pa, pc
+from ooc.storage.tables.csv_cells import looks_typed
+
+arrow_csv: Any = require("pyarrow.csv", "tables")
+_DELIMITERS = "\t;|,"  # the rarer in ordinary text, the more it means when every row has it
+_HEAD_LINES, _LONGEST_ROW = 200, 16 << 20
+_REMARK = re.compile(r"#|sep=.$")
+_TOTALS = re.compile(r"(grand |sub)?totals?\b\W*$|(sum|summe|gesamt|average|mean)\W*$", re.I)
+_NOTE = re.compile(r"(source|notes?|exported|generated)\b|[#*©]", re.I)
+csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
+
+
+def _filled(row: Sequence[str]) -> int:
+    """The number of cells up to the last that holds anything."""
+    return max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0)
+
+
+def _records(lines: Sequence[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    """Rows that are not empty, each with the number of lines up to its end."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    return [(reader.line_num, row) for row in reader if _filled(row)]
+
+
+def _usual_width(records: Sequence[tuple[int, list[str]]]) -> tuple[int, float]:
+    """The commonest number of cells (of equals, the latest), and the share of rows that have it."""
+    counts = collections.Counter(len(row) for _, row in reversed(records))
+    width, count = counts.most_common(1)[0] if counts else (0, 0)
+    return width, count / max(len(records), 1)
+
+
+@dataclass
+class Layout:
+    path: str
+    name: str
+    encoding: str
+    delimiter: str = ","
+    names: Sequence[str] = ()
+    first_line: int = 0  # the lines above the data
+    footer: int | None = None  # lines of text below it; None if the user did not say
+    spare: int = 0  # cells after the last column, which a delimiter at the end of each line makes
+    padded: bool = False  # whether a space follows each delimiter
+
+    @contextmanager
+    def _opened(self) -> Iterator[TextIO]:
+        try:
+            with open(self.path, encoding=self.encoding, newline="") as file:
+                yield file
+        except UnicodeError as error:
+            raise FormatError(
+                f"{self.name} is not {self.encoding.removesuffix('-sig')} text ({error}): give "
+                "its encoding, such as 'cp1252' (Windows) or 'utf-16' (Excel's Unicode text)"
+            ) from None
+
+    def _refuse(self, line: int, problem: str) -> FormatError:
+        return FormatError(f"{self.name}, line {line}: {problem}")
+
+    def find_table(
+        self,
+        delimiter: str | None,
+        skip_rows: int | None,
+        header: bool | None,
+        names: Sequence[str] | None,
+    ) -> None:
+        """Settle the delimiter, the header and the names from the first lines."""
+        skipped = skip_rows or 0
+        with self._opened() as file:
+            lines = list(itertools.islice(file, skipped, skipped + _HEAD_LINES))
+        if "".join(lines[:1]).count("\0") > 1:
+            raise self._refuse(1, "this is not text, or needs an encoding such as 'utf-16'")
+        if told := re.match(r"sep=(.)\1*\s*$", "".join(lines[:1])):
+            delimiter = delimiter or told[1]
+        self.delimiter = delimiter or self._find_delimiter(lines)
+        records = _records(lines, self.delimiter)
+        if not records:
+            raise FormatError(f"{self.name} is empty" + " after skip_rows" * bool(skipped))
+        if skip_rows is None and header is not False:
+            records = self._drop_titles(records)
+        end, cells = records[0]
+        below = [row for _, row in records[1:]]
+        if header is None:
+            self._check_header(skipped + end, cells, below)
+        self.first_line = skipped + (0 if header is False else end)
+        mark = re.escape(self.delimiter)
+        starts = [re.findall(f"{mark}(.)", re.sub(r'"[^"]*"', '""', line)) for line in lines[end:]]
+        after_marks = set(itertools.chain(*starts)) - {"\r", '"', self.delimiter}
+        self.padded = after_marks <= {" "} and f"{self.delimiter} " in lines[end - 1]
+        if below and all(_filled(row) <= len(cells) < len(row) for row in below):
+            self.spare = len(below[0]) - len(cells)
+        if names is None:
+            names = [""] * len(cells) if header is False else [cell.strip() for cell in cells]
+        elif not _filled(cells) <= len(names) <= len(cells) or len(set(names)) < len(names):
+            raise ValueError(f"{self.name} has {len(cells)} columns: names needs one for each")
+        self.names = _distinct([*names, *[""] * (len(cells) - len(names))], header is False)
+        if len(cells) == 1 and not delimiter:
+            spaced = [row[0].split() for row in below]
+            width = len(cells[0].split())
+            if width > 1 and spaced and all(len(r) == width and looks_typed(r[-1]) for r in spaced):
+                raise self._refuse(end, "spaces seem to part the columns: give the delimiter")
+
+    @staticmethod
+    def _find_delimiter(lines: Sequence[str]) -> str:
+        def fit(delimiter: str) -> float:
+            records = _records(lines, delimiter)
+            width, share = _usual_width(records)
+            return share if width > 1 else 0.001 * bool(records and len(records[0][1]) > 1)
+
+        best = max(_DELIMITERS, key=fit)
+        return best if fit(best) else ","
+
+    def _drop_titles(self, records: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+        """Pass over lines above the header where that is beyond doubt, and else ask."""
+        width = _usual_width(records)[0]
+        width = max(_filled(row) for _, row in records if len(row) == width)
+        start = next(at for at, (_, row) in enumerate(records) if _filled(row) >= width)
+        if not start:
+            return records
+        titles, (_, header), *below = [row for _, row in records[:start]], *records[start:]
+        if all(_REMARK.match(self.delimiter.join(row).strip(",;")) for row in titles):
+            return records[start:]
+        data = any(looks_typed(cell) for _, row in below for cell in row)
+        if data and not any(map(looks_typed, header)) and all(header[1:width]):
+            return records[start:]
+        if 2 * _filled(titles[0]) > width and len(titles[0]) >= width:  # a header with gaps
+            return records
+        raise self._refuse(
+            records[0][0],
+            f"it has {_filled(titles[0])} cells and the rows have {width}, parted by "
+            f"{self.delimiter!r}. If it is a title, give skip_rows={records[start - 1][0]}; if it "
+            "is the header, give skip_rows=0 or the right delimiter",
+        )
+
+    def _check_header(self, line: int, cells: list[str], below: list[list[str]]) -> None:
+        typed = [cell.strip() for cell in cells if looks_typed(cell)]
+        numbers = [int(cell) for cell in typed if cell.isdecimal()]
+        # Years and positions are common names.
+        run = len(numbers) == len(typed) > 1 and all(
+            b - a == 1 for a, b in itertools.pairwise(numbers)
+        )
+        if typed and not (run and (numbers[0] == 0 or 1800 < numbers[0] < 2200)):
+            problem = f"{typed[0]!r} looks like a value, not a column's name: give header=False"
+            raise self._refuse(line, f"{problem}, or header=True if this is the header")
+        gaps = "" in [cell.strip() for cell in cells[1 : max(map(_filled, below[:1]), default=0)]]
+        second = gaps and not any(map(looks_typed, below[0])) and all(below[0][: _filled(cells)])
+        if second and any(looks_typed(cell) for row in below[1:] for cell in row):
+            problem = f"the header seems to take two rows: give skip_rows={line} to use the second"
+            raise self._refuse(line, f"{problem}, or header=True")
+
+    def _data_length(self) -> float:
+        """The characters between the header and the footer."""
+        if not self.footer:
+            return float("inf")
+        starts, length = collections.deque([0], maxlen=self.footer), 0
+        with self._opened() as file:
+            for line in itertools.islice(file, self.first_line, None):
+                if line.replace(self.delimiter, "").strip():
+                    starts.append(length)
+                length += len(line)
+        return starts[0]
+
+    @property
+    def block_size(self) -> int:
+        return max(256 << 10, 2048 * len(self.names))
+
+    def _blocks(self) -> Iterator[tuple[int, str]]:
+        """Text that ends where a row does, with the number of the lines above it."""
+        mark, space = f"\\x{{{ord(self.delimiter):x}}}", " *" * self.padded
+        cell = rf'{space}(?:"(?:[^"]|"")*" *|[^"{" " * self.padded}{mark}\r\n][^{mark}\r\n]*|)'
+        cells = rf"\A(?:{cell}[{mark}\r\n])*"
+        whole, cut = rf"{cells}{cell}\z", rf'{cells}{space}"(?:[^"]|"")*\z'
+        line, left = self.first_line, self._data_length()
+        with self._opened() as file:
+            collections.deque(itertools.islice(file, line), maxlen=0)
+            text = ""
+            while left > 0 and (more := file.read(self.block_size) + file.readline()):
+                text += more[: int(min(left, len(more)))]
+                left -= len(more)
+                if '"' in text and not pc.match_substring_regex(text, whole).as_py():
+                    if len(text) < _LONGEST_ROW and pc.match_substring_regex(text, cut).as_py():
+                        continue  # a line break within quotes
+                    break
+                yield line, text
+                line += text.count("\n") + text.count("\r") - text.count("\r\n")
+                text = ""
+        if text:
+            raise self._find_fault(line, text)
+
+    def _find_fault(self, line: int, text: str) -> FormatError:
+        lines, width = io.StringIO(text, newline=""), len(self.names) + self.spare
+        reader = csv.reader(
+            lines, delimiter=self.delimiter, strict=True, skipinitialspace=self.padded
+        )
+        done = 0
+        try:
+            for row in reader:
+                if _filled(row) and (len(row) != width or _filled(row) > len(self.names)):
+                    return self._refuse(
+                        line + done + 1,
+                        f"{self.delimiter.join(row)[:60]!r} has {len(row)} cells, and the header "
+                        f"has {len(self.names)}. Mend the line (quote text that holds "
+                        f"{self.delimiter!r}), or give delimiter, skip_rows or skip_footer",
+                    )
+                done = reader.line_num
+        except csv.Error:
+            pass
+        return self._refuse(line + done + 1, "a quote is not closed, or text follows its closing")
+
+    def tables(self) -> Iterator[list[Any]]:
+        """The cells of some rows at a time, by column. A cell with nothing in it is null."""
+        names = [str(at) for at in range(len(self.names) + self.spare)]
+        parse = arrow_csv.ParseOptions(
+            delimiter=self.delimiter,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: (
+                "error" if row.text.strip(f' \t"{self.delimiter}') else "skip"
+            ),
+        )
+        convert = arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+        padding = re.compile(rf'("[^"]*")|(?<={re.escape(self.delimiter)}) +')
+        for line, text in self._blocks():
+            data = ("\n" + (padding.sub(r"\1", text) if self.padded else text) + "\n").encode()
+            read = arrow_csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=names
+            )
+            try:
+                table = arrow_csv.read_csv(pa.BufferReader(data), read, parse, convert)
+            except pa.ArrowInvalid:
+                raise self._find_fault(line, text) from None
+            columns = _without_empty_rows([column.combine_chunks() for column in table.columns])
+            for column in columns[len(self.names) :]:
+                if pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py():
+                    raise self._find_fault(line, text)
+            if len(columns[0]):
+                yield columns[: len(self.names)]
+
+    def never_quoted(self, words: Collection[str]) -> list[str]:
+        """Writers quote a word such as NA where it is text, and does not mean missing."""
+        words = set(words) - {""}
+        for _, text in self._blocks() if words else ():
+            words = {word for word in words if f'"{word}"' not in text}
+        return sorted(words)
+
+    def check_rows(self, columns: list[Any]) -> None:
+        """Refuse the header of a second file that was joined to the first."""
+        if len(self.names) > 1:
+            same = True
+            for name, column in zip(self.names[:8], columns):
+                same = pc.and_(same, pc.equal(pc.utf8_trim(column, " \ufeff"), name))
+            if pc.any(same).as_py():
+                raise FormatError(f"{self.name} repeats its header among the rows: remove it")
+
+    def check_last_row(self, columns: list[Any], rows: int) -> None:
+        cells = [(column[-1].as_py() or "").strip() for column in columns]
+        label = next(filter(None, cells), "")
+        totals = _TOTALS.match(label) and any(map(looks_typed, cells))
+        note = _NOTE.match(label) and _filled(cells) == 1 < len(cells)
+        if self.footer is None and (totals or note) and rows > 1:
+            raise FormatError(
+                f"{self.name}: the last row, {label!r}, looks like a total or a note: give "
+                "skip_footer=1 to leave it out, or skip_footer=0 to keep it"
+            )
+
+
+def _without_empty_rows(columns: list[Any]) -> list[Any]:
+    """A quoted empty cell keeps its row: that is how writers mark a row of missing values."""
+    empty = True
+    for column in columns:
+        empty = pc.and_(empty, pc.utf8_is_space(column).fill_null(True))
+        if not pc.any(empty).as_py():
+            return columns
+    return [column.filter(pc.invert(empty)) for column in columns]
+
+
+def _distinct(names: Sequence[str], positions: bool) -> list[str]:
+    """Names for the nameless and the repeated, as pandas gives them."""
+    taken: dict[str, None] = {}
+    given = set(names)
+    for at, name in enumerate(names):
+        stem, count = name or (str(at) if positions else f"Unnamed: {at}"), 0
+        name = stem
+        while name in taken or (count and name in given):
+            count += 1
+            name = f"{stem}.{count}"
+        taken[name] = None
+    return list(taken)

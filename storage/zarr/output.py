@@ -1,0 +1,321 @@
+"""Writing Zarr: chunks go where no reader looks, and metadata comes last."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from ooc.errors import Error, FormatError
+from ooc.storage import containers
+from ooc.storage.containers import COLUMNS, Tiling, row_region
+from ooc.storage.formats import cast_exactly, check_appendable
+from ooc.storage.protocols import Output, Sink, Source, TableSource, WriteOptions
+from ooc.storage.staging import StagedOutput, remove
+from ooc.storage.zarr import metadata
+from ooc.storage.zarr.location import Location, translated
+from ooc.storage.zarr.metadata import DIMENSIONS, Handle, Node
+from ooc.storage.zarr.source import ZarrSource, open_node
+
+_UNFINISHED = ".ooc-unfinished"  # marks the chunks beside it as a write's own
+_REPLACEMENT = ".ooc-new"  # the suffix under which S3 holds what is to replace a store
+
+
+class ZarrSink(Sink):
+    def __init__(self, handle: Handle, offset: int, staging: Location) -> None:
+        self._handle, self._offset, self._staging = handle, offset, staging
+        self._tiling = Tiling(handle.shards, handle.shape, handle.dtype.itemsize)
+        self.chunklen = handle.shards[0] if handle.shape else 1
+        self.phase = offset % self.chunklen
+        per_shard = np.prod(handle.shards) // np.prod(handle.chunks)
+        self.write_overhead = 2 * self._tiling.overhead + 4096 * int(per_shard)
+
+    def write(self, start: int, rows: np.ndarray) -> None:
+        handle = self._handle
+        region = row_region(self._offset + start, rows.shape) if handle.shape else ()
+        rows = rows if handle.shape else rows.reshape(())
+        with translated(handle.location.path):
+            for stored, inside in self._tiling.cut(region):
+                tile = handle.view(cast_exactly(rows[*inside, ...], handle.dtype))
+                # With no cache, tensorstore lets go of the tile once it is written.
+                handle.store[stored].write(
+                    tile, can_reference_source_data_indefinitely=True
+                ).result()
+
+    def check(self) -> None:
+        if not self._staging.stamp(_UNFINISHED):
+            raise Error(f"this process cannot see {self._staging.path}")
+
+
+class _Writer:
+    """The part of a write that is the same in a folder and on S3."""
+
+    def __init__(self, path: str, options: WriteOptions) -> None:
+        root = Location.of(path, options.storage_options)
+        self.path = root.path
+        group, inside, member = root.path.partition(".zarr/")
+        if inside and metadata.load(outer := Location(group + ".zarr", root.options)):
+            root, options = outer, options._replace(member=f"{member}/{options.member or ''}")
+        self.root, self.options = root, options
+        self.parts = containers.member_path(options.member)
+        if any(part in (*metadata.KEYS, ".zattrs", ".zmetadata") for part in self.parts):
+            raise ValueError(f"Zarr reserves the name {options.member!r}")
+        self.groups: list[Node] = []  # those that exist on the way to the member
+        for depth in range(len(self.parts)):
+            at = root.join(*self.parts[:depth])
+            if not (node := metadata.load(at)):
+                break
+            if node.is_array or node.is_table:
+                raise FormatError(f"{at.path} is an array or a table, and so takes no members")
+            self.groups.append(node)
+        # What appears when the write is published: the member, or the first group that it lacks.
+        self.top = root.join(*self.parts[: len(self.groups)])
+        self.inner = self.parts[len(self.groups) :]
+        self.version = self.groups[0].version if self.groups else options.zarr_format or 3
+        if self.version not in (2, 3) or options.zarr_format not in (None, self.version):
+            raise ValueError(f"zarr_format must be 2 or 3, and that of the group at {root.path}")
+        if options.shards is not None and (self.version == 2 or options.shards < 1):
+            raise ValueError("shards is a positive number of rows, and needs zarr_format 3")
+        metadata.blosc_settings(options)
+        self.old: Node | None = None
+        self.arrays: dict[str | None, Node] = {}
+
+    def inspect(self) -> None:
+        """Look at what is about to be replaced or appended to."""
+        try:
+            self.old = old = metadata.load(self.top)
+        except Error:  # damaged, which is a good reason to overwrite it
+            if not self.options.overwrite:
+                raise
+            return
+        if old and self.inner:
+            raise Error(f"{self.top.path} was just created by another writer")
+        if old and not old.is_array and self.options.append:
+            raise FormatError(
+                f"cannot append to {self.top.path}, a Zarr group or table: "
+                "name an array, or keep tables in bcolz"
+            )
+        if old and self.parts and not (old.is_array or old.is_table):
+            raise FileExistsError(f"{self.top.path} is a group, whose members are left alone")
+
+    def add(
+        self, staging: Location, column: str | None, shape: tuple[int, ...], dtype: np.dtype
+    ) -> Sink:
+        old, offset, location = self.old, 0, staging.join(*self.inner)
+        if self.options.append and old:
+            if column is not None:
+                raise ValueError(f"cannot append a table to the array {self.top.path}")
+            stored = ZarrSource(self.top, old)
+            check_appendable(stored.name, stored, shape, dtype)
+            offset = stored.shape[0]
+            node = old._replace(document={**old.document, "shape": [offset + shape[0], *shape[1:]]})
+        else:
+            node = metadata.new_array(self.version, shape, dtype, self.options)
+        attrs = dict(self.options.attrs or {}) if column is None else {}
+        name = "".join(self.parts[-1:])
+        if column is not None:
+            name = containers.column_nodes([*filter(None, self.arrays), column])[-1]
+            location = location.join(name)
+        if name and not node.dimensions:  # xarray opens no group with an array that lacks them
+            names = [f"{name}_dim{axis}" for axis in range(len(shape))]
+            if column is not None:
+                names[:1] = ["row"]
+            elif old and old.dimensions and old.document.get("shape") == list(shape):
+                names = old.dimensions
+            attrs.setdefault(DIMENSIONS, names)
+        self.arrays[column] = node = metadata.with_attrs(node, attrs)
+        handle = Handle(location, node)
+        sink = ZarrSink(handle, offset, staging)
+        if old and sink.phase and location != self.top:  # the last chunks get their old rows
+            before = Handle(self.top, old).store
+            region = row_region(offset - sink.phase, (sink.phase, *shape[1:]))
+            with translated(self.top.path):
+                for tile, _ in Tiling(handle.shards, handle.shape, dtype.itemsize).cut(region):
+                    handle.store[tile].write(before[tile].read().result()).result()
+        return sink
+
+    def nodes(self) -> dict[tuple[str, ...], Node]:
+        """All that is new, by its path from `top`, with each group after its members."""
+        inner = tuple(self.inner)
+        if None in self.arrays:
+            nodes = {inner: self.arrays[None]}
+        else:
+            names = [name for name in self.arrays if name is not None]
+            paths = [(*inner, stored) for stored in containers.column_nodes(names)]
+            nodes = dict(zip(paths, self.arrays.values()))
+            attrs = {**(self.options.attrs or {}), COLUMNS: names}
+            nodes[inner] = metadata.new_group(self.version, attrs)
+        for depth in reversed(range(len(inner))):
+            nodes[inner[:depth]] = metadata.new_group(self.version, {})
+        return nodes
+
+    def describe(self, location: Location) -> None:
+        for path, node in self.nodes().items():
+            node.store(location.join(*path))
+
+    def summarise(self, nodes: dict[tuple[str, ...], Node]) -> None:
+        """Bring the consolidated metadata of the enclosing groups up to date."""
+        for depth in range(len(self.groups)):
+            top = self.parts[depth : len(self.groups)]
+            entries = {"/".join([*top, *path]): node for path, node in reversed(nodes.items())}
+            group = self.root.join(*self.parts[:depth])
+            metadata.consolidate(group, self.version, "/".join(top), entries)
+
+    def check_unchanged(self) -> None:
+        if self.old and self.options.append and self.top.stamp(self.old.key) != self.old.stamp:
+            raise Error(f"{self.top.path} was changed by another writer, so nothing was appended")
+
+    def finish(self) -> Source | TableSource:
+        self.summarise(self.nodes())
+        location = self.top.join(*self.inner)
+        node = metadata.load(location)
+        if node is None:
+            raise Error(f"{location.path} was removed by another writer")
+        if self.options.append and self.old and node.stamp != self.old.stamp:
+            containers.record_successor(location.path, self.old.stamp, node.stamp, [""])
+        return open_node(location, node)
+
+
+class FolderOutput(StagedOutput):
+    def __init__(self, writer: _Writer) -> None:
+        self._writer = writer
+        super().__init__(writer.top.path, writer.options)
+
+    def is_store(self, path: Path) -> bool:
+        return any((path / key).exists() for key in metadata.KEYS)
+
+    def adds_member(self) -> bool:
+        return bool(self._writer.inner)  # an empty folder may become the group
+
+    def start(self, options: WriteOptions) -> None:
+        if self._writer.arrays:  # one write is published, and another follows
+            previous, self._writer = self._writer, _Writer(self._writer.path, options)
+            if self._writer.top != previous.top:  # the group is there now, so lock only the member
+                self.close()
+                super().__init__(self._writer.top.path, options)
+                return
+        super().start(options)
+
+    def begin(self) -> None:
+        self._writer.inspect()
+
+    def resume_key(self) -> str:
+        old = self._writer.old
+        return repr(
+            (super().resume_key(), self._writer.version, self.appending and old and old.stamp)
+        )
+
+    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+        staging = Location(str(self.staged))
+        staging.put(_UNFINISHED, b"")
+        return self._writer.add(staging, column, shape, dtype)
+
+    def publish(self) -> Source | TableSource:
+        writer = self._writer
+        writer.describe(Location(str(self.staged)))
+        remove(self.staged / _UNFINISHED)
+        if self.appending:
+            writer.check_unchanged()
+            self.seal()
+            keys = Location(str(self.staged)).listing()
+            self._move([key for key in keys if key not in metadata.KEYS])
+            self._move([key for key in keys if key in metadata.KEYS])
+        else:
+            writer.summarise({})
+            try:
+                self.swap_in()
+            except OSError:
+                writer.summarise({(): writer.old} if writer.old else {})
+                raise
+        return writer.finish()
+
+    def _move(self, keys: list[str]) -> None:
+        """Rows beyond the old shape are unseen, so chunks can enter the live array one by one."""
+        for key in keys:
+            (self.target / key).parent.mkdir(parents=True, exist_ok=True)
+            os.rename(self.staged / key, self.target / key)
+        self.flush(*{self.target / folder for key in keys for folder in Path(key).parents})
+
+
+class S3Output(Output):
+    """S3 has no rename and no lock; docs/formats.md says what readers can see."""
+
+    def __init__(self, writer: _Writer) -> None:
+        self._writer, self._published = writer, False
+        options, top = writer.options, writer.top
+        if options.resume:
+            raise ValueError("resume is not supported on S3")
+        writer.inspect()
+        if writer.old and not (options.overwrite or options.append):
+            raise FileExistsError(f"{top.path} exists: use overwrite or append")
+        self._replacing = bool(writer.old and options.overwrite)
+        if self._replacing and "/" not in top.path.removeprefix("s3://"):
+            raise ValueError(f"cannot overwrite {top.path}: a whole bucket")
+        self._staging = Location(top.path + _REPLACEMENT * self._replacing, top.options)
+        self._in_place = bool(writer.old and options.append)
+        if not self._in_place and (keys := self._staging.listing()):
+            if _UNFINISHED not in keys:
+                raise FileExistsError(f"{self._staging.path} holds other data, which is left alone")
+            self._staging.clear()
+        self._staging.put(_UNFINISHED, b"")
+        self.work_dir = Path(tempfile.mkdtemp(prefix="ooc-"))
+
+    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+        return self._writer.add(self._staging, column, shape, dtype)
+
+    def reset(self) -> None:
+        remove(self.work_dir)
+        self.work_dir.mkdir()
+
+    def publish(self) -> Source | TableSource:
+        writer, staging = self._writer, self._staging
+        writer.check_unchanged()
+        self._published = True  # from here on a failure must leave the staged store alone
+        writer.describe(staging)
+        staging.put(_UNFINISHED, None)
+        if self._replacing:
+            try:
+                self._replace()
+            except OSError as error:
+                raise OSError(f"{error}; the new store is complete at {staging.path}") from None
+            staging.clear()
+        return writer.finish()
+
+    def _replace(self) -> None:
+        writer, top = self._writer, self._writer.top
+        writer.summarise({})
+        top.put(_UNFINISHED, b"")
+        old = [key for key in top.listing() if key != _UNFINISHED]
+        for key in sorted(filter(_is_document, old), key=len):  # readers now fail, and mix nothing
+            top.put(key, None)
+        new = [key for key in self._staging.listing() if not _is_document(key)]
+        for key in set(old) - set(new):
+            top.put(key, None)
+        for key in new:
+            top.put(key, self._staging.get(key))
+        writer.describe(top)
+        top.put(_UNFINISHED, None)
+
+    def close(self) -> None:
+        remove(self.work_dir)
+        if self._published:
+            return
+        self._published = True
+        try:
+            if self._in_place:
+                self._staging.put(_UNFINISHED, None)
+            else:
+                self._staging.clear()
+        except OSError:
+            pass  # it must not hide the write's own failure; the next writer clears what is left
+
+
+def _is_document(key: str) -> bool:
+    return key.rpartition("/")[2] in metadata.KEYS
+
+
+def create_output(path: str, options: WriteOptions) -> Output:
+    writer = _Writer(path, options)
+    return S3Output(writer) if writer.root.remote else FolderOutput(writer)
