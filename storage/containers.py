@@ -92,8 +92,8 @@ class Tiling:
             self.steps[axis] *= taken
             room //= taken
         count = math.prod(self.steps) // math.prod(chunks)
-        # Stored, decoded and, between two codecs, half decoded.
-        self.overhead = count * (3 * chunk_bytes + _BOOKKEEPING)
+        # Stored, between two codecs, decoded, and put in order.
+        self.overhead = count * (4 * chunk_bytes + _BOOKKEEPING)
 
     def cut(self, region: Region) -> Iterator[tuple[Region, Region]]:
         """Each tile of `region`: where it is in the store, and where in the region."""

@@ -23,6 +23,7 @@ from ooc.storage.hdf5.source import (
     Hdf5Source,
     chunk_shape,
     is_table,
+    limit_cache,
     members,
     open_store,
     opened,
@@ -118,6 +119,7 @@ class Hdf5Output(StagedOutput):
         # netCDF's library can change only files that track the order of creation.
         mode = "r+" if self._copying else "w"
         self._file = file = h5py.File(self.staged, mode, rdcc_nbytes=0, track_order=True)
+        limit_cache(file)
         self._member = self._member or ("/" if table else "data")
         self._scales: list[list[Any]] = []
         old = file.get(self._member) if self._copying else None

@@ -39,6 +39,14 @@ def opened(path: str, name: str) -> Iterator[Any]:
         raise CorruptError(f"{name}: {error}") from None
 
 
+def limit_cache(file: Any) -> None:
+    """HDF5 counts its index of chunks as stored, and holds it at ten times that size."""
+    config = file.id.get_mdc_config()
+    config.set_initial_size = True
+    config.min_size = config.initial_size = config.max_size = LIBRARY_BYTES // 16
+    file.id.set_mdc_config(config)
+
+
 def chunk_shape(dataset: Any) -> tuple[int, ...]:
     return dataset.chunks or (1, *(max(size, 1) for size in dataset.shape[1:]))[: dataset.ndim]
 
@@ -70,6 +78,7 @@ class Hdf5Source(MemberSource):
     def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
         self.check()  # so that h5py is never asked for a member that went with its file
         with opened(self._file, self.name) as file:
+            limit_cache(file)
             dataset = file[self._member]
             for stored, inside in tiles:
                 dataset.read_direct(out.view(dataset.dtype), stored or None, inside or None)

@@ -6,6 +6,7 @@ import collections
 import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -89,6 +90,9 @@ class Reading(NamedTuple):
     truths: bool = False  # true and false, as numbers since some are missing
 
     def convert(self, cells: Any) -> Any:
+        if self.dtype.kind in "iuf" and self.decimal == "." and not self.missing:
+            with suppress(pa.ArrowInvalid):  # most numbers need no tidying
+                return cells.cast(pa.from_numpy_dtype(self.dtype))
         trimmed, kind = pc.utf8_trim_whitespace(cells), self.dtype.kind
         absent = pc.is_in(trimmed, pa.array([*self.missing, *[""] * (kind != "U")], pa.string()))
         cells = pc.if_else(absent, None, cells if kind == "U" else trimmed)
@@ -100,10 +104,8 @@ class Reading(NamedTuple):
             return self._times(cells)
         kind = pa.from_numpy_dtype(self.dtype)
         if self.decimal == ".":
-            try:
+            with suppress(pa.ArrowInvalid):  # thousands separators, or a sign that Arrow lacks
                 return cells.cast(kind)
-            except pa.ArrowInvalid:
-                pass  # thousands separators, or a sign that Arrow does not take
         other = "," if self.decimal == "." else "."
         cells = pc.replace_substring_regex(cells, rf"^\+|[{other}{_SPACERS}]", "")
         return pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-").cast(kind)

@@ -194,7 +194,7 @@ class Layout:
                         continue  # a line break within quotes
                     break
                 yield line, text
-                line += text.count("\n") + text.count("\r") - text.count("\r\n")
+                line += text.count("\n") + ("\r" in text and text.count("\r") - text.count("\r\n"))
                 text = ""
         if text:
             raise self._find_fault(line, text)

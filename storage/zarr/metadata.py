@@ -195,7 +195,7 @@ def with_attrs(node: Node, attrs: Mapping[str, Any]) -> Node:
     if node.version == 3:
         if names := attrs.pop(DIMENSIONS, None):
             document["dimension_names"] = names
-        if kind == "f" and isinstance(fill, int | float):
+        if "dimension_names" in document and kind == "f" and isinstance(fill, int | float):
             attrs["_FillValue"] = base64.b64encode(struct.pack("<d", fill)).decode()
     elif DIMENSIONS in attrs and kind in "iuf" and isinstance(fill, int | float):
         dtype = stored_dtype(node)

@@ -259,7 +259,8 @@ class S3Output(Output):
             if _UNFINISHED not in keys:
                 raise FileExistsError(f"{self._staging.path} holds other data, which is left alone")
             self._staging.clear()
-        self._staging.put(_UNFINISHED, b"")
+        self._token = os.urandom(16).hex().encode()
+        self._staging.put(_UNFINISHED, self._token)
         self.work_dir = Path(tempfile.mkdtemp(prefix="ooc-"))
 
     def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
@@ -272,6 +273,8 @@ class S3Output(Output):
     def publish(self) -> Source | TableSource:
         writer, staging = self._writer, self._staging
         writer.check_unchanged()
+        if staging.get(_UNFINISHED) != self._token:
+            raise Error(f"{writer.top.path} was taken over by another writer")
         self._published = True  # from here on a failure must leave the staged store alone
         writer.describe(staging)
         staging.put(_UNFINISHED, None)
@@ -304,6 +307,8 @@ class S3Output(Output):
             return
         self._published = True
         try:
+            if self._staging.get(_UNFINISHED) != self._token:
+                return
             if self._in_place:
                 self._staging.put(_UNFINISHED, None)
             else:

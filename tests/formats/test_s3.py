@@ -120,6 +120,15 @@ def test_unpublished_rows_are_unseen_and_removed(bucket):
     assert not bucket.keys()
 
 
+def test_the_earlier_of_two_writers_publishes_nothing(bucket):
+    with closing(create_output(bucket.url, WriteOptions(storage_options=bucket.options))) as output:
+        output.add(None, (4,), np.dtype(int)).write(0, np.arange(4))
+        bucket.put(np.arange(2))
+        with pytest.raises(Error, match="another writer"):
+            output.publish()
+    assert get(bucket.open()).tolist() == [0, 1]
+
+
 def test_refusals(bucket):
     bucket.client.put_object(Bucket=bucket.name, Key="a.zarr/thesis.pdf", Body=b"x")
     with pytest.raises(FileExistsError, match="other data"):
