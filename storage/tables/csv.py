@@ -116,10 +116,11 @@ def open_store(
 
     # What the other columns show of the file's habits settles "1.234", and "NA" among text.
     marks = set().union(*(profile.marks for profile in profiles.values()))
-    # With no sign of a decimal comma, a point is the decimal mark; semicolons are such a sign.
-    likely = dict.fromkeys(("1.234", "1,234"), *marks) if len(marks) == 1 else {}
-    if not marks and layout.delimiter != ";":
-        likely = {"1.234": "."}
+    likely = {"1,234": min(marks)} if len(marks) == 1 else {}
+    if layout.delimiter == ";" and likely:
+        likely["1.234"] = min(marks)
+    elif layout.delimiter != ";" and "," not in marks:  # no sign of a decimal comma
+        likely["1.234"] = "."
     if missing is None:
         markers = [cell for p in profiles.values() if p.is_typed for cell in p.absent]
         markers = layout.never_quoted(set(markers))

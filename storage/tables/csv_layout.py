@@ -14,7 +14,7 @@ from typing import Any, TextIO
 
 from ooc.errors import FormatError, require
 from ooc.storage.tables.columns import pa, pc
-from ooc.storage.tables.csv_cells import looks_typed
+from ooc.storage.tables.csv_cells import MISSING, looks_typed
 
 arrow_csv: Any = require("pyarrow.csv", "tables")
 _DELIMITERS = "\t;|,"  # the rarer in ordinary text, the more it means when every row has it
@@ -34,6 +34,13 @@ def _records(lines: Sequence[str], delimiter: str) -> list[tuple[int, list[str]]
     """Rows that are not empty, each with the number of lines up to its end."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     return [(reader.line_num, row) for row in reader if _filled(row)]
+
+
+def _blank_comments(lines: list[str]) -> list[str]:
+    """Leading lines with "#" are comments if a header follows; else the last may be the header."""
+    count = next((at for at, line in enumerate(lines) if line.strip()[:1] not in "#"), 0)
+    typed = [any(map(looks_typed, re.split(f"[{_DELIMITERS}]", line))) for line in lines[count:]]
+    return ["\n"] * count + lines[count:] if any(typed) and not typed[0] else lines
 
 
 def _usual_width(records: Sequence[tuple[int, list[str]]]) -> tuple[int, float]:
@@ -84,6 +91,8 @@ class Layout:
             raise self._refuse(1, "this is not text, or needs an encoding such as 'utf-16'")
         if told := re.match(r"sep=(.)\1*\s*$", "".join(lines[:1])):
             delimiter = delimiter or told[1]
+        if skip_rows is None and header is not False:
+            lines = _blank_comments(lines)
         self.delimiter = delimiter or self._find_delimiter(lines)
         records = _records(lines, self.delimiter)
         if not records:
@@ -133,7 +142,8 @@ class Layout:
         if all(_REMARK.match(self.delimiter.join(row).strip(",;")) for row in titles):
             return records[start:]
         data = any(looks_typed(cell) for _, row in below for cell in row)
-        if data and not any(map(looks_typed, header)) and all(header[1:width]):
+        named = all(cell not in ("", *MISSING) for cell in header[1:width])
+        if data and named and not any(map(looks_typed, header)):
             return records[start:]
         if 2 * _filled(titles[0]) > width and len(titles[0]) >= width:  # a header with gaps
             return records
