@@ -46,11 +46,15 @@ class Kernel:
         first_row: int = 0,
         states: Sequence[np.ndarray] = (),
         empty: Allocate = np.empty,
+        out: Sequence[np.ndarray | None] = (),
     ) -> list[np.ndarray]:
         """The outputs for `rows` rows. `states` holds the fields of each fold, which it updates."""
         strides = (rows == 1, *[block.strides for block in inputs])
         entry, numbers = self._bound.get(strides) or self._bind(strides)
-        results = [empty((rows, *shape), dtype) for shape, dtype in self._results]
+        results = [
+            empty((rows, *shape), dtype) if given is None else given
+            for (shape, dtype), given in zip(self._results, out or [None] * len(self._results))
+        ]
         tile = min(rows, self._arrangement.tile)
         scratch = [empty((tile, *shape), dtype) for shape, dtype in self._scratch]
         status = entry((*inputs, *results, *states, *scratch), numbers, rows, first_row)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import pickle
 import sys
-from collections.abc import Callable
-from types import CellType, CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ class Snapshot:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = rebuild(function, lambda copy: copy)
         self.name = self.function.__name__
-        self.digest = hashlib.sha256(_describe(self.function, []).encode()).hexdigest()
+        self.digest = hashlib.sha256(describe(self.function).encode()).hexdigest()
 
     def __repr__(self) -> str:
         return self.digest
@@ -41,7 +43,11 @@ def _names(code: CodeType) -> list[str]:
 
 
 def _is_users(value: Any) -> bool:
-    name = value.__name__ if isinstance(value, ModuleType) else value.__module__
+    name = (
+        value.__name__
+        if isinstance(value, ModuleType)
+        else getattr(value, "__module__", "builtins")
+    )
     return (name or "").partition(".")[0] not in _LIBRARIES
 
 
@@ -77,30 +83,78 @@ def rebuild(root: Callable[..., Any], wrap: Callable[[FunctionType], Any]) -> An
     return copy(root, [])
 
 
-def _describe(value: Any, seen: list[Any]) -> str:
-    """Text that differs whenever compiled code could. An unknown object gives its address."""
-    if isinstance(value, np.ndarray):
-        return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
+def describe(value: Any, seen: list[Any] | None = None) -> str:
+    """Text that differs whenever the value could behave differently.
+
+    It follows functions into their code and globals. What it cannot look into gives its address.
+    """
+    seen = [] if seen is None else seen
     parts: Any
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return _describe_array(np.asarray(value))
+    if isinstance(
+        value, str | bytes | int | float | complex | np.dtype | np.ufunc | Snapshot | None
+    ):
+        return repr(value)
     if isinstance(value, tuple | list):
-        parts = [getattr(value, "_fields", ""), *value]
+        parts = [*getattr(value, "_fields", ()), *value]
+    elif isinstance(value, slice | range):
+        parts = [value.start, value.stop, value.step]
+    elif isinstance(value, set | frozenset):
+        parts = sorted(describe(item, seen) for item in value)
     elif isinstance(value, CodeType):
         parts = [value.co_code, value.co_consts, value.co_names, value.co_varnames]
         parts += [value.co_argcount, value.co_freevars, value.co_exceptiontable]
-    elif isinstance(value, FunctionType | ModuleType):
-        if not _is_users(value) or value in seen:
-            where = seen.index(value) if value in seen else getattr(value, "__module__", "")
-            return f"{where}.{value.__name__}"
-        seen.append(value)
-        scope = vars(value) if isinstance(value, ModuleType) else value.__globals__
-        parts = [[name, scope[name]] for name in sorted(scope) if not name.startswith("__")]
-        if isinstance(value, FunctionType):
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            parts += [value.__code__, value.__defaults__, cells]
-    elif isinstance(value, type) and hasattr(value, "__members__"):  # an Enum
-        return repr(value.__members__)
-    elif isinstance(value, np.generic):
-        return f"{value.dtype}{value.tobytes()!r}"
+    elif any(value is earlier for earlier in seen):
+        return f"#{[id(earlier) for earlier in seen].index(id(value))}"
+    elif hasattr(value, "__name__") and (library := _library(value)):
+        return f"{library} {value.__name__}"
     else:
-        return repr(value)
-    return f"({','.join(_describe(part, seen) for part in parts)})"
+        seen.append(value)
+        parts = _contents(value)
+    return f"{type(value).__name__}({','.join(describe(part, seen) for part in parts)})"
+
+
+def _library(value: Any) -> str | None:
+    """The package and version that stand for a value which is not worth looking into."""
+    if isinstance(value, MethodType):
+        return None
+    is_module = isinstance(value, ModuleType)
+    name = value.__name__ if is_module else getattr(value, "__module__", None) or "builtins"
+    package = sys.modules.get(name.partition(".")[0])
+    file = getattr(value if is_module else package, "__file__", None) or ""
+    installed = isinstance(value, ModuleType | type) and "-packages" in file
+    if installed or not _is_users(value):
+        return f"{name} {getattr(package, '__version__', '')}"
+    return None
+
+
+def _contents(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, FunctionType):
+        names = sorted(value.__globals__.keys() & set(_names(value.__code__)))
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        scope = [(name, value.__globals__[name]) for name in names]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, scope]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, ModuleType | type):
+        public = (item for item in vars(value).items() if item[0][:2] != "__" or callable(item[1]))
+        return [value.__name__, *sorted(public, key=lambda item: item[0])]
+    try:
+        reduced = value.__reduce_ex__(2)  # the state that a copy would get
+    except (TypeError, pickle.PicklingError):
+        return [id(value), os.getpid()]
+    if isinstance(reduced, str):
+        return [reduced]
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+
+def _describe_array(array: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for piece in np.nditer(distinct, flags, order="C", buffersize=1 << 16):
+        digest.update(np.asarray(piece).tobytes())
+    return f"{array.dtype}{array.shape}{distinct.shape}{digest.hexdigest()}"

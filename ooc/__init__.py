@@ -1,3 +1,53 @@
-"""An out-of-core array engine: NumPy expressions, fused and streamed over compressed arrays."""
+"""An out-of-core array engine: NumPy expressions, fused and streamed over compressed arrays.
+
+The public names are those in `__all__`. The submodules, except `ooc.augment`, are private.
+"""
+
+# ruff: noqa: F403
+import importlib as _importlib
+from typing import Any as _Any
+
+from numpy import __array_namespace_info__ as __array_namespace_info__
+
+from ooc import functions as _functions
+from ooc.array import Array
+from ooc.errors import CorruptError, Error, FormatError, KernelError, MemoryBudgetError
+from ooc.evaluation import evaluate, explain
+from ooc.functions.creation import *
+from ooc.functions.dtypes import *
+from ooc.functions.elementwise import *
+from ooc.functions.elementwise import UFUNCS as _UFUNCS
+from ooc.functions.groups import *
+from ooc.functions.indexing import *
+from ooc.functions.joining import *
+from ooc.functions.linalg import *
+from ooc.functions.manipulation import *
+from ooc.functions.quantiles import *
+from ooc.functions.reductions import *
+from ooc.functions.scans import *
+from ooc.functions.searching import *
+from ooc.functions.user import *
+from ooc.opening import asarray, open, verify
+from ooc.options import config
+from ooc.table import Table
+from ooc.writing import writer
 
 __version__ = "0.1.0"
+__array_api_version__ = "2024.12"
+
+_ON_FIRST_USE = {"Loader": "ooc.loading.loader", "from_function": "ooc.loading.samples"}
+globals().update(_UFUNCS)
+__all__ = [
+    "Array", "CorruptError", "Error", "FormatError", "KernelError", "MemoryBudgetError", "Table",
+    "asarray", "augment", "config", "evaluate", "explain", "open", "verify", "writer",
+]  # fmt: skip
+__all__ += [*_ON_FIRST_USE, *_UFUNCS]
+__all__ += [name for module in vars(_functions).values() for name in getattr(module, "__all__", ())]
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "augment":
+        return _importlib.import_module("ooc.augment")
+    if name in _ON_FIRST_USE:
+        return getattr(_importlib.import_module(_ON_FIRST_USE[name]), name)
+    raise AttributeError(f"module 'ooc' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """The exceptions that ooc raises beside NumPy's own."""
 
 import importlib
+from collections.abc import Iterable
 from types import ModuleType
 
 
@@ -33,3 +34,11 @@ def require(module: str, extra: str) -> ModuleType:
             raise
         message = f"this needs {error.name}: install it, or ooc with its [{extra}] extra"
         raise ModuleNotFoundError(message, name=error.name) from None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt name."""
+    import difflib
+
+    close = difflib.get_close_matches(name, list(known), 1)
+    return f": did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,135 @@
+"""Exact quantiles: sort, then interpolate between two values as NumPy does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc.algorithms.building import INDEX, apply, choice, constant, mapped
+from ooc.algorithms.reductions import reduced
+from ooc.algorithms.rows import reshaped
+from ooc.algorithms.sorting import column_fits, sorted_along
+from ooc.algorithms.views import moved
+from ooc.graph.kinds import resident
+from ooc.graph.node import Limits, Node
+from ooc.graph.rowwise import block, cast
+from ooc.runtime.readers import Reader
+from ooc.runtime.worker import Worker
+
+
+def _plotting_position(alpha: float, beta: float) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
+
+
+def _halfway(rank: np.ndarray) -> np.ndarray:
+    return (np.floor(rank) + np.ceil(rank)) / 2
+
+
+# The rank, counted from 0 and perhaps between two values, of quantile q among n values.
+METHODS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "linear": lambda n, q: (n - 1) * q,
+    "lower": lambda n, q: np.floor((n - 1) * q),
+    "higher": lambda n, q: np.ceil((n - 1) * q),
+    "nearest": lambda n, q: np.rint((n - 1) * q),
+    "midpoint": lambda n, q: _halfway((n - 1) * q),
+    "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
+    "averaged_inverted_cdf": lambda n, q: (np.ceil(n * q - 1) + np.floor(n * q)) / 2,
+    "closest_observation": lambda n, q: np.rint(n * q) - 1,
+    "interpolated_inverted_cdf": _plotting_position(0, 1),
+    "hazen": _plotting_position(0.5, 0.5),
+    "weibull": _plotting_position(0, 0),
+    "median_unbiased": _plotting_position(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting_position(3 / 8, 3 / 8),
+}
+_PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+
+
+class Quantiles(NamedTuple):
+    q: tuple[float, ...]
+    method: str  # or "median", which takes the mean of the two values
+    skip_nan: bool
+    dtype: np.dtype
+
+    def of(
+        self, fetch: Callable[[np.ndarray], np.ndarray], valid: np.ndarray, length: int
+    ) -> np.ndarray:
+        """`valid` counts what is not NaN in each sorted series, and has a last axis of length 1."""
+        rank = METHODS.get(self.method, METHODS["linear"])(valid, np.array(self.q))
+        rank = np.clip(rank, 0, np.maximum(valid - 1, 0))
+        below = np.floor(rank).astype(INDEX)
+        low, weight = fetch(below), rank - below
+        if self.method in _PICKING:
+            result = low
+        elif self.method == "median":
+            result = np.mean([low, fetch(np.ceil(rank).astype(INDEX))], axis=0)
+            result = np.where(weight == 0, low, result)
+        else:
+            high = fetch(np.minimum(below + 1, np.maximum(valid - 1, 0)))
+            if low.dtype.kind in "iu":  # the difference could wrap
+                low, high = low.astype(self.dtype), high.astype(self.dtype)
+            gap = high - low
+            result = np.where(weight < 0.5, low + gap * weight, high - gap * (1 - weight))
+        result = result.astype(self.dtype)
+        if self.dtype.kind in "fcmM":
+            missing = valid == 0 if self.skip_nan else valid < length
+            np.copyto(
+                result,
+                np.array("NaT" if self.dtype.kind in "mM" else np.nan, self.dtype),
+                where=missing,
+            )
+        return result
+
+
+def _quantiles(rows: np.ndarray, wanted: Quantiles) -> np.ndarray:
+    ordered = np.sort(rows)
+    valid = np.count_nonzero(ordered == ordered, axis=-1, keepdims=True)
+    return wanted.of(lambda ranks: np.take_along_axis(ordered, ranks, -1), valid, rows.shape[-1])
+
+
+def along_last_axis(x: Node, wanted: Quantiles) -> Node:
+    shape = (*x.shape[:-1], len(wanted.q))
+    copies = 2 + 96 * len(wanted.q) // (x.shape[-1] * x.dtype.itemsize)
+    return block(_quantiles, [x], shape, wanted.dtype, wanted, copies=copies)
+
+
+class Ranks(Reader):
+    """A row for each column of a sorted table, of which it reads only the rows that it needs."""
+
+    coverage = 0.0
+
+    def __init__(self, node: Node, inputs: list[Reader], wanted: Quantiles) -> None:
+        super().__init__(node, inputs)
+        self.wanted = wanted
+
+    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        ordered, valid = self.inputs
+
+        def fetch(ranks: np.ndarray) -> np.ndarray:
+            values = np.empty(ranks.shape, ordered.dtype)
+            for rank in np.unique(ranks).tolist():
+                row = ordered.read(rank, rank + 1, worker).reshape(-1, 1)[start:stop]
+                np.copyto(values, row, where=ranks == rank)
+            return values
+
+        return self.wanted.of(fetch, valid.read(start, stop, worker)[:, None], ordered.shape[0])
+
+    def memory(self, rows: int, aligned: bool = False) -> int:
+        return 96 * rows * self.shape[1] + self.inputs[0].memory(1)
+
+
+def _choose_quantiles(node: Node, limits: Limits, wanted: Quantiles) -> Node:
+    (x,) = node.args
+    if column_fits(x, limits):
+        return along_last_axis(moved(x, 0, -1), wanted)
+    valid = constant(x.rows, x.shape[1:], INDEX)
+    if x.dtype.kind in "fcmM":
+        valid = reduced("sum", cast(apply("equal", x, x), INDEX), (0,), x.shape[1:])
+    ordered = sorted_along(x if x.shape[1] > 1 else reshaped(x, (x.rows,)), 0)
+    return mapped(Ranks, [ordered, resident(valid)], node.shape, node.dtype, wanted)
+
+
+def down_columns(x: Node, wanted: Quantiles) -> Node:
+    """Of a 2-D array; the result has a row for each column."""
+    return choice(_choose_quantiles, [x], (x.shape[1], len(wanted.q)), wanted.dtype, wanted)

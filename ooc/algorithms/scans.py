@@ -1,0 +1,116 @@
+"""Ordered operations along axis 0: running totals, and recurrences that numba compiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ooc.graph.kinds import Ordered, State
+from ooc.graph.node import Node, make
+from ooc.kernels.routine import Routine
+from ooc.kernels.snapshot import Snapshot
+
+_WIDE = 128  # from here on, a call for each row beats NumPy's walk down each column
+
+
+class Accumulate(Ordered):
+    """`ufunc.accumulate`, with the same sequence of roundings. The carry is the last row."""
+
+    ufunc: np.ufunc
+
+    def start(self) -> State:
+        return []
+
+    def advance(self, carry: State, out: np.ndarray, *blocks: np.ndarray) -> None:
+        out[...] = blocks[0]
+        if carry:
+            self.ufunc(carry.pop(), out[:1], out=out[:1])
+        if out[:1].size < _WIDE:
+            self.ufunc.accumulate(out, axis=0, dtype=type(out.dtype), out=out)
+        else:
+            for previous, row in zip(out, out[1:]):
+                self.ufunc(previous, row, out=row)
+        carry.append(out[-1:].copy())
+
+    def workspace(self, node: Node, rows: int) -> int:
+        return rows * node.row_bytes
+
+
+def accumulated(ufunc: np.ufunc, x: Node) -> Node:
+    return make(Accumulate(ufunc), (x,), x.shape, x.dtype)
+
+
+class Scan(Ordered):
+    """`state = step(state, x, ...)` down each column. The second argument is the first state."""
+
+    step: Snapshot
+
+    def __post_init__(self) -> None:
+        self._routine = _scan_routine(self.step.function)
+
+    def key(self) -> Any:
+        return type(self), self.step
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scan, (self.step,)
+
+    def label(self) -> str:
+        return self.step.name
+
+    def streamed(self, node: Node) -> tuple[bool, ...]:
+        return True, False
+
+    def start(self) -> State:
+        return []
+
+    def advance(self, carry: State, out: np.ndarray, *blocks: np.ndarray) -> None:
+        rows, first = blocks
+        if not carry:
+            carry.append(np.broadcast_to(first, out.shape[1:]).flatten())
+        shape = len(out), math.prod(out.shape[1:])
+        self._routine(carry[0], np.ascontiguousarray(rows).reshape(shape), out.reshape(shape))
+
+    def workspace(self, node: Node, rows: int) -> int:
+        return rows * node.args[0].row_bytes
+
+
+def _scan_routine(step: Callable[[Any, Any], Any]) -> Routine:
+    def scan(states: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+        for i in range(rows.shape[0]):
+            for j in range(rows.shape[1]):
+                states[j] = step(states[j], rows[i, j])
+                out[i, j] = states[j]
+
+    return Routine(scan)
+
+
+@Routine
+def _smooth(means: np.ndarray, alpha: float, rows: np.ndarray, out: np.ndarray) -> None:
+    for i in range(rows.shape[0]):
+        for j in range(rows.shape[1]):
+            x, mean = rows[i, j], means[j]
+            blended = (1 - alpha) * mean + alpha * x
+            means[j] = x if mean != mean else mean if x != x or x == mean else blended
+            out[i, j] = means[j]
+
+
+class Smooth(Ordered):
+    """An exponentially weighted mean, in float64 whatever the data."""
+
+    alpha: float
+    columns: int
+
+    def start(self) -> State:
+        return [np.full(self.columns, np.nan)]
+
+    def advance(self, carry: State, out: np.ndarray, *blocks: np.ndarray) -> None:
+        shape = len(out), self.columns
+        _smooth(
+            carry[0], self.alpha, np.ascontiguousarray(blocks[0]).reshape(shape), out.reshape(shape)
+        )
+
+    def workspace(self, node: Node, rows: int) -> int:
+        return rows * node.row_bytes

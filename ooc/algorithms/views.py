@@ -1,0 +1,212 @@
+"""Basic indexing, transposing and broadcasting, as one operation that sinks towards the inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ooc.algorithms.building import mapped, row_cost
+from ooc.algorithms.reductions import Reduction
+from ooc.algorithms.rows import sliced
+from ooc.algorithms.transposing import TiledInput, stored, transposed
+from ooc.graph.kinds import Fold, known_value, leaf, resident
+from ooc.graph.node import Limits, Node, Op, Shape, make
+from ooc.graph.rowwise import Elementwise, block
+from ooc.runtime.readers import Reader
+from ooc.runtime.worker import Worker
+from ooc.storage.protocols import Source
+
+Sources = tuple[int | None, ...]
+
+
+class View(Op):
+    """Axis `i` walks input axis `sources[i]` by `steps[i]`, or repeats one value if that is None.
+
+    Each input axis begins at its entry in `starts`, and stays there if nothing walks it.
+    """
+
+    sources: Sources
+    steps: tuple[int, ...]
+    starts: tuple[int, ...]
+    cost: int
+
+    def selection(self, node: Node) -> list[range]:
+        """The positions that are used along each input axis."""
+        ranges = [range(start, start + 1) for start in self.starts]
+        for axis, step, length in zip(self.sources, self.steps, node.shape):
+            if axis is not None:
+                ranges[axis] = range(self.starts[axis], self.starts[axis] + step * length, step)
+        return ranges
+
+    def broadcasts(self, node: Node) -> bool:
+        return any(axis is None and n > 1 for axis, n in zip(self.sources, node.shape))
+
+    def rewrite(self, node: Node, limits: Limits) -> Node:
+        (x,), keeps_rows = node.args, self.sources[:1] == (0,)
+        if (value := known_value(x)) is not None:
+            picked = value[(*map(_as_slice, self.selection(node)), ...)]
+            return leaf(_arranged(picked, self.sources, node.shape))
+        if not self.broadcasts(node):
+            if isinstance(x.op, Elementwise) and keeps_rows:
+                args = tuple(self._of_operand(node, arg) for arg in x.args)
+                return make(x.op, args, node.shape, x.dtype)
+            walked = [axis for axis in self.sources if axis is not None]
+            in_order = walked == sorted(walked) and (keeps_rows or isinstance(x.op, Fold))
+            if isinstance(x.op, Reduction) and in_order:
+                return self._of_reduction(node, x.op)
+        return self.applied(node)
+
+    def _of_operand(self, node: Node, arg: Node) -> Node:
+        x = node.args[0]
+        missing = x.ndim - arg.ndim
+        full = [
+            axis >= missing and arg.shape[axis - missing] == n for axis, n in enumerate(x.shape)
+        ]
+        sources = [a - missing if a is not None and full[a] else None for a in self.sources]
+        skip = next((at for at, axis in enumerate(sources) if axis is not None), len(sources))
+        shape = tuple(1 if axis is None else n for axis, n in zip(sources, node.shape))
+        starts = [start * whole for start, whole in zip(self.starts, full)][missing:]
+        return view(arg, sources[skip:], self.steps[skip:], starts, shape[skip:])
+
+    def _of_reduction(self, node: Node, reduction: Reduction) -> Node:
+        x = node.args[0]
+        (arg,) = x.args
+        ranges = [range(length) for length in arg.shape]
+        kept = [axis for axis, n in enumerate(arg.shape) if axis not in reduction.axes and n != 1]
+        for axis, used in zip(kept, (r for r, n in zip(self.selection(node), x.shape) if n != 1)):
+            ranges[axis] = used
+        return reduction.of(selected(arg, ranges), node.shape)
+
+    def applied(self, node: Node) -> Node:
+        """The view as operations that run: first what it selects, then how it arranges that."""
+        ranges = self.selection(node)
+        x = selected(node.args[0], ranges)
+        if x is node:
+            return _select(node.args[0], ranges)
+        sources = self.sources
+        if not sources or sources[0] is None:
+            return mapped(Repeated, [resident(x)], node.shape, node.dtype, sources)
+        if sources[0] != 0:
+            order = _order(sources, x.ndim)
+            x, sources = (
+                transposed(x, order),
+                tuple(None if a is None else order.index(a) for a in sources),
+            )
+        if sources == tuple(range(x.ndim)):
+            return x
+        return block(_arrange, [x], node.shape, node.dtype, sources, node.shape[1:], copies=0)
+
+
+class Repeated(Reader):
+    """A value in memory under a new axis 0."""
+
+    def __init__(self, node: Node, inputs: list[Reader], sources: Sources) -> None:
+        super().__init__(node, inputs)
+        self.sources = sources or (None,)
+
+    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        whole = self.inputs[0].read(0, self.inputs[0].shape[0], worker)
+        return _arranged(whole, self.sources, (stop - start, *self.shape[1:]))
+
+    def memory(self, rows: int, aligned: bool = False) -> int:
+        return rows * self.row_bytes
+
+
+def _as_slice(used: range) -> slice:
+    return slice(used.start, used.stop if used.stop >= 0 else None, used.step)
+
+
+def _order(sources: Sources, ndim: int) -> tuple[int, ...]:
+    walked = [axis for axis in sources if axis is not None]
+    return (*walked, *(axis for axis in range(ndim) if axis not in walked))
+
+
+def _arranged(values: np.ndarray, sources: Sources, shape: Shape) -> np.ndarray:
+    lengths = [1 if axis is None else length for axis, length in zip(sources, shape)]
+    values = values.transpose(_order(sources, values.ndim)).reshape(lengths)
+    return values if values.shape == shape else np.broadcast_to(values, shape)
+
+
+def _arrange(rows: np.ndarray, sources: Sources, row_shape: Shape) -> np.ndarray:
+    return _arranged(rows, sources, (len(rows), *row_shape))
+
+
+def _columns(rows: np.ndarray, *columns: range) -> np.ndarray:
+    return rows[(slice(None), *map(_as_slice, columns))]
+
+
+def _select(x: Node, ranges: list[range]) -> Node:
+    if isinstance(x.op, TiledInput):
+        x, ranges = _narrow(x.op, ranges)
+    rows, *columns = ranges
+    x = sliced(x, rows.start, len(rows), rows.step)
+    if columns == [range(length) for length in x.shape[1:]]:
+        return x
+    return block(_columns, [x], tuple(map(len, ranges)), x.dtype, *columns, copies=0)
+
+
+def _narrow(tiled: TiledInput, ranges: list[range]) -> tuple[Node, list[range]]:
+    """The box around the selection, and the selection within it."""
+    source = tiled.data
+    assert isinstance(source, Source)
+    box = [slice(min(used[0], used[-1]), max(used[0], used[-1]) + 1) for used in ranges]
+    # A stencil's slices nearly coincide, and should share their chunks instead.
+    if 2 * math.prod(side.stop - side.start for side in box[1:]) > math.prod(source.shape[1:]):
+        box[1:] = [slice(0, length) for length in source.shape[1:]]
+    else:
+        source = source.narrow(tuple(box[1:]))
+    size = source.chunklen
+    rows = tiled.rows[box[0].start // size * size : -(-box[0].stop // size) * size]
+    if not source.column_chunks or 2 * len(rows) > len(tiled.rows):
+        rows = tiled.rows if source.column_chunks else range(source.shape[0])
+    corner = [rows.start - tiled.rows.start, *(side.start for side in box[1:])]
+    inside = [range(r.start - at, r.stop - at, r.step) for r, at in zip(ranges, corner)]
+    return stored(source, rows), inside
+
+
+def view(
+    x: Node,
+    sources: Sequence[int | None],
+    steps: Sequence[int],
+    starts: Sequence[int],
+    shape: Shape,
+) -> Node:
+    if 0 in shape:
+        return leaf(np.empty(shape, x.dtype))
+    if isinstance(inner := x.op, View):
+        moved = list(inner.starts)
+        for axis, step, start in zip(inner.sources, inner.steps, starts):
+            if axis is not None:
+                moved[axis] += step * start
+        steps = [
+            1 if axis is None else step * inner.steps[axis] for axis, step in zip(sources, steps)
+        ]
+        sources = [None if axis is None else inner.sources[axis] for axis in sources]
+        x, starts = x.args[0], moved
+    steps = [
+        step if n > 1 and axis is not None else 1 for axis, step, n in zip(sources, steps, shape)
+    ]
+    if shape == x.shape and list(sources) == list(range(x.ndim)) and set(steps) <= {1}:
+        return x
+    cost = row_cost(x) if sources and sources[0] == 0 else 0
+    return make(View(tuple(sources), tuple(steps), tuple(starts), cost), (x,), shape, x.dtype)
+
+
+def selected(x: Node, ranges: Sequence[range]) -> Node:
+    steps, starts = [used.step for used in ranges], [used.start for used in ranges]
+    return view(x, range(x.ndim), steps, starts, tuple(map(len, ranges)))
+
+
+def arranged(x: Node, sources: Sequence[int | None], shape: Shape | None = None) -> Node:
+    """Axes reordered, added, or dropped where they have length 1."""
+    if shape is None:
+        shape = tuple(1 if axis is None else x.shape[axis] for axis in sources)
+    return view(x, sources, [1] * len(sources), [0] * x.ndim, shape)
+
+
+def moved(x: Node, source: int, destination: int) -> Node:
+    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
+    order.insert(destination % x.ndim, source % x.ndim)
+    return arranged(x, order)

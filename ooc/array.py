@@ -1,0 +1,276 @@
+"""The lazy array. Its operators and methods are the functions of the `ooc` namespace."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+import ooc
+from ooc.graph.kinds import Input
+from ooc.graph.node import Node, Shape
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+
+
+def _operator(ufunc: str, reflected: bool = False) -> Callable[..., Array]:
+    def method(self: Array, *other: Any) -> Array:
+        if other and getattr(other[0], "__array_ufunc__", True) is None:
+            return NotImplemented  # type: ignore[no-any-return]
+        if other and hasattr(other[0], "dims"):  # xarray's objects wrap arrays, not the reverse
+            return NotImplemented  # type: ignore[no-any-return]
+        return getattr(ooc, ufunc)(*((*other, self) if reflected else (self, *other)))
+
+    return method
+
+
+def _operators(ufunc: str) -> tuple[Callable[..., Array], ...]:
+    def in_place(self: Array, other: Any) -> Array:
+        return self._rebind(getattr(ooc, ufunc)(self, other))
+
+    return _operator(ufunc), _operator(ufunc, reflected=True), in_place
+
+
+def _method(name: str) -> Callable[..., Array]:
+    def method(self: Array, *args: Any, **kwargs: Any) -> Array:
+        return getattr(ooc, name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"See `ooc.{name}`."
+    return method
+
+
+class Array:
+    """A value that is computed when it is asked for. Make one with `ooc.open` or `ooc.asarray`."""
+
+    __slots__ = ("__weakref__", "_node")
+    __array_priority__ = 20
+    device = "cpu"
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @property
+    def shape(self) -> Shape:
+        """A length that depends on the data, as after a filter, is None."""
+        return self._node.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._node.shape)
+
+    @property
+    def size(self) -> Any:
+        return None if None in self.shape else math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return None if None in self.shape else self._node.nbytes
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """A copy of a stored array's attributes. An expression has none."""
+        op = self._node.op
+        return dict(getattr(op.data, "attrs", {})) if isinstance(op, Input) else {}
+
+    @property
+    def chunklen(self) -> int | None:
+        """Rows in each chunk of a stored array."""
+        op = self._node.op
+        return getattr(op.data, "chunklen", None) if isinstance(op, Input) else None
+
+    def compute(self, **options: Any) -> Any:
+        """The values as a NumPy array, or a NumPy scalar if it is 0-d."""
+        return ooc.evaluate(self, **options)
+
+    def save(self, path: Any, **options: Any) -> Array:
+        """Stream the values to `path`, and give the stored array."""
+        return ooc.evaluate(self, storage=[path], **options)
+
+    def to_dask(self, **options: Any) -> Any:
+        """A dask array of the same values, whose tasks each evaluate some rows."""
+        from ooc.interop.dask import to_dask
+
+        return to_dask(self, **options)
+
+    def plot(self, *args: Any, **options: Any) -> Any:
+        """Draw a line, a heat map or a histogram; see `ooc.display.plot.plot`."""
+        from ooc.display.plot import plot
+
+        return plot(self, *args, **options)
+
+    def __repr__(self) -> str:
+        return f"ooc.Array(shape={self.shape}, dtype={self.dtype})"
+
+    def _repr_html_(self) -> str:
+        from ooc.display.html import array_html
+
+        return array_html(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a lazy array has no memory to share: it must be computed")
+        return np.asarray(self.compute(), dtype or self.dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.asarray(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise ValueError(f"ooc does not implement version {api_version} of the Array API")
+        return ooc
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
+        return ooc.asarray(self, device=device)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        from ooc.functions.dispatch import call_ufunc
+
+        return call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        from ooc.functions.dispatch import call_function
+
+        return call_function(function, args, kwargs)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        if self.shape[0] is None:
+            raise TypeError("the length depends on the data: compute or save the array first")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        """Streams the rows, as NumPy values."""
+        from ooc.streaming import blocks
+
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return (row for (rows,) in blocks([self._node]) for row in rows)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def item(self) -> Any:
+        """Evaluate the only element."""
+        if self.size not in (1, None):
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        return self.reshape(()).compute().item()
+
+    def __bool__(self) -> bool:
+        if self.size not in (1, None):
+            raise ValueError(
+                f"the truth value of shape {self.shape} is ambiguous: use any() or all()"
+            )
+        return bool(self.reshape(()).compute())
+
+    def _scalar(self) -> Any:
+        if self.ndim:
+            raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+        return self.__array__()
+
+    def __int__(self) -> int:
+        return int(self._scalar())
+
+    def __float__(self) -> float:
+        return float(self._scalar())
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(self._scalar())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._scalar(), spec) if spec else repr(self)
+
+    def __getitem__(self, key: Any) -> Array:
+        from ooc.functions.indexing import index
+
+        return index(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Rebinds this Array to a new lazy value. No store or NumPy array changes."""
+        from ooc.functions.assignment import assigned
+
+        self._node = assigned(self, key, value)._node
+
+    def _rebind(self, result: Array) -> Array:
+        if (
+            any(None not in pair and pair[0] != pair[1] for pair in zip(result.shape, self.shape))
+            or result.ndim != self.ndim
+        ):
+            raise ValueError(
+                f"an array of shape {self.shape} cannot take shape {result.shape} in place"
+            )
+        self._node = result.astype(self.dtype, casting="same_kind")._node
+        return self
+
+    def copy(self) -> Array:
+        return Array(self._node)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.copy()
+
+    def reshape(self, *shape: Any, **options: Any) -> Array:
+        return ooc.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *axes: Any) -> Array:
+        return ooc.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Array:
+        return ooc.compress(condition, self, axis)
+
+    T = property(_method("transpose"))
+    mT = property(_method("matrix_transpose"))
+    real, imag = property(_method("real")), property(_method("imag"))
+
+    astype, clip, round = _method("astype"), _method("clip"), _method("round")
+    conj = conjugate = _method("conj")
+    sum, prod, min, max = _method("sum"), _method("prod"), _method("min"), _method("max")
+    mean, var, std = _method("mean"), _method("var"), _method("std")
+    any, all, argmin, argmax = _method("any"), _method("all"), _method("argmin"), _method("argmax")
+    cumsum, cumprod, dot = _method("cumsum"), _method("cumprod"), _method("dot")
+    take, repeat, nonzero = _method("take"), _method("repeat"), _method("nonzero")
+    argsort, searchsorted = _method("argsort"), _method("searchsorted")
+    squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+    ravel = flatten = _method("ravel")
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __divmod__, __rdivmod__ = _operators("divmod")[:2]
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__: Any = _operator("equal")
+    __ne__: Any = _operator("not_equal")
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")

@@ -1,0 +1,179 @@
+"""`evaluate`, the one entry point, and `explain`, which shows what it would do."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import ooc
+from ooc.errors import MemoryBudgetError
+from ooc.graph.kinds import Input
+from ooc.graph.node import Limits, Node, postorder
+from ooc.kernels.snapshot import describe
+from ooc.options import Options, format_size, resolve
+from ooc.planning.planner import Request
+from ooc.runtime.readers import Slot
+from ooc.session import Session
+from ooc.storage import system
+from ooc.storage.formats import create_output
+from ooc.storage.protocols import Output, Sink, Source
+
+if TYPE_CHECKING:
+    from ooc.planning.report import Plan
+
+Columns = dict[Any, Node]  # of a Table, or {None: node} for an Array
+
+
+def _operands(arrays: tuple[Any, ...], storage: Any) -> tuple[list[Columns], list[Any]]:
+    items = arrays[0] if len(arrays) == 1 and isinstance(arrays[0], list) else arrays
+    paths = list(storage) if isinstance(storage, list | tuple) else [storage]
+    paths = [None] * len(items) if storage is None else paths
+    if len(paths) != len(items):
+        raise ValueError(f"storage must give one path or None for each of the {len(items)} results")
+    named = [os.path.realpath(path) for path in paths if path is not None]
+    if len(set(named)) < len(named):
+        raise ValueError("two results cannot be stored at one path")
+    columns: list[Columns] = []
+    for item in items:
+        value = item if isinstance(item, ooc.Table) else ooc.asarray(item)
+        if isinstance(value, ooc.Table):
+            columns.append({name: value[name]._node for name in value.names})
+        else:
+            columns.append({None: value._node})
+    return columns, paths
+
+
+def _resolved(session: Session, results: list[Columns]) -> list[Columns]:
+    nodes = iter(session.resolve([node for columns in results for node in columns.values()]))
+    results = [{name: next(nodes) for name in columns} for columns in results]
+    for columns in results:
+        if not session.dry and len({node.rows for node in columns.values()}) > 1:
+            lengths = ", ".join(f"{name} {node.rows}" for name, node in columns.items())
+            raise ValueError(f"the columns turned out to differ in length: {lengths}")
+    return results
+
+
+def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
+    """Compute Arrays and Tables together, sharing passes over their inputs.
+
+    `storage` gives a path, or None, for each. A stored result comes back as an Array or Table on
+    the new store, and any other as NumPy's. The options are listed in docs/api.md.
+    """
+    settings = resolve(options)
+    results, paths = _operands(arrays, storage)
+    with Session(settings) as session:
+        outputs: list[Output | None] = []
+        for path in paths:
+            outputs.append(None if path is None else create_output(path, settings.write))
+            if outputs[-1]:
+                session.callback(outputs[-1].close)
+        if stores := [output for output in outputs if output]:
+            session.temp_dir = settings.temp_dir or str(stores[0].work_dir)
+            if settings.write.resume:
+                _prepare_resume(session, stores, _identity(results, paths, settings))
+        results = _resolved(session, results)
+        _check_fits_in_memory([columns for columns, to in zip(results, outputs) if not to])
+        targets: list[dict[Any, Any]] = [
+            {name: to.add(name, n.shape, n.dtype) if to else Slot(n) for name, n in columns.items()}
+            for columns, to in zip(results, outputs)
+        ]
+        session.run([Request(c[name], t[name]) for c, t in zip(results, targets) for name in c])
+        values = [
+            ooc.opening.from_store(output.publish())
+            if output
+            else _value(slots, bool(session.checkpoints))
+            for output, slots in zip(outputs, targets)
+        ]
+    if len(arrays) != 1:
+        return tuple(values)
+    return values if isinstance(arrays[0], list) else values[0]
+
+
+def _check_fits_in_memory(results: list[Columns]) -> None:
+    nbytes = sum([n.nbytes * (1 + (name is not None)) for c in results for name, n in c.items()])
+    if nbytes > 1 << 20 and nbytes > system.usable_memory():
+        raise _TooLargeError(
+            f"the result needs {format_size(nbytes)} and this process may use "
+            f"{format_size(system.usable_memory())}: stream it to disk with save(path) instead"
+        )
+
+
+class _TooLargeError(MemoryBudgetError, MemoryError):
+    """What NumPy would raise, too."""
+
+
+def _value(slots: dict[Any, Slot], mapped: bool) -> Any:
+    if None in slots:
+        value = slots[None].value()
+        return (value.copy() if mapped else value)[()] if mapped or not value.ndim else value
+    fields = [(name, slot.dtype, slot.shape[1:]) for name, slot in slots.items()]
+    records = np.empty(next(iter(slots.values())).shape[0] if slots else 0, fields)
+    for name, slot in slots.items():
+        records[name] = slot.array
+    return records
+
+
+def _identity(results: list[Columns], paths: Sequence[Any], options: Options) -> str:
+    """Changes with any input, kernel, expression or setting that the staged work depends on."""
+    order = {node: at for at, node in enumerate(postorder(n for c in results for n in c.values()))}
+    digest = hashlib.sha256()
+    for node in order:
+        op = node.op
+        stored = isinstance(op, Input) and isinstance(op.data, Source)
+        content = op.data.fingerprint() if stored else describe(op)  # type: ignore[attr-defined]
+        digest.update(f"{content}{[order[a] for a in node.args]}{node.shape}{node.dtype}".encode())
+    roots = [{name: order[node] for name, node in columns.items()} for columns in results]
+    layout = options.write._replace(attrs=None, storage_options=None, durable=None, overwrite=False)
+    in_memory = [path is None for path in paths]
+    digest.update(f"{ooc.__version__}{roots}{in_memory}{options.memory}{layout}".encode())
+    return digest.hexdigest()
+
+
+def _prepare_resume(session: Session, outputs: list[Output], identity: str) -> None:
+    from ooc.runtime.checkpoints import Checkpoints
+
+    markers = [output.work_dir / "job" for output in outputs]
+    found = {marker.read_text() if marker.exists() else "" for marker in markers}
+    if len(found) > 1 or not found.pop().startswith(identity):
+        if any(marker.exists() for marker in markers):
+            message = "an input, the expression or a setting has changed: starting over"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        attempt = (
+            identity + os.urandom(8).hex()
+        )  # tells these outputs from those of another attempt
+        for output, marker in zip(outputs, markers):
+            output.reset()
+            marker.write_text(attempt)
+    session.checkpoints = Checkpoints(outputs[0].work_dir)
+    session.temp_dir = str(session.checkpoints.folder)
+
+
+class _AssumedSink(Sink):
+    """Stands in for a bcolz output, the costliest usual target, while nothing is being written."""
+
+    def __init__(self, node: Node, options: Options) -> None:
+        self.chunklen = options.write.chunklen or Limits(options.chunk_bytes, 0).rows_per_step(
+            node.row_bytes
+        )
+        self.write_overhead = 4 * min(self.chunklen, node.rows) * node.row_bytes
+
+    def write(self, start: int, rows: np.ndarray) -> None:
+        raise AssertionError("explain runs nothing")
+
+
+def explain(*arrays: Any, storage: Any = None, **options: Any) -> Plan:
+    """The plan for `evaluate` with the same arguments. Nothing is computed or written."""
+    from ooc.planning.report import Plan
+
+    settings = resolve(options)
+    results, _ = _operands(arrays, storage)
+    nodes = [node for columns in results for node in columns.values()]
+    with Session(settings, dry=True) as session:
+        roots = session.resolve(nodes)
+        session.run([Request(n, _AssumedSink(n, settings) if n.shape else Slot(n)) for n in roots])
+    return Plan(session.stages, settings.memory, any(node.deferred for node in nodes))

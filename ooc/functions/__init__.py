@@ -1,0 +1,1 @@
+"""The NumPy functions: they check arguments, work out shapes and dtypes, and build nodes."""

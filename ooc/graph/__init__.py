@@ -1,0 +1,1 @@
+"""Lazy expressions: interned nodes, and the kinds of operation that the planner knows."""

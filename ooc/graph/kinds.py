@@ -1,0 +1,167 @@
+"""The kinds of operation. The planner and the interpreter know these, and no single operation.
+
+A shuffle has no class: it rewrites itself into row-mapped operations around a `Staged` value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ooc.graph.node import Limits, Node, Op, Shape, make
+from ooc.storage.protocols import Source
+
+if TYPE_CHECKING:
+    from ooc.runtime.readers import Reader
+
+State = list[np.ndarray]  # plain arrays, so that it can cross a network or be checkpointed
+
+
+class Input(Op):
+    """Stored rows, or a NumPy array."""
+
+    data: Source | np.ndarray
+
+    def key(self) -> Hashable:
+        return type(self), id(self.data)
+
+
+class Scalar(Op):
+    """A number that kernels take as an argument. As bytes, since 0.0 == -0.0."""
+
+    data: bytes
+
+
+class Resident(Op):
+    """Its argument, computed by an earlier pass and held in memory."""
+
+
+class Staged(Op):
+    """Its argument, computed by an earlier pass and held in temporary space."""
+
+    def rewrite(self, node: Node, limits: Limits) -> Node:
+        return resident(node.args[0]) if limits.fits(node) else node
+
+
+class Streaming(Op):
+    """Takes the same rows of each streamed argument, and the whole of every other."""
+
+    uses_blas = False
+
+    def streamed(self, node: Node) -> tuple[bool, ...]:
+        return (True,) * len(node.args)
+
+    def instruction(self, node: Node) -> tuple[str, Any] | None:
+        """Its kind and detail in a kernel, or None if NumPy runs it between kernels."""
+        return None
+
+    def workspace(self, node: Node, rows: int) -> int:
+        """The bytes that NumPy's temporaries take for a block."""
+        return 0
+
+
+class RowWise(Streaming):
+    """Output rows need the same input rows."""
+
+    def compute(self, *blocks: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Fold(Streaming):
+    """The result needs all rows, in any grouping unless `in_order`."""
+
+    in_order = False
+
+    def start(self) -> State:
+        raise NotImplementedError
+
+    def state_bytes(self, node: Node) -> int:
+        return node.nbytes
+
+    def update(self, state: State, *blocks: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def merge(self, first: State, second: State) -> State:
+        raise NotImplementedError
+
+    def finish(self, state: State) -> np.ndarray:
+        return state[0]
+
+
+class Ordered(Streaming):
+    """Output rows need the same input rows, and a carry from all earlier ones."""
+
+    def start(self) -> State:
+        raise NotImplementedError
+
+    def advance(self, carry: State, out: np.ndarray, *blocks: np.ndarray) -> None:
+        raise NotImplementedError
+
+
+class RowMapped(Op):
+    """Output rows need some set of input rows: `reader(node, inputs, *parameters)` fetches them."""
+
+    reader: Callable[..., Reader]
+    parameters: tuple[Any, ...]
+    cost: int
+
+
+class Deferred(Op):
+    """Cannot be built until all lengths, and the values of its first `needs` arguments, are known.
+
+    It then becomes `function(node, limits, values, *parameters)`. For `explain`, which computes
+    nothing, `values` is None and the function assumes some.
+    """
+
+    function: Callable[..., Node]
+    parameters: tuple[Any, ...]
+    needs: int
+    defers = True
+
+    def expand(self, node: Node, limits: Limits, values: list[np.ndarray] | None) -> Node:
+        return self.function(node, limits, values, *self.parameters)
+
+
+def deferred(
+    function: Callable[..., Node],
+    needs: Sequence[Node],
+    others: Sequence[Node],
+    shape: Shape,
+    dtype: Any,
+    *parameters: Any,
+) -> Node:
+    return make(
+        Deferred(function, parameters, len(needs)), (*needs, *others), shape, np.dtype(dtype)
+    )
+
+
+def leaf(data: Source | np.ndarray) -> Node:
+    return make(Input(data), (), data.shape, data.dtype)
+
+
+def scalar(value: np.ndarray) -> Node:
+    return make(Scalar(value.tobytes()), (), (), value.dtype)
+
+
+def known_value(node: Node) -> np.ndarray | None:
+    """The node's values, if they are at hand without evaluating anything."""
+    if isinstance(node.op, Scalar):
+        return np.ndarray((), node.dtype, node.op.data)
+    if isinstance(node.op, Input) and isinstance(node.op.data, np.ndarray):
+        return node.op.data
+    return None
+
+
+def in_memory(node: Node) -> bool:
+    return isinstance(node.op, Scalar | Resident) or known_value(node) is not None
+
+
+def resident(node: Node) -> Node:
+    return node if in_memory(node) else make(Resident(), (node,), node.shape, node.dtype)
+
+
+def staged(node: Node) -> Node:
+    already = in_memory(node) or isinstance(node.op, Staged)
+    return node if already else make(Staged(), (node,), node.shape, node.dtype)

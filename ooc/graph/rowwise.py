@@ -1,0 +1,177 @@
+"""Row-wise operations: those that fuse into kernels, and blocks that NumPy computes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ooc.graph.kinds import RowWise, Scalar, known_value, scalar
+from ooc.graph.node import Node, Shape, make
+from ooc.kernels import casts, ops
+from ooc.kernels.snapshot import Snapshot
+
+
+def spans_rows(arg: Node, shape: Shape) -> bool:
+    """Whether an operand's axis 0 is that of the result which it broadcasts to."""
+    return (
+        len(arg.shape) == len(shape) and arg.shape[:1] == shape[:1] and type(arg.op) is not Scalar
+    )
+
+
+class Elementwise(RowWise):
+    """Each element needs the same element of its broadcast operands, so indexing moves below it."""
+
+    def streamed(self, node: Node) -> tuple[bool, ...]:
+        return tuple([spans_rows(arg, node.shape) for arg in node.args])
+
+
+class Apply(Elementwise):
+    """An op of the op table, on operands that have the dtypes of NumPy's loop."""
+
+    name: str
+    output: int = 0
+
+    def label(self) -> str:
+        return self.name
+
+    def instruction(self, node: Node) -> tuple[str, Any] | None:
+        fuses = ops.can_apply(self.name, tuple([arg.dtype for arg in node.args]))
+        return ("op", (self.name, self.output)) if fuses else None
+
+    def compute(self, *blocks: np.ndarray) -> np.ndarray:
+        result = ops.OPS[self.name].numpy(*blocks)
+        return result[self.output] if isinstance(result, tuple) else result
+
+
+class Cast(Elementwise):
+    """`astype`."""
+
+    dtype: np.dtype
+
+    def label(self) -> str:
+        return str(self.dtype)
+
+    def instruction(self, node: Node) -> tuple[str, Any] | None:
+        return ("cast", None) if casts.can_cast(node.args[0].dtype, self.dtype) else None
+
+    def compute(self, *blocks: np.ndarray) -> np.ndarray:
+        return blocks[0].astype(self.dtype)
+
+
+class ScalarKernel(Elementwise):
+    """A user's function of scalars."""
+
+    code: Snapshot
+
+    def label(self) -> str:
+        return self.code.name
+
+    def instruction(self, node: Node) -> tuple[str, Any]:
+        return "scalar", self.code
+
+
+class RowKernel(RowWise):
+    """A user's function of trailing axes: `cores` counts them for each operand and the result."""
+
+    code: Snapshot
+    cores: tuple[int, ...]
+
+    def label(self) -> str:
+        return self.code.name
+
+    def streamed(self, node: Node) -> tuple[bool, ...]:
+        loops = node.ndim - self.cores[-1]
+        pairs = zip(node.args, self.cores)
+        return tuple(a.ndim - core == loops and a.rows == node.rows for a, core in pairs)
+
+    def instruction(self, node: Node) -> tuple[str, Any]:
+        return "row", (self.code, self.cores)
+
+
+class Block(RowWise):
+    """`function(*blocks, *parameters)`, which holds `copies` temporaries like its widest block."""
+
+    function: Callable[..., np.ndarray]
+    parameters: tuple[Any, ...]
+    streams: tuple[bool, ...]
+    copies: int
+
+    def label(self) -> str:
+        return getattr(self.function, "__name__", "function").strip("_")
+
+    def streamed(self, node: Node) -> tuple[bool, ...]:
+        return self.streams
+
+    def workspace(self, node: Node, rows: int) -> int:
+        widths = [arg.row_bytes for arg, streamed in zip(node.args, self.streams) if streamed]
+        return self.copies * rows * max([node.row_bytes, *widths])
+
+    def compute(self, *blocks: np.ndarray) -> np.ndarray:
+        return self.function(*blocks, *self.parameters)
+
+
+class BlasBlock(Block):
+    """A Block that calls BLAS."""
+
+    uses_blas = True
+
+
+class Field(Elementwise):
+    """One field, without axes of its own, of a structured array."""
+
+    name: str
+
+    def compute(self, *blocks: np.ndarray) -> np.ndarray:
+        return blocks[0][self.name]
+
+
+def block(
+    function: Callable[..., np.ndarray],
+    args: Sequence[Node],
+    shape: Shape,
+    dtype: Any,
+    *parameters: Any,
+    whole: Sequence[Node] = (),
+    copies: int = 1,
+) -> Node:
+    """A NumPy step on the rows of `args` and then the whole of each of `whole`."""
+    streams = (True,) * len(args) + (False,) * len(whole)
+    return make(
+        Block(function, parameters, streams, copies), (*args, *whole), shape, np.dtype(dtype)
+    )
+
+
+def cast(node: Node, dtype: np.dtype) -> Node:
+    if node.dtype == dtype:
+        return node
+    if isinstance(node.op, Scalar):
+        with np.errstate(all="ignore"):
+            return scalar(np.asarray(known_value(node)).astype(dtype))
+    return make(Cast(dtype), (node,), node.shape, dtype)
+
+
+def native(node: Node) -> Node:
+    return node if node.dtype.isnative else cast(node, node.dtype.newbyteorder("="))
+
+
+def field(node: Node, name: str) -> Node:
+    dtype = node.dtype[name]
+    if dtype.shape:
+        return block(
+            np.ndarray.__getitem__, [node], node.shape + dtype.shape, dtype.base, name, copies=0
+        )
+    return make(Field(name), (node,), node.shape, dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """As NumPy's, which cannot describe shapes of more than 2**63 elements."""
+    ndim = max(map(len, shapes), default=0)
+    axes = [set(lengths) - {1} for lengths in zip(*((1,) * (ndim - len(s)) + s for s in shapes))]
+    if any(len(lengths) > 1 for lengths in axes):
+        listed = " ".join(map(str, shapes))
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}")
+    return tuple(lengths.pop() if lengths else 1 for lengths in axes)

@@ -1,0 +1,1 @@
+"""From expressions to passes: rewriting, scheduling, fusion and the memory budget."""

@@ -1,0 +1,96 @@
+"""Rewrites an expression until every node can run, with each break between passes marked."""
+
+from __future__ import annotations
+
+from ooc.graph.kinds import (
+    Fold,
+    Input,
+    Ordered,
+    Resident,
+    RowMapped,
+    Scalar,
+    Staged,
+    Streaming,
+    in_memory,
+    resident,
+    staged,
+)
+from ooc.graph.node import Limits, Node, Visit, transform
+from ooc.graph.rowwise import Elementwise
+from ooc.algorithms.views import View
+
+_MOST_VIEWS = 12  # each view that moves below a value computes it again
+_MOST_READERS = 32  # nested below one row-mapped operation, before staging is cheaper
+_NONE: frozenset[Node] = frozenset()
+
+
+def ends_pass(node: Node) -> bool:
+    """Whether the node is computed by a job of its own, and only read by later ones."""
+    return isinstance(node.op, Resident | Staged | Fold)
+
+
+class Lowering:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._done: dict[Node, Node] = {}
+        self._views: dict[Node, int] = {}
+        self._ordered: set[Node] = set()  # cannot give arbitrary rows
+        self._mapped: dict[Node, frozenset[Node]] = {}  # the row-mapped nodes its program reads
+        self._weights: dict[Node, int] = {}
+
+    def lower(self, root: Node) -> Node:
+        return transform(root, self._visit, self._done)
+
+    def lower_for_reading(self, root: Node) -> Node:
+        """As `lower`, and able to give any rows in any order."""
+        node = self.lower(root)
+        weight = sum(self._weights[mapped] for mapped in self._mapped.get(node, _NONE))
+        if node in self._ordered or weight > _MOST_READERS:
+            return self._held(staged(node))
+        return node
+
+    def _held(self, marker: Node) -> Node:
+        """A marker around what is lowered already; a fold's result needs none."""
+        if isinstance(marker.op, Staged):
+            marker = marker.op.rewrite(marker, self.limits)
+        if isinstance(marker.op, Resident | Staged):
+            inner = marker.args[0]
+            if in_memory(inner) or isinstance(inner.op, Fold | type(marker.op)):  # type: ignore[arg-type]
+                return inner
+        return marker
+
+    def _rewrite(self, node: Node) -> Node:
+        op = node.op
+        if isinstance(op, View) and isinstance(node.args[0].op, Elementwise):
+            viewed = node.args[0]
+            self._views[viewed] = self._views.get(viewed, 0) + 1
+            if self._views[viewed] > _MOST_VIEWS:
+                return op.applied(node)
+        return op.rewrite(node, self.limits)
+
+    def _visit(self, node: Node) -> Visit:
+        if type(node.op) is Scalar:
+            return node
+        if (rewritten := self._rewrite(node)) is not node:
+            return (yield rewritten)
+        op, args = node.op, []
+        for arg in node.args:
+            args.append((yield arg))  # noqa: PERF401
+        if isinstance(op, Input):
+            return node
+        if isinstance(op, RowMapped):
+            node = node.with_args(self.lower_for_reading(arg) for arg in node.args)
+            weights = [sum(self._weights[m] for m in self._mapped.get(a, _NONE)) for a in node.args]
+            self._weights[node] = 1 + max(weights, default=0)
+            self._mapped[node] = frozenset([node])
+            return node
+        if not isinstance(op, Streaming):
+            return self._held(node.with_args(args))
+        streams = op.streamed(node)
+        node = node.with_args(a if s else self._held(resident(a)) for a, s in zip(args, streams))
+        if not isinstance(op, Fold):
+            if isinstance(op, Ordered) or not self._ordered.isdisjoint(node.args):
+                self._ordered.add(node)
+            if self._mapped:
+                self._mapped[node] = _NONE.union(*(self._mapped.get(a, _NONE) for a in node.args))
+        return node

@@ -1,0 +1,107 @@
+"""Where a pass's results go. Each run of tasks builds a state, and states merge in row order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ooc.graph.kinds import Fold, State
+from ooc.runtime.program import Blocks, Step, Task
+from ooc.runtime.readers import Slot
+from ooc.storage.protocols import Sink
+
+
+class Accumulator(Step):
+    index = 0  # among those of its pass
+    state_bytes = 0
+
+    def start(self) -> State:
+        return []
+
+    def merge(self, total: State, later: State) -> State:
+        raise NotImplementedError
+
+    def finish(self, total: State) -> None:
+        """Called once, where the job was started."""
+
+
+class Folded(Accumulator):
+    """A kernel or a NumPy step updates its state."""
+
+    def __init__(self, op: Fold, slot: Slot, state_bytes: int) -> None:
+        self.op, self.slot, self.state_bytes = op, slot, state_bytes
+
+    def start(self) -> State:
+        return self.op.start()
+
+    def merge(self, total: State, later: State) -> State:
+        return self.op.merge(total, later) if total else later
+
+    def finish(self, total: State) -> None:
+        result = self.op.finish(total or self.start())
+        self.slot.array = result.astype(self.slot.dtype, copy=False).reshape(self.slot.shape)
+
+
+class Kept(Accumulator):
+    """Rows go into a Slot. A cluster's workers have it empty, and send them back in the state."""
+
+    def __init__(self, slot: Slot, written_by_kernel: bool) -> None:
+        self.slot, self.written_by_kernel = slot, written_by_kernel
+
+    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+        if self.slot.array is None:
+            task.states[self.index].extend((np.array(task.start), blocks[0].copy()))
+        elif not self.written_by_kernel:
+            self.slot.array[task.start : task.stop] = blocks[0]
+        return ()
+
+    def merge(self, total: State, later: State) -> State:
+        for start, rows in zip(later[::2], later[1::2]):
+            self.slot.array[start : start + len(rows)] = rows
+        return total
+
+
+class Written(Accumulator):
+    """Rows go to a Sink, in whole chunks, so that no two threads write one file.
+
+    Its state is the pieces of chunks that the run has only part of: a first row, then the rows.
+    Merging completes them, which is why task boundaries need not depend on the output's layout.
+    """
+
+    def __init__(self, sink: Sink, length: int, row_bytes: int) -> None:
+        self.sink, self.length, self.row_bytes = sink, length, row_bytes
+        self.chunk_bytes = 0
+
+    def fit_to(self, step: int) -> None:
+        size, phase = self.sink.chunklen, self.sink.phase
+        if step < self.length and (step % size or phase % size):
+            self.chunk_bytes = min(size, self.length) * self.row_bytes
+        self.state_bytes = 2 * self.chunk_bytes
+
+    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+        self._add(task.states[self.index], task.start, task.worker.contiguous(blocks[0]))
+        return ()
+
+    def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
+        return rows * self.row_bytes + self.chunk_bytes + self.sink.write_overhead, 0
+
+    def merge(self, total: State, later: State) -> State:
+        for start, rows in zip(later[::2], later[1::2]):
+            self._add(total, int(start), rows)
+        return total
+
+    def _add(self, pieces: State, start: int, rows: np.ndarray) -> None:
+        size, phase, stop = self.sink.chunklen, self.sink.phase, start + len(rows)
+        first = min(stop, start + -(start + phase) % size) if start else 0
+        last = stop if stop == self.length else max(first, stop - (stop + phase) % size)
+        if first > start:
+            pieces += [np.array(start), rows[: first - start].copy()]
+            begins = max(0, start - (start + phase) % size)
+            ends_chunk = first == self.length or (first + phase) % size == 0
+            at = 2 * sum(int(row) < begins for row in pieces[::2]) if ends_chunk else 0
+            if ends_chunk and pieces[at] == begins:
+                self.sink.write(begins, np.concatenate(pieces[at + 1 :: 2], dtype=rows.dtype))
+                del pieces[at:]
+        if last > first:
+            self.sink.write(first, rows[first - start : last - start])
+        if stop > last:
+            pieces += [np.array(last), rows[last - start :].copy()]

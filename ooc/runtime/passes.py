@@ -1,0 +1,187 @@
+"""A pass: one program streamed over all rows, and the threads that run it.
+
+Rows are cut into tasks of `step` rows, and tasks into runs. A thread takes a whole run. Both sizes
+are fixed by the plan and runs merge in order, so no result depends on threads or timing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import resource
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ooc.graph.kinds import Fold, Ordered, State
+from ooc.runtime.accumulators import Accumulator, Folded
+from ooc.runtime.program import Carry, Program, Task
+from ooc.runtime.readers import SMALL_CHUNK_STEPS, Slot, spans
+from ooc.runtime.worker import Crew, StoppedError, Worker
+
+Merge = Callable[[list[State]], None]
+_THREAD_BYTES = 256 << 10  # a stack, and the allocator's bookkeeping
+
+
+class Pass:
+    """Plain, picklable data."""
+
+    def __init__(self, rows: int, step: int) -> None:
+        self.rows, self.step, self.run_rows = rows, step, step
+        self.program = Program([], [])
+        self.accumulators: list[Accumulator] = []
+        self.carried: list[tuple[Ordered | Fold, Slot | None]] = []
+        self.carry_bytes = 0
+        self.uses_blas = False
+        self.threads = 1
+
+    @property
+    def runs(self) -> range:
+        return range(-(-self.rows // self.run_rows))
+
+    @functools.cached_property
+    def thread_bytes(self) -> int:
+        return self.program.memory(min(self.step, self.rows), aligned=True)
+
+    def memory(self, threads: int) -> int:
+        """Each thread has a state at work and one waiting. The total, and its successor, make two."""
+        states = 1 if len(self.runs) <= 1 else 2 * threads + 1
+        state_bytes = states * sum(accumulator.state_bytes for accumulator in self.accumulators)
+        return (
+            threads * self.thread_bytes
+            + (threads - 1) * _THREAD_BYTES
+            + state_bytes
+            + self.carry_bytes
+        )
+
+    def finish(self, totals: list[State], carries: list[State]) -> None:
+        for accumulator, total in zip(self.accumulators, totals):
+            accumulator.finish(total)
+        for (op, slot), carry in zip(self.carried, carries):
+            if isinstance(op, Fold) and slot:
+                Folded(op, slot, 0).finish(carry)
+
+    def execute(self, runs: range, carries: list[State], merge: Merge, threads: int) -> list[State]:
+        """Do these runs here, and give `merge` the states of each in order. Returns the carries."""
+        with _one_blas_thread() if self.uses_blas else contextlib.nullcontext():
+            _Execution(self, runs, carries, merge, min(threads, len(runs))).run()
+        return carries
+
+
+class _Execution:
+    def __init__(
+        self, work: Pass, runs: range, carries: list[State], merge: Merge, threads: int
+    ) -> None:
+        self.work, self.runs, self.merge, self.threads = work, runs, merge, threads
+        self.crew = Crew()
+        self.carries = [Carry(state, runs.start * work.run_rows) for state in carries]
+        self.claimed = self.merged = self.prefetched = runs.start
+        self.waiting: dict[int, tuple[list[State], Any]] = {}
+        self.error: BaseException | None = None
+        self.blocks_read = -1
+
+    def run(self) -> None:
+        helpers = [threading.Thread(target=self._help, name="ooc") for _ in range(self.threads - 1)]
+        try:
+            for helper in helpers:
+                helper.start()
+            self._work()
+            for helper in helpers:
+                helper.join()
+        except BaseException:  # Ctrl-C arrives in this thread
+            self.crew.stop()
+            for helper in filter(threading.Thread.is_alive, helpers):
+                helper.join()
+            raise
+        if self.error:
+            raise self.error
+
+    def _help(self) -> None:
+        try:
+            self._work()
+        except BaseException as error:
+            self.error = self.error or error
+            self.crew.stop()
+
+    def _work(self) -> None:
+        worker = Worker(self.crew, self.work.thread_bytes)
+        with contextlib.suppress(StoppedError), np.errstate(all="ignore"):
+            while (run := self._claim()) is not None:
+                self._hand_in(run, self._run(run, worker))
+
+    def _claim(self) -> int | None:
+        crew, ahead = self.crew, 2 * self.threads
+        with crew.changed:
+            while self.claimed - self.merged >= ahead and not crew.stopped:
+                crew.changed.wait()
+            if crew.stopped or self.claimed == self.runs.stop:
+                return None
+            run, self.claimed = self.claimed, self.claimed + 1
+        if len(self.runs) > 1:
+            self._prefetch(run)
+        return run
+
+    def _prefetch(self, run: int) -> None:
+        """Keep the device busy with later runs, but only while reads are really reaching it."""
+        before, self.blocks_read = (
+            self.blocks_read,
+            resource.getrusage(resource.RUSAGE_SELF).ru_inblock,
+        )
+        if before not in (-1, self.blocks_read):
+            work = self.work
+            ahead = self.threads + max(1, 16 * work.step // work.run_rows)
+            first, self.prefetched = max(self.prefetched, run), min(run + ahead, self.runs.stop)
+            start, stop = first * work.run_rows, min(self.prefetched * work.run_rows, work.rows)
+            for reader in work.program.readers if start < stop else ():
+                reader.prefetch(start, stop)
+
+    def _run(self, run: int, worker: Worker) -> tuple[list[State], Any]:
+        work, held = self.work, None
+        states = [accumulator.start() for accumulator in work.accumulators]
+        first = run * work.run_rows
+        for start, stop in spans(first, min(first + work.run_rows, work.rows), work.step):
+            worker.next_step()
+            work.program.run(Task(start, stop, worker, states, self.carries))
+            if (
+                held is None
+            ):  # the run before this one ends in these chunks, and may get there later
+                small = SMALL_CHUNK_STEPS * work.step
+                held = [ends[min(ends)] for at, ends in worker.pins.items() if at.grain <= small]
+        return states, held
+
+    def _hand_in(self, run: int, result: tuple[list[State], Any] | None) -> None:
+        """Whoever brings the run that is due merges it, and those that were waiting for it."""
+        assert result is not None
+        changed = self.crew.changed
+        with changed:
+            if run != self.merged:
+                self.waiting[run] = result
+                return
+        while result:
+            self.merge(result[0])
+            with changed:
+                self.merged += 1
+                result = self.waiting.pop(self.merged, None)
+                changed.notify_all()
+
+
+_blas_users: list[Any] = []  # the limit, once for each pass that relies on it
+_blas_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """BLAS's own threads would compete with ours, and round differently for each count."""
+    from threadpoolctl import threadpool_limits
+
+    with _blas_lock:
+        _blas_users.append(_blas_users[0] if _blas_users else threadpool_limits(1, "blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_users.pop()
+            if not _blas_users:
+                limit.restore_original_limits()

@@ -1,0 +1,178 @@
+"""A program is a list of steps that one thread applies to one range of rows after another."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ooc.graph.kinds import Fold, Ordered, RowWise, State
+from ooc.kernels.kernel import Kernel
+from ooc.runtime.readers import Reader, Slot, spans
+from ooc.runtime.worker import Worker
+
+Blocks = Sequence[np.ndarray]
+
+
+class Carry:
+    """The state of an ordered operation, which tasks take in turn."""
+
+    def __init__(self, state: State, row: int) -> None:
+        self.state, self._row = state, row
+
+    @contextlib.contextmanager
+    def turn(self, task: Task) -> Iterator[State]:
+        crew = task.worker.crew
+        with crew.changed:
+            crew.changed.wait_for(lambda: self._row == task.start or crew.stopped)
+        task.worker.check()
+        yield self.state
+        with crew.changed:
+            self._row = task.stop
+            crew.changed.notify_all()
+
+
+class Task(NamedTuple):
+    start: int
+    stop: int
+    worker: Worker
+    states: Sequence[State] = ()  # of this run, one for each accumulator of the pass
+    carries: Sequence[Carry] = ()
+
+
+class Step:
+    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+        raise NotImplementedError
+
+    def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
+        """Bytes that it holds beside its results: only while it runs, and between runs too."""
+        return 0, 0
+
+
+class Read(Step):
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+
+    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+        return (self.reader.read(task.start, task.stop, task.worker),)
+
+    def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
+        beside = max(0, self.reader.memory(rows, aligned) - rows * self.reader.row_bytes)
+        chunked = getattr(self.reader, "chunked", None)
+        passing = chunked.workspace() if chunked and not chunked.inputs else 0  # a codec's scratch
+        return passing, max(0, beside - passing)
+
+
+class Whole(Step):
+    def __init__(self, slot: Slot) -> None:
+        self.slot = slot
+
+    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+        return (self.slot.value(),)
+
+
+class Fused(Step):
+    """`into` has, for each result, the Slot that the kernel can write straight to, or None."""
+
+    def __init__(
+        self, kernel: Kernel, folds: list[int], into: list[Slot | None], label: str
+    ) -> None:
+        self.kernel, self.folds, self.into, self.label = kernel, folds, into, label
+
+    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+        start, stop, worker, states, _ = task
+        fields = [field for fold in self.folds for field in states[fold]]
+        out = [None if s is None or s.array is None else s.array[start:stop] for s in self.into]
+        return self.kernel(blocks, stop - start, start, fields, worker.empty, out)
+
+    def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
+        return 0, self.kernel.scratch_bytes(rows)
+
+
+class NumpyStep(Step):
+    """An operation between kernels. `index` is that of its accumulator or its carry."""
+
+    def __init__(self, op: Any, like: Any, workspace: int, index: int = 0) -> None:
+        self.op, self.row_shape, self.dtype = op, like.shape[1:], like.dtype
+        self.workspace, self.index = workspace, index
+
+    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+        op, shape = self.op, (task.stop - task.start, *self.row_shape)
+        if isinstance(op, RowWise):
+            return (np.asarray(op.compute(*blocks), self.dtype).reshape(shape),)
+        if isinstance(op, Ordered):
+            out = task.worker.empty(shape, self.dtype)
+            with task.carries[self.index].turn(task) as carry:
+                op.advance(carry, out, *blocks)
+            return (out,)
+        assert isinstance(op, Fold)
+        if op.in_order:
+            with task.carries[self.index].turn(task) as carry:
+                op.update(carry, *blocks)
+        else:
+            op.update(task.states[self.index], *blocks)
+        return ()
+
+    def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
+        return self.workspace, 0
+
+
+class Line(NamedTuple):
+    step: Step
+    args: list[int]  # registers
+    results: slice
+    frees: list[int]  # so that buffers are reused while they are still in cache
+
+
+class Program:
+    def __init__(self, lines: list[Line], row_bytes: list[int]) -> None:
+        self.lines, self.row_bytes = lines, row_bytes  # of each register
+        self.readers = [line.step.reader for line in lines if type(line.step) is Read]
+
+    def run(self, task: Task) -> list[Any]:
+        registers: list[Any] = [None] * len(self.row_bytes)
+        for step, args, results, frees in self.lines:
+            registers[results] = step.run(task, *[registers[arg] for arg in args])
+            for register in frees:
+                registers[register] = None
+        return registers
+
+    def memory(self, rows: int, aligned: bool) -> int:
+        """Buffers outlive their blocks, so the peaks of blocks and of temporaries add up."""
+        live = blocks = passing = lasting = 0
+        for step, _, results, frees in self.lines:
+            while_running, between_runs = step.memory(rows, aligned)
+            live += sum(self.row_bytes[results])
+            blocks, passing = max(blocks, live), max(passing, while_running)
+            lasting += between_runs
+            live -= sum([self.row_bytes[register] for register in frees])
+        return rows * blocks + passing + lasting
+
+
+class Computed(Reader):
+    """A row-wise expression, evaluated for whichever rows a row-mapped operation asks for."""
+
+    def __init__(self, like: Any, program: Program, result: int, step: int) -> None:
+        super().__init__(like, program.readers, step)
+        self.program, self.result = program, result
+        self.band = max((reader.band for reader in self.inputs), default=1)
+
+    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        if 0 < stop - start <= self.grain:
+            return worker.contiguous(self.program.run(Task(start, stop, worker))[self.result])
+        out = self.empty(stop - start, worker)
+        for first, end in spans(start, stop, self.grain):
+            worker.check()
+            out[first - start : end - start] = self.program.run(Task(first, end, worker))[
+                self.result
+            ]
+        return out
+
+    def memory(self, rows: int, aligned: bool = False) -> int:
+        return rows * self.row_bytes + self.program.memory(min(rows, self.grain), aligned=False)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        for reader in self.inputs:
+            reader.prefetch(start, stop)

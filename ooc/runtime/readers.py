@@ -1,0 +1,218 @@
+"""Readers give any range of a value's rows. Row-mapped operations are readers over readers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ooc.runtime.worker import Chunk, Worker
+from ooc.storage.protocols import Source
+
+_PIECE_BYTES = 64 << 10  # reading less than this at once costs more in calls than it saves
+SMALL_CHUNK_STEPS = 8  # chunks up to this many steps long are kept for the run before this one
+
+
+def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
+    """The range cut at the multiples of `step`."""
+    while start < stop:
+        end = min(stop, (start // step + 1) * step)
+        yield start, end
+        start = end
+
+
+class Reader:
+    """Picklable, and shared by threads. Callers do not write to the blocks that it gives."""
+
+    coverage = 1.0  # the share of its inputs that reading all of it touches
+    uses_blas = False
+    band = 1  # rows that one thread should take together, since they are computed together
+
+    def __init__(self, like: Any, inputs: Sequence[Reader] = (), grain: int | None = None) -> None:
+        self.shape: tuple[int, ...] = like.shape or (1,)
+        self.dtype: np.dtype = like.dtype
+        self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self.inputs = inputs
+        self.grain = grain or max(1, _PIECE_BYTES // max(1, self.row_bytes))  # cheap as one read
+
+    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        raise NotImplementedError
+
+    def memory(self, rows: int, aligned: bool = False) -> int:
+        """The most that a thread holds, result included, if it reads `rows` at a time.
+
+        `aligned` promises that every read starts at a multiple of `rows`.
+        """
+        raise NotImplementedError
+
+    def prefetch(self, start: int, stop: int) -> None:
+        """A hint that these rows are read soon."""
+
+    def label(self) -> str:
+        return type(self).__name__.removesuffix("Reader").lower()
+
+    def empty(self, rows: int, worker: Worker) -> np.ndarray:
+        return worker.empty((rows, *self.shape[1:]), self.dtype)
+
+    def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
+        """The rows with these valid, non-negative numbers, reading only the grains they lie in."""
+        out = self.empty(len(rows), worker)
+        order = None if (rows[1:] >= rows[:-1]).all() else np.argsort(rows)
+        rows = rows if order is None else rows[order]
+        at = 0
+        while at < len(rows):
+            worker.check()
+            first = int(rows[at])
+            end = int(rows.searchsorted((first // self.grain + 1) * self.grain))
+            piece, wanted = self.read(first, int(rows[end - 1]) + 1, worker), rows[at:end] - first
+            if order is None and piece.flags.c_contiguous:
+                piece.take(wanted, 0, out[at:end], "clip")
+            else:
+                out[slice(at, end) if order is None else order[at:end]] = piece[wanted]
+            at = end
+            del piece
+        return out
+
+    def gather_memory(self, rows: int) -> int:
+        return rows * (2 * self.row_bytes + 25) + self.memory(min(self.grain, self.shape[0]))
+
+    def walk(self, share: float = 1.0) -> Iterator[tuple[Reader, float]]:
+        """Itself and every reader below it, with the share of each that is read."""
+        yield self, share
+        for reader in self.inputs:
+            yield from reader.walk(min(1.0, share * self.coverage))
+
+
+class Slot(Reader):
+    """A value in memory: a NumPy input, or a result that a pass fills in."""
+
+    def __init__(self, like: Any, array: np.ndarray | None = None) -> None:
+        super().__init__(like)
+        self.value_shape, self.is_input = like.shape, array is not None
+        self.array: Any = array if array is None or array.ndim else array.reshape(1)
+
+    def value(self) -> np.ndarray:
+        return self.array if self.value_shape else self.array.reshape(())
+
+    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        return self.array[start:stop]
+
+    def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
+        if not (self.array.flags.c_contiguous and self.array.flags.aligned):
+            return worker.contiguous(self.array[rows])  # `take` would copy all of it first
+        return self.array.take(rows, 0, self.empty(len(rows), worker), "clip")
+
+    def memory(self, rows: int, aligned: bool = False) -> int:
+        return 0
+
+    def gather_memory(self, rows: int) -> int:
+        return 2 * rows * self.row_bytes
+
+
+class Chunked(Reader):
+    """Makes `chunklen` rows at a time. It is read through Cursors, which share those chunks."""
+
+    def __init__(self, like: Any, inputs: Sequence[Reader], chunklen: int) -> None:
+        super().__init__(like, inputs)
+        self.band = self.chunklen = max(1, min(chunklen, self.shape[0]))
+        self.cursors = 0
+
+    def fill(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
+        """Compute one chunk."""
+        raise NotImplementedError
+
+    def workspace(self) -> int:
+        """The most that `fill` holds beside `out`."""
+        raise NotImplementedError
+
+    def fill_chunks(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
+        for first, end in spans(start, stop, self.chunklen):
+            self.fill(first, end, out[first - start : end - start], worker)
+
+
+class Stored(Chunked):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source, (), source.chunklen)
+        self.source, self.band = source, 1
+
+    def fill_chunks(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
+        if out.size:
+            self.source.read(start, stop, out)
+
+    def workspace(self) -> int:
+        return self.source.read_overhead
+
+    def prefetch(self, start: int, stop: int) -> None:
+        self.source.prefetch(start, stop)
+
+    def label(self) -> str:
+        return self.source.name
+
+
+class Cursor(Reader):
+    """One place in a plan that reads a Chunked reader.
+
+    It pins the chunks at the ends of each read, which the next read or a neighbour will want. A
+    chunk lives exactly as long as it is pinned, so there is no cache to size or evict from.
+    """
+
+    def __init__(self, chunked: Chunked) -> None:
+        super().__init__(chunked, [chunked])
+        self.chunked, self.band = chunked, chunked.band
+        self.unchunked = chunked.chunklen == 1 and self.grain > 1
+        self.grain = self.grain if self.unchunked else chunked.chunklen
+        chunked.cursors += 1
+
+    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        chunked, size, length = self.chunked, self.chunked.chunklen, self.shape[0]
+        alone = chunked.cursors == 1
+        whole_chunks = not start % size and (not stop % size or stop == length)
+        if (
+            self.unchunked
+            or start == stop
+            or (alone and whole_chunks and self not in worker.older_pins)
+        ):
+            out = worker.empty((stop - start, *self.shape[1:]), self.dtype)
+            chunked.fill_chunks(start, stop, out, worker)
+            return out
+        first, last = start // size, (stop - 1) // size
+        ends = {index: worker.crew.chunk((chunked, index)) for index in (first, last)}
+        worker.pins[self] = ends
+        worker.older_pins.pop(self, None)
+        if first == last:
+            return self._rows(ends[first], first, worker)[
+                start - first * size : stop - first * size
+            ]
+        out = self.empty(stop - start, worker)
+        for index, (low, high) in zip(itertools.count(first), spans(start, stop, size)):
+            if alone and index not in ends:
+                chunked.fill_chunks(low, high, out[low - start : high - start], worker)
+            else:
+                rows = self._rows(worker.crew.chunk((chunked, index)), index, worker)
+                out[low - start : high - start] = rows[low - index * size : high - index * size]
+        return out
+
+    def _rows(self, chunk: Chunk, index: int, worker: Worker) -> np.ndarray:
+        with chunk.lock:
+            if chunk.rows is None:
+                start = index * self.chunked.chunklen
+                stop = min(start + self.chunked.chunklen, self.shape[0])
+                rows = self.empty(stop - start, worker)
+                self.chunked.fill_chunks(start, stop, rows, worker)
+                chunk.rows = rows
+            return chunk.rows
+
+    def memory(self, rows: int, aligned: bool = False) -> int:
+        chunked, size, length = self.chunked, self.chunked.chunklen, self.shape[0]
+        rows = min(rows, length)
+        whole_chunks = aligned and (rows % size == 0 or rows == length)
+        if not (self.unchunked or (whole_chunks and chunked.cursors == 1)):
+            pinned = 2 + (rows > size) + 2 * (size <= SMALL_CHUNK_STEPS * rows)
+            rows += min(pinned * size, length)
+        return rows * self.row_bytes + chunked.workspace()
+
+    def prefetch(self, start: int, stop: int) -> None:
+        self.chunked.prefetch(start, stop)

@@ -1,0 +1,97 @@
+"""What one thread keeps between steps, and what the threads of a pass share."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import threading
+import weakref
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+_SMALL = 32 << 10  # the allocator recycles these well enough
+
+
+class StoppedError(Exception):
+    """Another thread failed or was interrupted, and has the error to report."""
+
+
+class Chunk:
+    """Decoded by the first thread that wants it, and found by others for as long as any pins it."""
+
+    __slots__ = ("__weakref__", "lock", "rows")
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.rows: np.ndarray | None = None
+
+
+class Crew:
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.stopped = False
+        self._chunks: weakref.WeakValueDictionary[Hashable, Chunk] = weakref.WeakValueDictionary()
+
+    def chunk(self, key: Hashable) -> Chunk:
+        with self.changed:
+            return self._chunks.setdefault(key, Chunk())
+
+    def stop(self) -> None:
+        with self.changed:
+            self.stopped = True
+            self.changed.notify_all()
+
+
+class Worker:
+    """Belongs to one thread. Its buffers add up to `limit` bytes at most, unless all are in use."""
+
+    def __init__(self, crew: Crew, limit: int) -> None:
+        self.crew, self._limit = crew, limit
+        self._buffers: list[tuple[int, mmap.mmap, weakref.ref[np.ndarray]]] = []
+        self.pins: dict[
+            Any, dict[int, Chunk]
+        ] = {}  # by cursor: the chunks at the ends of its last read
+        self.older_pins: dict[Any, dict[int, Chunk]] = {}
+
+    def check(self) -> None:
+        if self.crew.stopped:
+            raise StoppedError
+
+    def next_step(self) -> None:
+        """Let go of chunks whose cursors have sat out a whole step."""
+        self.check()
+        self.older_pins, self.pins = self.pins, {}
+
+    def release(self, cursors: Iterable[Any]) -> None:
+        for cursor in cursors:
+            self.pins.pop(cursor, None)
+            self.older_pins.pop(cursor, None)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """An array in the warmest free buffer. It is free again when no view of it is left."""
+        nbytes, buffers = math.prod(shape) * dtype.itemsize, self._buffers
+        if nbytes < _SMALL:
+            return np.empty(shape, dtype)
+        for at, (size, buffer, user) in enumerate(buffers):  # noqa: B007
+            if nbytes <= size <= nbytes + nbytes // 2 and user() is None:
+                del buffers[at]
+                break
+        else:
+            excess = nbytes + sum(entry[0] for entry in buffers) - self._limit
+            for at in reversed(range(len(buffers))):
+                if excess > 0 and buffers[at][2]() is None:
+                    excess -= buffers.pop(at)[0]
+            size, buffer = nbytes, mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+        array = np.ndarray(shape, dtype, buffer)
+        buffers.insert(0, (size, buffer, weakref.ref(array)))
+        return array
+
+    def copy(self, rows: np.ndarray) -> np.ndarray:
+        out = self.empty(rows.shape, rows.dtype)
+        out[...] = rows
+        return out
+
+    def contiguous(self, rows: np.ndarray) -> np.ndarray:
+        return rows if rows.flags.c_contiguous else self.copy(rows)

@@ -1,0 +1,169 @@
+"""One evaluation: it measures what the plan depends on, plans, and runs the passes."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ooc.graph.kinds import Deferred, State
+from ooc.graph.node import Limits, Node, Visit, transform
+from ooc.options import Options, format_size
+from ooc.planning.planner import Held, Phase, Request, Stage, plan
+from ooc.runtime.progress import Progress
+from ooc.runtime.readers import Slot
+from ooc.storage.scratch import Scratch
+
+if TYPE_CHECKING:
+    from ooc.runtime.checkpoints import Checkpoints
+
+
+class Session(contextlib.ExitStack):
+    """Owns intermediate values until it is closed. A dry one only collects `stages`."""
+
+    def __init__(self, options: Options, dry: bool = False) -> None:
+        super().__init__()
+        self.options, self.dry = options, dry
+        self.temp_dir = options.temp_dir
+        self.checkpoints: Checkpoints | None = None
+        self.stages: list[Stage] = []
+        self._held: dict[Node, Held] = {}
+        self._progress = Progress(options.progress)
+        self._shared_folder: str | None = None
+
+    def resolve(self, roots: Sequence[Node]) -> Sequence[Node]:
+        """The same values without Deferred nodes, running whatever passes that takes."""
+        limits = Limits(self.options.chunk_bytes, band_bytes=0)
+        values: dict[Node, Slot] = {}
+        expansions: dict[Node, Node] = {}
+        missing: dict[Node, Slot] = {}
+
+        def visit(node: Node) -> Visit:
+            if not node.deferred:
+                return node
+            args = []
+            for arg in node.args:
+                args.append((yield arg))  # noqa: PERF401
+            node, op = node.with_args(args), node.op
+            if not isinstance(op, Deferred) or any(arg.deferred for arg in args):
+                return node
+            if node not in expansions:
+                needs = args[: op.needs]
+                if not all(need in values for need in needs):
+                    missing.update({need: Slot(need) for need in needs if need not in values})
+                    return node
+                known = None if self.dry else [values[need].value() for need in needs]
+                expansions[node] = op.expand(node, limits, known)
+            return (yield expansions[node])
+
+        while any([root.deferred for root in roots]):
+            done: dict[Node, Node] = {}
+            roots = [transform(root, visit, done) for root in roots]
+            if missing:
+                self.run([Request(*pair) for pair in missing.items()], last=False)
+                values.update(missing)
+                missing.clear()
+        return roots
+
+    def run(self, requests: Sequence[Request], last: bool = True) -> Phase:
+        phase = plan(requests, self.options, self._held, last)
+        self._held = phase.held
+        if self.dry:
+            self.stages += phase.stages
+            return phase
+        self._check_temp_space(phase)
+        try:
+            for stage in phase.stages:
+                self._run(stage)
+                self.stages.append(stage)
+        finally:
+            self._progress.close()
+        return phase
+
+    def _check_temp_space(self, phase: Phase) -> None:
+        needed = max([0, *(stage.temp_bytes for stage in phase.stages)])
+        needed -= self.stages[-1].temp_bytes if self.stages else 0
+        if needed > 0:
+            folder = self.temp_dir or tempfile.gettempdir()
+            free = shutil.disk_usage(folder).free
+            if self.checkpoints:  # an interrupted run has taken some of it already
+                free += sum(file.stat().st_size for file in self.checkpoints.folder.iterdir())
+            if needed > free:
+                problem = f"this job needs {format_size(needed)} of temporary space"
+                raise OSError(
+                    errno.ENOSPC, f"{problem} and {folder} has {format_size(free)}: set temp_dir"
+                )
+
+    def _open(self, scratch: Scratch, name: str) -> None:
+        folder = self.temp_dir or tempfile.gettempdir()
+        if self.checkpoints:
+            scratch.open(str(self.checkpoints.folder), name)
+        elif self.options.executor:
+            if not self._shared_folder:
+                self._shared_folder = self.enter_context(
+                    tempfile.TemporaryDirectory(prefix="ooc-", dir=folder)
+                )
+            scratch.open(self._shared_folder, name)
+        else:
+            scratch.open(folder, None)
+        self.callback(scratch.close)
+
+    def _allocate(self, slot: Slot, name: str) -> np.ndarray:
+        nbytes = slot.shape[0] * slot.row_bytes
+        if not (self.checkpoints and nbytes):
+            return np.empty(slot.shape, slot.dtype)
+        with open(self.checkpoints.folder / name, "ab+") as file:
+            size = os.fstat(file.fileno()).st_size
+            for at in range(size, nbytes, 1 << 20):  # a hole in a map crashes when the disk is full
+                file.write(bytes(min(1 << 20, nbytes - at)))
+            file.flush()
+            return np.asarray(np.memmap(file, slot.dtype, "r+", shape=slot.shape))
+
+    def _run(self, stage: Stage) -> None:
+        work, number, checkpoints = stage.work, len(self.stages), self.checkpoints
+        makes = {f"value-{number}-{at}": value for at, value in enumerate(stage.makes)}
+        for name, value in makes.items():
+            if isinstance(value, Scratch):
+                self._open(value, name)
+        executor: Any = work
+        if self.options.executor is not None and not stage.is_chore:
+            from ooc.runtime.cluster import Cluster
+
+            executor = Cluster(self.options.executor, work)
+        for name, value in makes.items():
+            if isinstance(value, Slot):
+                value.array = self._allocate(value, name)
+
+        totals: list[State] = [[] for _ in work.accumulators]
+        done, carries = 0, [op.start() for op, _ in work.carried]
+        if checkpoints and (saved := checkpoints.load(number)):
+            done, totals, carries = saved[0], saved[1][: len(totals)], saved[1][len(totals) :]
+        passes = 1 + sum([not earlier.is_chore for earlier in self.stages])
+        self._progress.begin(f"pass {passes}", done * work.run_rows, work.rows)
+
+        def merge(states: list[State]) -> None:
+            for at, accumulator in enumerate(work.accumulators):
+                totals[at] = accumulator.merge(totals[at], states[at])
+            if not stage.is_chore:
+                self._progress.advance(work.run_rows)
+
+        runs = work.runs
+        span = max(4 * work.threads, math.isqrt(len(runs)) // 2) if checkpoints else len(runs)
+        while done < len(runs):
+            carries = executor.execute(runs[done : done + span], carries, merge, work.threads)
+            done = min(done + span, len(runs))
+            if checkpoints:
+                checkpoints.save(number, done, totals + carries)
+        work.finish(totals, carries)
+        for value in stage.drops:
+            if isinstance(value, Scratch):
+                value.close()
+            else:
+                value.array = None

@@ -1,0 +1,111 @@
+"""Named columns of equal length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+import ooc
+from ooc.array import Array
+from ooc.errors import require, suggestion
+
+
+class Table:
+    """Maps column names to Arrays. `t["price"]` is a column, `t[["a", "b"]]` some, `t[mask]` rows."""
+
+    def __init__(self, columns: Any, attrs: Mapping[str, Any] | None = None) -> None:
+        """From a mapping of columns, a structured array, a DataFrame or a bcolz ctable."""
+        if not isinstance(columns, Mapping):
+            columns, stored = ooc.opening.columns_of(columns)
+            attrs = stored if attrs is None else attrs
+        self.attrs = dict(attrs or {})
+        self._columns: dict[str, Array] = {}
+        for name, column in columns.items():
+            self[name] = column
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def keys(self) -> list[str]:
+        return self.names
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype([(name, a.dtype, a.shape[1:]) for name, a in self._columns.items()])
+
+    @property
+    def shape(self) -> tuple[int | None]:
+        lengths = [column.shape[0] for column in self._columns.values()]
+        return (next((n for n in lengths if n is not None), None if lengths else 0),)
+
+    def __len__(self) -> int:
+        if self.shape[0] is None:
+            raise TypeError("the length depends on the data: compute or save the table first")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            if key not in self._columns:
+                raise KeyError(f"there is no column {key!r}{suggestion(key, self.names)}")
+            return self._columns[key].copy()
+        if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
+            return Table({name: self[name] for name in key}, self.attrs)
+        if isinstance(key, int | np.integer):
+            raise TypeError(f"take a table's row as a table, with t[[{key}]]")
+        if not isinstance(key, slice):
+            key = ooc.asarray(key if isinstance(key, Array) or len(key) else np.empty(0, int))
+            if key.ndim != 1:
+                raise IndexError("a table's rows are chosen by a slice, a 1-D mask or positions")
+        return Table({name: column[key] for name, column in self._columns.items()}, self.attrs)
+
+    def __setitem__(self, name: str, column: Any) -> None:
+        """Add or replace a column of this Table. No store changes."""
+        column = ooc.asarray(column).copy()
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"a column's name must be text, not {name!r}")
+        if not column.ndim:
+            raise ValueError(f"column {name!r} is 0-d")
+        if (
+            self._columns
+            and None not in (ours := self.shape[0], column.shape[0])
+            and ours != column.shape[0]
+        ):
+            raise ValueError(f"column {name!r} has {column.shape[0]} rows, and the others {ours}")
+        self._columns[name] = column
+
+    def compute(self, **options: Any) -> np.ndarray:
+        """The rows as a structured array."""
+        return ooc.evaluate(self, **options)
+
+    def save(self, path: Any, **options: Any) -> Table:
+        """Stream the columns to `path`, and give the stored table."""
+        return ooc.evaluate(self, storage=[path], **options)
+
+    def to_pandas(self, **options: Any) -> Any:
+        """Evaluate into a DataFrame. A column with more axes holds an array in each cell."""
+        pandas = require("pandas", "tables")
+        values = ooc.evaluate(list(self._columns.values()), **options)
+        columns = [v.astype(v.dtype.newbyteorder("="), copy=False) for v in values]
+        data = {name: c if c.ndim == 1 else list(c) for name, c in zip(self.names, columns)}
+        return pandas.DataFrame(data, copy=False)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.compute(), dtype)
+
+    def __repr__(self) -> str:
+        columns = ", ".join(f"{name}: {self.dtype[name]}" for name in self.names)
+        return f"ooc.Table(rows={self.shape[0]}, columns={{{columns}}})"
+
+    def _repr_html_(self) -> str:
+        from ooc.display.html import table_html
+
+        return table_html(self)

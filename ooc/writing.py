@@ -1,0 +1,63 @@
+"""Storing rows as they arrive."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from ooc.array import Array
+from ooc.opening import asarray, from_store
+from ooc.options import resolve
+from ooc.streaming import blocks
+from ooc.table import Table
+
+
+class writer:
+    """`with ooc.writer(path) as w: w.append(rows)` publishes all the rows when the block ends.
+
+    After an exception or a kill, the store is as it was at the last `flush`.
+    """
+
+    def __init__(self, path: Any, **options: Any) -> None:
+        from ooc.storage.writer import Writer
+
+        self._options = options
+        self._writer = Writer(path, resolve(options).write)
+
+    def append(self, rows: Any) -> None:
+        """Add an array's rows, or a table's: a Table, a mapping of columns or a structured array."""
+        if isinstance(rows, Mapping) and any(isinstance(c, Array) for c in rows.values()):
+            rows = Table(rows)
+        elif hasattr(rows, "columns"):
+            rows = asarray(rows)
+        if not isinstance(rows, Array | Table):
+            self._writer.append(rows)
+            return
+        names = rows.names if isinstance(rows, Table) else None
+        nodes = [rows[name]._node for name in names] if names else [rows._node]  # type: ignore[union-attr]
+        if not nodes[0].ndim:
+            raise ValueError("cannot append a 0-d value: give an array of rows")
+        started = False
+        try:
+            for block in blocks(nodes, **self._options):
+                self._writer.append(dict(zip(names, block)) if names else block[0])
+                started = True
+        except BaseException:
+            if started:  # part of these rows must never be published
+                self._writer.abort()
+            raise
+
+    def flush(self) -> None:
+        """Publish the rows so far."""
+        self._writer.flush()
+
+    def close(self) -> Array | Table | None:
+        """Publish the rest, and give what is stored."""
+        store = self._writer.close()
+        return None if store is None else from_store(store)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._writer.__exit__(*error)
