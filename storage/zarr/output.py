@@ -15,6 +15,7 @@ from ooc.storage.formats import cast_exactly, check_appendable
 from ooc.storage.protocols import Output, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput, remove
 from ooc.storage.zarr import metadata
+from ooc.storage.zarr.direct import BloscChunks
 from ooc.storage.zarr.location import Location, translated
 from ooc.storage.zarr.metadata import DIMENSIONS, Handle, Node
 from ooc.storage.zarr.source import ZarrSource, open_node
@@ -24,7 +25,8 @@ _REPLACEMENT = ".ooc-new"  # the suffix under which S3 holds what is to replace 
 
 
 class ZarrSink(Sink):
-    def __init__(self, handle: Handle, offset: int, staging: Location) -> None:
+    def __init__(self, handle: Handle, node: Node, offset: int, staging: Location) -> None:
+        self._direct = BloscChunks.of(handle, node)
         self._handle, self._offset, self._staging = handle, offset, staging
         self._tiling = Tiling(handle.shards, handle.shape, handle.dtype.itemsize)
         self.chunklen = handle.shards[0] if handle.shape else 1
@@ -38,10 +40,12 @@ class ZarrSink(Sink):
         rows = rows if handle.shape else rows.reshape(())
         with translated(handle.location.path):
             for stored, inside in self._tiling.cut(region):
-                tile = handle.view(cast_exactly(rows[*inside, ...], handle.dtype))
+                tile = cast_exactly(rows[*inside, ...], handle.dtype)
+                if self._direct and self._direct.write(stored[0].start, tile):
+                    continue
                 # With no cache, tensorstore lets go of the tile once it is written.
                 handle.store[stored].write(
-                    tile, can_reference_source_data_indefinitely=True
+                    handle.view(tile), can_reference_source_data_indefinitely=True
                 ).result()
 
     def check(self) -> None:
@@ -127,7 +131,7 @@ class _Writer:
             attrs.setdefault(DIMENSIONS, names)
         self.arrays[column] = node = metadata.with_attrs(node, attrs)
         handle = Handle(location, node)
-        sink = ZarrSink(handle, offset, staging)
+        sink = ZarrSink(handle, node, offset, staging)
         if old and sink.phase and location != self.top:  # the last chunks get their old rows
             before = Handle(self.top, old).store
             region = row_region(offset - sink.phase, (sink.phase, *shape[1:]))

@@ -16,6 +16,7 @@ from ooc.storage.containers import COLUMNS, MemberSource, Region
 from ooc.storage.formats import pick_member
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.zarr import metadata
+from ooc.storage.zarr.direct import BloscChunks
 from ooc.storage.zarr.location import Location, tensorstore, translated
 from ooc.storage.zarr.metadata import Handle, Node
 
@@ -24,6 +25,7 @@ class ZarrSource(MemberSource):
     def __init__(self, location: Location, node: Node) -> None:
         self._location, self._node = location, node
         self._handle = handle = Handle(location, node)
+        self._direct = BloscChunks.of(handle, node)
         self.name, self.dtype = location.path, handle.dtype
         self.attrs = metadata.user_attrs(node, self.dtype)
         super().__init__(handle.shape, handle.chunks, location.path, "", node.stamp)
@@ -31,10 +33,13 @@ class ZarrSource(MemberSource):
         self.read_overhead += 32 * math.prod(handle.shards) // math.prod(handle.chunks)
 
     def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
-        wrap, store, target = tensorstore().array, self._handle.store, self._handle.view(out)
-        with translated(self.name, CorruptError):
-            for stored, inside in tiles:
-                wrap(target[*inside, ...], copy=False, write=True).write(store[stored]).result()
+        direct = self._direct if self.shape == self._handle.shape else None  # unless narrowed
+        for stored, inside in tiles:
+            tile = out[*inside, ...]
+            if not (direct and direct.read(stored[0].start, tile)):
+                with translated(self.name, CorruptError):
+                    target = tensorstore().array(self._handle.view(tile), copy=False, write=True)
+                    target.write(self._handle.store[stored]).result()
 
     def _current_stamp(self) -> Hashable:
         return self._location.stamp(self._node.key)

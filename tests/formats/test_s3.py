@@ -13,6 +13,7 @@ from moto.server import ThreadedMotoServer
 from samples import sample, scatter
 from stores import get, identical, put
 
+import ooc
 from ooc.errors import Error
 from ooc.storage.formats import create_output, open_store
 from ooc.storage.protocols import WriteOptions
@@ -148,3 +149,10 @@ def test_settings_from_the_environment(bucket, monkeypatch):
         monkeypatch.setenv(f"AWS_{name}", value)
     put(bucket.url, np.arange(3))
     assert get(bucket.url).tolist() == [0, 1, 2]
+
+
+def test_through_the_engine(bucket):
+    values, remote = sample("f8", (23, 2)), {"storage_options": bucket.options}
+    ooc.asarray(values).save(bucket.url, chunklen=5, **remote)
+    stored = ooc.open(bucket.url, **remote)[::-1].save(bucket.url, overwrite=True, **remote)
+    assert identical(stored.compute(), values[::-1])

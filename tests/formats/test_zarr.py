@@ -100,6 +100,38 @@ def test_stand_in_types_in_other_layouts(tmp_path, dtype):
     assert identical(zarr.open_array(tmp_path / "o.zarr")[:], values)
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"zarr_format": 2, "compressors": {"id": "blosc", "shuffle": -1}},
+        {"zarr_format": 2, "compressors": {"id": "blosc"}, "order": "F"},
+        {
+            "zarr_format": 2,
+            "compressors": {"id": "blosc"},
+            "chunk_key_encoding": {"name": "v2", "separator": "/"},
+        },
+        {"compressors": zarr.codecs.BloscCodec(shuffle="bitshuffle")},
+        {"compressors": zarr.codecs.BloscCodec(), "chunk_key_encoding": {"name": "v2"}},
+        {
+            "compressors": zarr.codecs.BloscCodec(),
+            "serializer": zarr.codecs.BytesCodec(endian="big"),
+        },
+    ],
+)
+@pytest.mark.parametrize("dtype", ["<i4", ">i4"])
+def test_blosc_chunks_of_whole_rows(path, layout, dtype):
+    values = sample("i4", (30, 3))
+    theirs = zarr.create_array(
+        path, shape=(19, 3), dtype=dtype, chunks=(4, 3), fill_value=9, **layout
+    )
+    theirs[:] = values[:19]
+    assert identical(get(path), values[:19])
+    theirs[4:8] = values[4:8] = 9  # which removes the chunk
+    assert identical(get(scatter(path, values[19:], append=True)), values)
+    assert identical(get(open_store(path).narrow((slice(1, 3),))), values[:, 1:])
+    np.testing.assert_array_equal(zarr.open_array(path)[:], values)
+
+
 def test_many_tiny_chunks_and_shards(path):
     values = sample("i4", (700, 2))
     stored = scatter(path, values, chunklen=1, shards=300, codec="zstd", attrs={"k": [1, None]})
@@ -237,9 +269,11 @@ def test_writer_flushes(path, member):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_is_told_instead_of_aborted(path):
-    source = put(path, np.arange(3))
+    plain = put(path, np.arange(3), member="plain", chunklen=2)
+    source = put(path, np.arange(3), member="sharded", shards=2)
 
     def child():
+        assert get(plain).tolist() == [0, 1, 2]
         with pytest.raises(Error, match="spawn"):
             get(source)
 
