@@ -88,10 +88,18 @@ class Plan:
 
     def __repr__(self) -> str:
         lines = [f"pass {number}: {summary}" for number, summary in enumerate(self.passes, 1)]
-        lines.append(
+        return "\n".join([*lines, self._totals()])
+
+    def _repr_html_(self) -> str:
+        from ooc.display.html import plan_html
+
+        return plan_html(self)
+
+    def _totals(self) -> str:
+        lines = [
             f"reads {format_size(self.bytes_read)}; temporary space {format_size(self.temp_bytes)}; "
             f"peak memory {format_size(self.peak_memory)} of {format_size(self._memory)}"
-        )
+        ]
         if self._assumed:
             lines.append("Sizes that depend on the data are estimates.")
         return "\n".join(lines)

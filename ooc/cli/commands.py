@@ -1,0 +1,226 @@
+"""The commands. Each imports what only it needs, so that the others start quickly."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import ooc
+from ooc.cli import expression
+from ooc.cli.job import Job, results, split_member
+from ooc.cli.parameters import COUNT, DECODING, PATH, READING, RUNNING, WRITING, Command, size
+from ooc.cli.printing import printable
+from ooc.errors import CorruptError, KernelError, suggestion
+from ooc.storage.formats import open_store
+
+COMPLETION_VARIABLE = "_OOC_COMPLETE"
+_PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
+
+_outputs = click.option(
+    "-o", "--output", "outputs", type=PATH, multiple=True, help="Store the result; one for each."
+)
+_everything = click.option("--all", "everything", is_flag=True, help="Print every row.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(ooc.__version__, message="ooc %(version)s")
+@click.option("--traceback", is_flag=True, help="On an error, show Python's traceback.")
+def cli(traceback: bool) -> None:
+    """NumPy expressions over arrays larger than memory.
+
+    A PATH is bcolz, .npy, Zarr, HDF5, netCDF-4, Parquet or CSV. PATH::NAME is a member or a column,
+    and a quoted pattern such as "tas_*.nc" joins its matches along axis 0.
+    """
+
+
+def _command(name: str, *sections: list[click.Parameter]) -> Callable[[Any], click.Command]:
+    options = [option for section in sections for option in section]
+    return cli.command(name, cls=Command, params=options, no_args_is_help=False)
+
+
+@_command("eval", WRITING, RUNNING, DECODING)
+@click.argument("text", metavar="EXPRESSION")
+@click.argument("operands", metavar="[NAME=PATH]...", type=PATH, nargs=-1)
+@_outputs
+@_everything
+def evaluate(
+    text: str, operands: list[str], outputs: list[str], everything: bool, **settings: Any
+) -> None:
+    """Compute an expression, and store or print it.
+
+    \b
+    ooc eval "sqrt(a**2 + b**2)" a=a.bcolz b=b.bcolz -o speed.bcolz
+    ooc eval "a.min(), a.max()" a=climate.nc::air_temperature
+    """
+    job = Job(settings, outputs)
+    job.deliver(expression.build(text, job.named_operands(operands)), everything)
+
+
+@_command("explain", WRITING, RUNNING, DECODING)
+@click.argument("text", metavar="EXPRESSION")
+@click.argument("operands", metavar="[NAME=PATH]...", type=PATH, nargs=-1)
+@_outputs
+def explain(text: str, operands: list[str], outputs: list[str], **settings: Any) -> None:
+    """Print the plan of an expression, and run nothing."""
+    job = Job(settings, outputs)
+    value = expression.build(text, job.named_operands(operands))
+    click.echo(ooc.explain(results(value), **job.options(connect=False)))
+
+
+@_command("run", WRITING, RUNNING, DECODING)
+@click.argument("function", metavar="FILE.py:NAME", type=PATH)
+@click.argument("operands", metavar="[PATH|NUMBER]...", type=PATH, nargs=-1)
+@_outputs
+@_everything
+def run(
+    function: str, operands: list[str], outputs: list[str], everything: bool, **settings: Any
+) -> None:
+    """Apply a kernel, or a function of Arrays, from a Python file.
+
+    \b
+    ooc run my_kernels.py:distance p.bcolz q.bcolz -o d.bcolz
+    """
+    import runpy
+    import traceback
+
+    file, _, name = function.rpartition(":")
+    if not (file and name):
+        raise click.UsageError(f"give the function as FILE.py:NAME, not as {function!r}")
+    job = Job(settings, outputs)
+    values = [job.operand(operand) for operand in operands]
+    sys.path.insert(0, os.path.dirname(os.path.abspath(file)))  # as `python FILE.py` does
+    try:
+        defined = runpy.run_path(file)
+        if not callable(defined.get(name)):
+            raise click.UsageError(f"{file} has no function {name!r}{suggestion(name, defined)}")
+        value = defined[name](*values)
+    except Exception as error:
+        lines = [
+            at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == file
+        ]
+        if lines and not isinstance(error, KernelError):
+            raise KernelError(f"{file}:{lines[-1]}: {type(error).__name__}: {error}") from error
+        raise
+    job.deliver(value, everything)
+
+
+@_command("convert", WRITING, RUNNING, DECODING)
+@click.argument("source", type=PATH)
+@click.argument("target", type=PATH)
+def convert(source: str, target: str, **settings: Any) -> None:
+    """Copy to another format, codec or chunk length, keeping attributes.
+
+    \b
+    ooc convert flights.csv flights.bcolz
+    ooc convert "tas_*.nc::tas" tas.zarr --codec zstd --chunklen 365
+    """
+    job = Job(settings, [target])
+    value = job.open(source)
+    kept = value.attrs
+    if isinstance(value, ooc.Array) and value.chunklen is None:  # joined or decoded
+        path, member, options = next(job.stores([source]))
+        kept = open_store(path, member, **options).attrs
+    if settings["decode"]:
+        kept = {key: item for key, item in kept.items() if key not in _PACKING}
+    if kept and not (settings["append"] and os.path.exists(split_member(target)[0])):
+        job.writing["attrs"] = kept | job.writing.get("attrs", {})
+    job.deliver(value)
+
+
+@_command("show", RUNNING, DECODING)
+@click.argument("path", type=PATH)
+@click.argument("index", metavar="[SLICE]", required=False)
+@_everything
+def show(path: str, index: str | None, everything: bool, **settings: Any) -> None:
+    """Print an array or a table, or a slice of it such as "10:20, 3"."""
+    job = Job(settings)
+    value = job.open(path)
+    job.deliver(expression.select(value, index) if index else value, everything)
+
+
+@_command("info", READING)
+@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each store.")
+def info(paths: list[str], as_json: bool, **settings: Any) -> None:
+    """Describe stores from their metadata and chunk statistics."""
+    from ooc.cli import facts
+
+    job = Job(settings)
+    for at, (path, member, options) in enumerate(job.stores(paths)):
+        found = facts.of_store(path, member, options)
+        click.echo(facts.as_json(found) if as_json else "\n" * bool(at) + facts.as_text(found))
+    job.check_all_used()
+
+
+@_command("verify", READING)
+@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+def verify(paths: list[str], **settings: Any) -> None:
+    """Read everything, and list all damage."""
+    from ooc.cli.facts import members
+    from ooc.storage.verify import verify
+
+    job, damaged = Job(settings), []
+    for path, chosen, options in job.stores(paths):
+        for member in [chosen] if chosen else members(path, options) or [None]:
+            name, report = f"{path}::{member}" if member else path, verify(path, member, **options)
+            state = f"{len(report.damage):,} damaged" if report.damage else "no damage"
+            counts = f"{report.checked:,} checked, {report.unchecked:,} read without a checksum"
+            for line in [*report.damage, f"{name}: {state}; chunks: {counts}"]:
+                click.echo(printable(line))
+            damaged += [name] * bool(report.damage)
+    if damaged:
+        raise CorruptError(f"damage in {', '.join(damaged)}")
+    job.check_all_used()
+
+
+@_command("plot", RUNNING, DECODING)
+@click.argument("path", type=PATH)
+@click.argument("index", metavar="[SLICE]", required=False)
+@click.option("-o", "--output", type=PATH, required=True, help="A .png, .svg or .pdf file.")
+@click.option(
+    "--kind",
+    type=click.Choice(["line", "heatmap", "histogram"]),
+    help="Default: a line for one axis, else a heat map.",
+)
+@click.option("--bins", type=COUNT, metavar="N", help="The most points, cells on a side, or bars.")
+@click.option("--range", type=float, nargs=2, metavar="LOW HIGH", help="The values to cover.")
+@click.option("--title", help="Default: the path.")
+@click.option("--overwrite", "replace", is_flag=True, help="Replace an existing image.")
+def plot(path: str, index: str | None, output: str, replace: bool, **settings: Any) -> None:
+    """Draw an array of any size as a line, a heat map or a histogram."""
+    job = Job(settings)
+    value = job.open(path)
+    value = expression.select(value, index) if index else value
+    if isinstance(value, ooc.Table):
+        if len(value.names) != 1:
+            raise click.UsageError(f"name a column, as in {path}::NAME: {', '.join(value.names)}")
+        value = value[value.names[0]]
+    look = {name: settings[name] for name in ("kind", "bins", "range", "title")}
+    look["title"] = look["title"] or path + (f"[{index.strip(' []')}]" if index else "")
+    value.plot(path=output, overwrite=replace, **look, **job.options())
+
+
+@_command("demo", RUNNING)
+@click.option("--size", "nbytes", type=size, default="1GB", metavar="SIZE", help="Default: 1GB.")
+def demo(nbytes: int, **settings: Any) -> None:
+    """Stream generated data through the engine, in a temporary folder."""
+    from ooc.cli.demo import demonstrate
+
+    demonstrate(nbytes, Job(settings).options())
+
+
+@_command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that makes a shell complete ooc's commands.
+
+    \b
+    eval "$(ooc completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(cli, {}, "ooc", COMPLETION_VARIABLE, f"{shell}_source")

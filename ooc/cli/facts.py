@@ -1,0 +1,132 @@
+"""What `ooc info` says. It comes from metadata and chunk statistics: no chunk is decoded."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from ooc.cli.printing import aligned
+from ooc.errors import FormatError
+from ooc.options import format_size
+from ooc.storage.formats import find_format, open_store
+from ooc.storage.protocols import Source, TableSource
+
+Facts = dict[str, Any]
+
+_CHUNKS_AT_ONCE = 1 << 14
+_LONGEST_VALUE = 200
+
+
+def members(path: str, options: dict[str, Any]) -> list[str]:
+    """The members of a container, if it has several and so does not open as one of them."""
+    if "://" not in path and not os.path.exists(path):
+        return []
+    found = find_format(path, options.get("format"), existing=True)
+    names = []
+    if found.name == "hdf5":
+        found.load()  # says what to install
+        from ooc.storage.hdf5 import source as hdf5
+
+        with hdf5.opened(os.path.realpath(path), path) as file:
+            names = [] if hdf5.is_table(file) else hdf5.members(file)
+    elif found.name == "zarr":
+        found.load()
+        from ooc.storage.zarr import location, metadata
+        from ooc.storage.zarr import source as zarr
+
+        root = location.Location.of(path, options.get("storage_options"))
+        if (node := metadata.load(root)) and not (node.is_array or node.is_table):
+            names = zarr.members(root)
+    return names if len(names) > 1 else []
+
+
+def of_store(path: str, member: str | None, options: dict[str, Any]) -> Facts:
+    facts: Facts = {"path": f"{path}::{member}" if member else path}
+    if not member and (names := members(path, options)):
+        found = find_format(path, options.get("format"), existing=True)
+        parts = {name: _of_member(path, name, options) for name in names}
+        return facts | {"format": found.name, "members": parts}
+    return facts | _describe(open_store(path, member, **options))
+
+
+def _of_member(path: str, name: str, options: dict[str, Any]) -> Facts:
+    try:
+        return _describe(open_store(path, name, **options))
+    except FormatError as error:  # one of an unsupported type does not hide the others
+        return {"unsupported": str(error)}
+
+
+def _describe(store: Source | TableSource) -> Facts:
+    if isinstance(store, Source):
+        own = store.describe()
+        return {
+            "format": own.get("format"), "shape": store.shape, "dtype": str(store.dtype),
+            "nbytes": math.prod(store.shape) * store.dtype.itemsize, "chunklen": store.chunklen,
+            **own, **_statistics(store), "attrs": store.attrs,
+        }  # fmt: skip
+    columns = {name: _describe(column) for name, column in store.columns.items()}
+    first = next(iter(columns.values()), {"format": None, "shape": (0,)})
+    sizes = {
+        key: sum(column[key] for column in columns.values())
+        for key in ("nbytes", "stored_bytes")
+        if key in first
+    }
+    facts = {"format": first["format"], "shape": first["shape"][:1], **sizes}
+    return facts | {"attrs": store.attrs, "columns": columns}
+
+
+def _statistics(source: Source) -> Facts:
+    """The extremes leave out NaN. All is None unless every chunk has a record."""
+    unknown = dict.fromkeys(["min", "max", "nan_count"])
+    if not source.shape or 0 in source.shape:
+        return unknown
+    chunks, lows, highs, nans = -(-source.shape[0] // source.chunklen), [], [], 0
+    for first in range(0, chunks, _CHUNKS_AT_ONCE):
+        recorded = source.statistics(first, min(first + _CHUNKS_AT_ONCE, chunks))
+        if recorded is None or not recorded.known.all():
+            return unknown
+        lows.append(np.fmin.reduce(recorded.low))
+        highs.append(np.fmax.reduce(recorded.high))
+        nans += int(recorded.nans.sum())
+    low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+    return {"min": low, "max": high, "nan_count": nans}
+
+
+def _json_value(value: Any) -> Any:
+    return value.tolist() if getattr(value, "dtype", np.dtype("O")).kind in "biuf" else str(value)
+
+
+def as_json(facts: Facts) -> str:
+    """Strict JSON, in which NaN and the infinities can only be text."""
+    return json.dumps(json.loads(json.dumps(facts, default=_json_value), parse_constant=str))
+
+
+def _text(key: str, value: Any) -> str:
+    if key in ("nbytes", "stored_bytes"):
+        return format_size(value)
+    text = "" if value is None else str(value)
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+
+
+def as_text(facts: Facts) -> str:
+    nested = ("attrs", "columns", "members")
+    rows = [[k, _text(k, v)] for k, v in facts.items() if k not in nested and v is not None]
+    rows += [[f"attrs.{key}", _text("", value)] for key, value in facts.get("attrs", {}).items()]
+    lines = aligned(rows, str.ljust)
+    for title in ("column", "member"):
+        if parts := facts.get(f"{title}s"):
+            keys = ["shape", "dtype", "nbytes", "stored_bytes", "min", "max", "nan_count"]
+            keys = [
+                k
+                for k in [*keys, "unsupported"]
+                if any(p.get(k) is not None for p in parts.values())
+            ]
+            rows = [
+                [n, *(_text(k, p[k]) if k in p else "" for k in keys)] for n, p in parts.items()
+            ]
+            lines += ["", *aligned([[title, *keys], *rows], str.ljust)]
+    return "\n".join(lines)

@@ -1,0 +1,139 @@
+"""From a command's paths and options to calls of `ooc.open` and `ooc.evaluate`."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+import os
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+import ooc
+from ooc.cli import printing
+from ooc.cli.parameters import CSV_DIALECT, DECODING, RUNNING, WRITING, flag, given
+from ooc.errors import FormatError, require
+from ooc.opening import _matches
+from ooc.storage.formats import Format, find_format
+
+_CONNECT_SECONDS = 10
+
+
+def split_member(text: str) -> tuple[str, str | None]:
+    path, _, member = (text, "", "") if os.path.exists(text) else text.partition("::")
+    return os.path.expanduser(path), member or None
+
+
+class Job:
+    """Hands each option to the inputs or the output that it concerns, and lets none go unused."""
+
+    def __init__(self, settings: dict[str, Any], outputs: Sequence[str] = ()) -> None:
+        self._running, self._reading = given(settings, RUNNING), given(settings, DECODING)
+        self._unused = set(self._reading)
+        self._outputs = [split_member(output) for output in outputs]
+        self.writing = given(settings, WRITING)
+        if self.writing and not outputs:
+            raise click.UsageError(
+                f"{flag(next(iter(self.writing)))} needs an output: give -o PATH"
+            )
+        if {"overwrite", "append"} <= self.writing.keys():
+            raise click.UsageError("--overwrite and --append exclude each other")
+
+    def format_of(self, path: str) -> Format | None:
+        try:
+            return find_format(path, self._reading.get("input_format"), existing=True)
+        except FormatError:  # opening it says why
+            return None
+
+    def _take(self, *names: str) -> dict[str, Any]:
+        self._unused -= set(names)
+        return {name: self._reading[name] for name in names if name in self._reading}
+
+    def _options_for(self, path: str) -> dict[str, Any]:
+        options = {"format": value for value in self._take("input_format").values()}
+        if self._reading and (found := self.format_of(path)):
+            options |= self._take(*inspect.signature(found.load().open_store).parameters)
+        return options
+
+    def stores(self, texts: Sequence[str]) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
+        """The arguments of `open_store` for each path, and each match of a pattern."""
+        for pattern, member in map(split_member, texts):
+            for path in _matches(pattern):
+                yield path, member, self._options_for(path)
+
+    def open(self, text: str) -> Any:
+        path, member = split_member(text)
+        options = self._options_for(_matches(path)[0]) | self._take("decode")
+        value = ooc.open(path, member, **options)
+        if isinstance(value, ooc.Table) and (chosen := self._take("columns")):
+            return value[chosen["columns"]]
+        return value
+
+    def operand(self, text: str) -> Any:
+        """A store, or a number if there is no such path."""
+        for number in () if os.path.exists(text) else (int, float):
+            try:
+                return number(text)
+            except ValueError:
+                continue
+        return self.open(text)
+
+    def named_operands(self, texts: Sequence[str]) -> dict[str, Any]:
+        paths: dict[str, str] = {}
+        for text in texts:
+            name, _, path = text.partition("=")
+            name = unicodedata.normalize("NFKC", name)  # as Python's parser does
+            if not (path and name.isidentifier()) or keyword.iskeyword(name):
+                raise click.UsageError(f"give an operand as NAME=PATH, not as {text.strip()!r}")
+            if name in paths:
+                raise click.UsageError(f"the operand {name!r} is given twice")
+            paths[name] = path
+        return {name: self.operand(path) for name, path in paths.items()}
+
+    def check_all_used(self) -> None:
+        for name in sorted(self._unused):
+            raise click.UsageError(f"{flag(name)} does not apply to any of these files")
+
+    def options(self, connect: bool = True) -> dict[str, Any]:
+        """The options of `ooc.evaluate`, once the inputs are open."""
+        options = {name.removeprefix("output_"): value for name, value in self.writing.items()}
+        members = {member or options.get("member") for _, member in self._outputs}
+        if len(members) > 1:
+            raise click.UsageError("the outputs of one command must have the same member")
+        options["member"] = members.pop() if members else None
+        for path, _ in self._outputs:
+            if "://" in path:
+                options |= self._take("storage_options")
+            if self._unused and find_format(path, options.get("format")).name == "csv":
+                options = self._take(*self._unused.intersection(CSV_DIALECT)) | options
+        self.check_all_used()
+        options |= self._running
+        if (address := options.pop("scheduler", None)) and connect:
+            client = require("distributed", "dask").Client(address, timeout=_CONNECT_SECONDS)
+            options["executor"] = click.get_current_context().with_resource(client)
+        return options
+
+    def deliver(self, value: Any, everything: bool = False) -> None:
+        """Store the results, or print them if there is no output."""
+        if not self._outputs and printing.is_plain(value):
+            self.check_all_used()
+            click.echo(str(value))
+        elif not self._outputs:
+            printing.show(results(value), everything, self.options())
+        elif len(self._outputs) != len(found := results(value)):
+            raise click.UsageError(f"give one -o for each result: there are {len(found)}")
+        else:
+            ooc.evaluate(found, storage=[path for path, _ in self._outputs], **self.options())
+
+
+def results(value: Any) -> list[Any]:
+    """The Arrays and Tables that a value stands for: a tuple is several."""
+    found = list(value) if isinstance(value, tuple) else [value]
+    for item in found:
+        if isinstance(item, ooc.rolling | ooc.groupby):
+            raise click.UsageError(f"end {type(item).__name__}(...) with a method, such as .mean()")
+        if item is None:
+            raise click.UsageError("the result is None, not an array")
+    return [ooc.Table(item) if isinstance(item, dict) else ooc.asarray(item) for item in found]

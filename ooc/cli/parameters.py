@@ -1,0 +1,159 @@
+"""The options that commands share, and the values that click makes of them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from ooc.options import parse_size
+from ooc.storage.formats import FORMATS
+
+PATH = click.Path(readable=False)  # only for completion: opening it gives the better errors
+COUNT = click.IntRange(1)
+CSV_DIALECT = ("delimiter", "encoding", "decimal")
+_FORMAT = click.Choice([known.name for known in FORMATS])
+
+
+class Command(click.Command):
+    """Takes "-a + b" and "-5:" for arguments, and prints its options in sections."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [p for p in self.get_params(ctx) if isinstance(p, click.Option)]
+        names = {name for option in options for name in option.opts}
+        valued = {name for option in options if not option.is_flag for name in option.opts}
+        marked = []
+        for before, word in zip(["", *args], args):
+            negative = word.startswith("-") and not word.startswith("--") and word not in names
+            marked.append(" " * (negative and before not in valued and "--" not in marked) + word)
+        return super().parse_args(ctx, marked)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+class _Option(click.Option):
+    section: str
+
+
+def _option(flags: str, help: str, metavar: str | None = None, **settings: Any) -> _Option:
+    """Left out, an option is None, so that Python's default holds."""
+    return _Option(flags.split(), help=help, metavar=metavar, default=None, **settings)
+
+
+def _section(title: str, *options: _Option) -> list[click.Parameter]:
+    for option in options:
+        option.section = title
+    return list(options)
+
+
+def size(text: str) -> int:
+    return parse_size("it", text)
+
+
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _character(text: str) -> str:
+    return "\t" if text in ("\\t", "tab") else text
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _mapping(read: Callable[[str], Any], bare: bool = False) -> dict[str, Any]:
+    """Settings for an option that is repeated as KEY=VALUE, or given as a JSON object."""
+
+    def merge(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+        merged = {}
+        for text in texts:
+            key, equals, value = text.partition("=")
+            if isinstance(whole := _json_or_text(text), dict):
+                merged.update(whole)
+            elif key and equals:
+                merged[key] = read(value)
+            elif bare and len(texts) == 1:
+                return text
+            else:
+                raise click.BadParameter(f"{text!r} is neither KEY=VALUE nor a JSON object")
+        return merged or None
+
+    return {"multiple": True, "callback": merge}
+
+
+# fmt: off
+RUNNING = _section(
+    "Running",
+    _option("--threads", "Default: the usable cores.", "N", type=COUNT),
+    _option("--memory", "Budget for working buffers, such as 200MB.", "SIZE", type=size),
+    _option("--chunk-bytes", "Size of one streamed step. Default: 1MiB.", "SIZE", type=size),
+    _option("--progress/--no-progress", "Default: on a terminal, after a second."),
+    _option("--temp-dir", "Folder for staged work.", "DIR", type=click.Path(file_okay=False)),
+    _option("--scheduler", "Run on this dask.distributed cluster.", "ADDRESS"),
+)
+WRITING = _section(
+    "Writing",
+    _option("--overwrite", "Replace an existing store.", is_flag=True),
+    _option("--append", "Add the rows to an existing store.", is_flag=True),
+    _option("--resume", "Keep finished work if interrupted, and pick it up.", is_flag=True),
+    _option("--durable/--no-durable", "Flush to the device. Default: if stored data changes."),
+    _option("--format", "Default: by the suffix.", type=_FORMAT),
+    _option("--member", "Name inside a container; the same as PATH::NAME.", "NAME"),
+    _option("--chunklen", "Rows in a chunk. Default: about 1 MiB.", "ROWS", type=COUNT),
+    _option("--codec", "Such as lz4, zstd or zlib.", "NAME"),
+    _option("--level", "Of compression.", "N", type=int),
+    _option("--byte-shuffle/--no-byte-shuffle", "Default: on."),
+    _option("--attrs", "An attribute to store. Repeatable.", "KEY=VALUE", **_mapping(_json_or_text)),
+    _option("--zarr-format", "Default: 3.", "2|3", type=click.IntRange(2, 3)),
+    _option("--shards", "Rows in a Zarr shard.", "ROWS", type=COUNT),
+    _option("--output-delimiter", "Of a CSV that is written.", "CHAR", type=_character),
+    _option("--output-encoding", "Of a CSV that is written.", "NAME"),
+    _option("--output-decimal", "Of a CSV that is written.", "CHAR"),
+)
+READING = _section(
+    "Reading",
+    _option("--input-format", "Default: by the contents or the suffix.", type=_FORMAT),
+    _option("--columns", "The columns of a table to use.", "A,B", type=_names),
+    _option("--storage-options", "For S3, such as profile=lab. Repeatable.", "KEY=VALUE",
+            **_mapping(lambda text: {"true": True, "false": False}.get(text.lower(), text))),
+) + _section(
+    "CSV",
+    _option("--delimiter", "One character, or 'tab'.", "CHAR", type=_character),
+    _option("--encoding", "Default: UTF-8.", "NAME"),
+    _option("--decimal", "The decimal mark.", "CHAR"),
+    _option("--skip-rows", "Lines above the header.", "N", type=click.IntRange(0)),
+    _option("--skip-footer", "Lines below the data.", "N", type=click.IntRange(0)),
+    _option("--header/--no-header", "Whether the first row holds the names."),
+    _option("--names", "A name for each column.", "A,B", type=_names),
+    _option("--dtypes", "One type for all, or zip=str. Repeatable.", "[COLUMN=]TYPE",
+            **_mapping(str, bare=True)),
+    _option("--missing", "A cell that means no value. Repeatable.", "TEXT", multiple=True),
+    _option("--date-format", "As for strptime.", "FORMAT"),
+)
+DECODING = _section(
+    "Reading", _option("--decode", "Apply scale_factor, add_offset and _FillValue.", is_flag=True)
+) + READING
+# fmt: on
+
+
+def given(settings: dict[str, Any], section: list[click.Parameter]) -> dict[str, Any]:
+    """The options of a section that the user set."""
+    values = {str(option.name): settings.get(str(option.name)) for option in section}
+    return {name: value for name, value in values.items() if value not in (None, ())}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

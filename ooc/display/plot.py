@@ -1,0 +1,214 @@
+"""Pictures of arrays of any size. The engine reduces them to about one value for each pixel."""
+
+from __future__ import annotations
+
+import errno
+import io
+import math
+import operator
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ooc
+from ooc.algorithms.grouping import scattered
+from ooc.array import Array
+from ooc.display.summary import summarise
+from ooc.errors import require
+
+Range = tuple[float, float] | None
+
+
+def plot(
+    array: Array,
+    kind: str | None = None,
+    *,
+    path: Any = None,
+    ax: Any = None,
+    bins: int | None = None,
+    range: Range = None,
+    title: str | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Any:
+    """Draw a "line", "heatmap" or "histogram", and give the matplotlib Axes.
+
+    `bins` is the most points, cells on a side, or bars, and `range` the values to cover. With
+    `path` the figure is saved. Other options are `evaluate`'s. NaN and infinities are left out.
+    """
+    kind = kind or ("line" if array.ndim == 1 else "heatmap")
+    if kind not in _KINDS:
+        raise ValueError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}")
+    draw, least_axes, default_bins = _KINDS[kind]
+    if array.ndim < least_axes:
+        raise ValueError(
+            f"a {kind} needs {least_axes} or more axes, and the shape is {array.shape}"
+        )
+    if bins is not None and operator.index(bins) < 1:
+        raise ValueError(f"bins must be at least 1, not {bins}")
+    if range is not None and not -math.inf < range[0] < range[1] < math.inf:
+        raise ValueError(f"range must be two finite numbers in rising order, not {range}")
+    values = _as_numbers(array)
+    require("matplotlib", "plot")
+    image_format = None if path is None else _check_image_path(Path(path), overwrite)
+    ax = _new_axes(shown=path is None) if ax is None else ax
+
+    value_axis = draw(ax, values, bins or default_bins, range, options)
+    value_axis.set_label_text(_label(array), parse_math=False)
+    if array.dtype.kind == "M":
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+        value_axis.set_major_locator(locator := AutoDateLocator())
+        value_axis.set_major_formatter(ConciseDateFormatter(locator))
+    if title:
+        ax.set_title(title, parse_math=False)
+    if path is not None:
+        ax.figure.savefig(image := io.BytesIO(), format=image_format)  # may fail: no file yet
+        with open(path, "wb" if overwrite else "xb") as file:
+            file.write(image.getbuffer())
+    return ax
+
+
+def _check_image_path(path: Path, overwrite: bool) -> str:
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    known = FigureCanvasBase.get_supported_filetypes()
+    if (suffix := path.suffix[1:].lower()) not in known:
+        raise ValueError(f"{path}: an image's suffix must be one of {', '.join(known)}")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path.parent))
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists: use overwrite=True to replace it")
+    return suffix
+
+
+def _new_axes(shown: bool) -> Any:
+    if shown:
+        from matplotlib.pyplot import figure
+    else:
+        from matplotlib.figure import Figure as figure  # needs no display, and is not kept
+    return figure(figsize=(9, 5), dpi=120, layout="constrained").add_subplot()
+
+
+def _as_numbers(x: Array) -> Array:
+    if x.dtype.kind == "M":
+        from_epoch = x - np.datetime64(require("matplotlib.dates", "plot").get_epoch(), "s")
+        return from_epoch / np.timedelta64(1, "D")
+    if x.dtype.kind == "m":
+        return x / np.timedelta64(1, "s")
+    if x.dtype.kind not in "biuf":
+        advice = ": take its abs, real or imag" * (x.dtype.kind == "c")
+        raise TypeError(f"cannot plot dtype {x.dtype}{advice}")
+    return x
+
+
+def _label(array: Array) -> str:
+    attrs = array.attrs
+    units = "seconds" if array.dtype.kind == "m" else attrs.get("units")
+    name = attrs.get("long_name") or attrs.get("standard_name") or "value"
+    return f"{name} ({units})" if units else str(name)
+
+
+def _finite(x: Array, otherwise: float) -> Array:
+    if not x.size:
+        raise ValueError(f"there is nothing to plot: the shape is {x.shape}")
+    x = x.astype(np.float64)
+    return ooc.where(ooc.isfinite(x), x, otherwise)
+
+
+def _totals(x: Array) -> list[Array]:
+    """What a mean is made of."""
+    return [_finite(x, 0), ooc.isfinite(x).astype(np.float64)]
+
+
+def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
+    return total / np.where(count > 0, count, np.nan)
+
+
+def _width(length: int, bins: int) -> int:
+    return -(-length // bins)
+
+
+def _binned_rows(name: str, x: Array, bins: int) -> Array:
+    """Reduces runs of rows as groups, since one run of a long array would not fit in memory."""
+    width = _width(len(x), bins)
+    codes = ooc.arange(len(x)) // width
+    return Array(scattered(name, codes._node, x._node, _width(len(x), width)))
+
+
+def _binned_columns(x: Array, bins: int) -> Array:
+    width = _width(x.shape[-1], bins)
+    if spare := -x.shape[-1] % width:
+        x = ooc.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, spare)])
+    return x.reshape(*x.shape[:-1], -1, width).sum(axis=-1)
+
+
+def _line(ax: Any, array: Array, bins: int, span: Range, options: dict[str, Any]) -> Any:
+    def summary(x: Array) -> list[Array]:
+        names, parts = ("sum", "sum", "min", "max"), [_finite(x, np.inf), _finite(x, -np.inf)]
+        return [
+            _binned_rows(name, getattr(part, name)(axis=tuple(range(1, x.ndim))), bins)
+            for name, part in zip(names, _totals(x) + parts)
+        ]
+
+    [(shape, (total, count, low, high))] = summarise([(array, summary)], options)
+    width = _width(shape[0], bins)
+    starts = np.arange(len(total), dtype=float) * width
+    middles = (starts + np.minimum(starts + width, shape[0]) - 1) / 2
+    neighbours = np.pad(count > 0, 1)
+    alone = (count > 0) & ~neighbours[:-2] & ~neighbours[2:]  # which no line would reach
+    dots = {"marker": ".", "markevery": alone}
+    (line,) = ax.plot(middles, _mean(total, count), linewidth=1, label="mean", **dots)
+    if (each := width * math.prod(shape[1:])) > 1:
+        band = {"color": line.get_color(), "alpha": 0.3, "label": "min to max"}
+        ax.fill_between(middles, low, high, where=count > 0, **band)
+        ax.legend(title=f"of {each:,} values", loc="best")
+    ax.set(xlabel="row", xlim=(-0.5, shape[0] - 0.5), ylim=span)
+    return ax.yaxis
+
+
+def _heatmap(ax: Any, array: Array, bins: int, span: Range, options: dict[str, Any]) -> Any:
+    leading = tuple(range(array.ndim - 2))
+
+    def summary(x: Array) -> list[Array]:
+        planes = [_binned_columns(part, bins) for part in _totals(x)]
+        return [_binned_rows("sum", p.sum(axis=leading) if leading else p, bins) for p in planes]
+
+    [(shape, (total, count))] = summarise([(array, summary)], options)
+    height, width = (cells * _width(n, bins) for cells, n in zip(total.shape, shape[-2:]))
+    low, high = span or (None, None)
+    extent = (-0.5, width - 0.5, height - 0.5, -0.5)
+    image = ax.imshow(_mean(total, count), aspect="auto", extent=extent, vmin=low, vmax=high)
+    averaged = f" (mean over axis {', '.join(map(str, leading))})" if leading else ""
+    ax.set(xlim=(-0.5, shape[-1] - 0.5), xlabel=f"axis {array.ndim - 1}{averaged}")
+    ax.set(ylim=(shape[-2] - 0.5, -0.5), ylabel=f"axis {array.ndim - 2}")
+    return ax.figure.colorbar(image, ax=ax).ax.yaxis
+
+
+def _histogram(ax: Any, array: Array, bins: int, span: Range, options: dict[str, Any]) -> Any:
+    if span is None:
+        low, high = summarise([(array, _extremes)], options)[0][1]
+        span = (float(low), float(high)) if low <= high else (0, 1)
+        if array.dtype.kind != "f":  # bars that cover unequal numbers of integers would mislead
+            values = int(span[1] - span[0]) + 1
+            bins = _width(values, width := _width(values, bins))
+            span = span[0] - 0.5, span[0] - 0.5 + bins * width
+        if span[1] - span[0] < (least := 4 * bins * np.spacing(max(map(abs, span)))):
+            span = span[0] - max(least, 0.5), span[1] + max(least, 0.5)
+    counts, edges = ooc.evaluate(*ooc.histogram(array.astype(float), bins, span), **options)
+    ax.stairs(counts, edges, fill=True)
+    ax.set(ylabel="count")
+    return ax.xaxis
+
+
+def _extremes(x: Array) -> list[Array]:
+    return [_finite(x, np.inf).min(), _finite(x, -np.inf).max()]
+
+
+_KINDS = {
+    "line": (_line, 1, 1000),
+    "heatmap": (_heatmap, 2, 500),
+    "histogram": (_histogram, 1, 100),
+}

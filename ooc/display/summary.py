@@ -1,0 +1,32 @@
+"""Small summaries of arrays whose lengths may not be known yet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ooc.array import Array
+from ooc.options import resolve
+from ooc.planning.planner import Request
+from ooc.runtime.readers import Slot
+from ooc.session import Session
+
+Summary = Callable[[Array], Sequence[Array]]
+
+
+def summarise(
+    wanted: Sequence[tuple[Array, Summary]], options: Mapping[str, Any]
+) -> list[tuple[tuple[int, ...], list[np.ndarray]]]:
+    """Each array's real shape and computed summary.
+
+    A summary is built once lengths are known, and one session does both, so a filter runs once.
+    """
+    with Session(resolve(options)) as session:
+        nodes = session.resolve([array._node for array, _ in wanted])
+        parts = [[part._node for part in f(Array(node))] for node, (_, f) in zip(nodes, wanted)]
+        slots = {node: Slot(node) for group in parts for node in group}
+        session.run([Request(*pair) for pair in zip(session.resolve(list(slots)), slots.values())])
+        values = [[slots[node].value() for node in group] for group in parts]
+    return [(node.shape, group) for node, group in zip(nodes, values)]
