@@ -3,9 +3,9 @@
 While `a.bcolz` is written, the folder `.a.bcolz.ooc` beside it holds:
 
     lock        locked by the living writer; whoever gets the lock owns everything here
-    new         the file or folder being built
+    new-*       the file or folder being built, named apart from that of any other write
     work/       the engine's temporary data
-    resumable   present while `new` and `work` are fit to be picked up by `resume`
+    resumable   present while `new-*` and `work` are fit to be picked up by `resume`
     old         the replaced store, for an instant, on file systems with no atomic exchange
 """
 
@@ -81,7 +81,7 @@ def _staging_folder(target: Path) -> Path:
 
 def _is_between_renames(folder: Path, target: Path) -> bool:
     exists = os.path.lexists
-    return exists(folder / "old") and exists(folder / "new") and not exists(target)
+    return exists(folder / "old") and any(folder.glob("new-*")) and not exists(target)
 
 
 def _restore(folder: Path, target: Path) -> None:
@@ -119,8 +119,13 @@ def write_at(fd: int, data: bytes | memoryview, offset: int) -> None:
 
 
 def write_file(path: StrPath, data: bytes | memoryview) -> None:
-    """Create or replace a staged file."""
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    """Create or replace a staged file. A repeat that stalls midway leaves the first one whole."""
+    try:
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    except FileExistsError:
+        write_file(partial := f"{path}.{os.urandom(8).hex()}", data)
+        os.rename(partial, path)
+        return
     try:
         write_at(fd, data, 0)
     finally:
@@ -143,7 +148,7 @@ class StagedOutput(Output):
     def __init__(self, path: StrPath, options: WriteOptions) -> None:
         self.target = Path(os.path.realpath(path))
         self._folder = _staging_folder(self.target)
-        self.staged, self.work_dir = self._folder / "new", self._folder / "work"
+        self.work_dir = self._folder / "work"
         self._resumable = self._folder / "resumable"
         self._lock = _Lock(self._folder, self.target)
         self._started = False
@@ -202,7 +207,9 @@ class StagedOutput(Output):
     def _can_resume(self) -> bool:
         if not self._resumable.exists():
             return False
-        if self._resumable.read_bytes() == self.resume_key().encode():
+        name, _, key = self._resumable.read_bytes().partition(b"\n")
+        if key == self.resume_key().encode():
+            self.staged = self._folder / name.decode()
             return True
         message = f"{self.target}: starting over, as the output changed or the machine restarted"
         warnings.warn(message, stacklevel=2)
@@ -218,8 +225,10 @@ class StagedOutput(Output):
     def reset(self) -> None:
         self._clear()
         os.mkdir(self.work_dir)
+        # A cluster's task may outlive its write, and must then find no other's files by this name.
+        self.staged = self._folder / f"new-{os.urandom(8).hex()}"
         if self.options.resume:
-            write_file(self._resumable, self.resume_key().encode())
+            write_file(self._resumable, f"{self.staged.name}\n{self.resume_key()}".encode())
 
     def flush(self, *paths: StrPath) -> None:
         """If the write is durable, put these files and folders on the device before going on."""

@@ -222,7 +222,7 @@ class SpooledOutput(StagedOutput):
         names = map(str, range(shape[1])) if shape[1:] else ["value" if column is None else column]
         self.dtypes |= dict.fromkeys(names, stored)
         self.rows, self._axes = shape[0], len(shape) if column is None else None
-        path = self.work_dir / f"column-{len(self._sinks)}"
+        path = self.work_dir / f"{self.staged.name}-{len(self._sinks)}"
         self._sinks.append(_FlatSink(path, np.dtype((dtype, shape[1:]))))
         return self._sinks[-1]
 
