@@ -1,0 +1,1 @@
+"""Training batches: an order of rows, workers that assemble them, and the hand-over to a device."""
