@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -19,6 +21,8 @@ from ooc.errors import KernelError
 def main(arguments: Sequence[str] | None = None) -> int:
     if COMPLETION_VARIABLE in os.environ:
         cli.main(prog_name="ooc")
+    if arguments is None:  # the process is ours: spare its exit a walk over every module
+        atexit.register(gc.freeze)
     context = None
     try:
         with warnings.catch_warnings():
@@ -55,7 +59,8 @@ def _cause(error: Exception) -> str:
         text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     else:
         text = str(error.args[0] if isinstance(error, KeyError) and error.args else error)
-    text = re.sub(r"\b(overwrite|append|resume|decode)=True", r"--\1", text)
+    if isinstance(error, FileExistsError):
+        text = re.sub(r"\b(use|or) (overwrite|append)(=True)?", r"\1 --\2", text)
     return " ".join([text or type(error).__name__, *getattr(error, "__notes__", [])])
 
 

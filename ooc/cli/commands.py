@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from ooc.cli.job import Job, results, split_member
 from ooc.cli.parameters import COUNT, DECODING, PATH, READING, RUNNING, WRITING, Command, size
 from ooc.cli.printing import printable
 from ooc.errors import CorruptError, KernelError, suggestion
-from ooc.storage.formats import open_store
+from ooc.storage.formats import find_format, open_store
 
 COMPLETION_VARIABLE = "_OOC_COMPLETE"
 _PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
@@ -39,7 +40,7 @@ def cli(traceback: bool) -> None:
 
 def _command(name: str, *sections: list[click.Parameter]) -> Callable[[Any], click.Command]:
     options = [option for section in sections for option in section]
-    return cli.command(name, cls=Command, params=options, no_args_is_help=False)
+    return cli.command(name, cls=Command, params=options)
 
 
 @_command("eval", WRITING, RUNNING, DECODING)
@@ -112,7 +113,7 @@ def run(
 @click.argument("source", type=PATH)
 @click.argument("target", type=PATH)
 def convert(source: str, target: str, **settings: Any) -> None:
-    """Copy to another format, codec or chunk length, keeping attributes.
+    """Copy to another format or layout, keeping attributes.
 
     \b
     ooc convert flights.csv flights.bcolz
@@ -120,15 +121,32 @@ def convert(source: str, target: str, **settings: Any) -> None:
     """
     job = Job(settings, [target])
     value = job.open(source)
-    kept = value.attrs
-    if isinstance(value, ooc.Array) and value.chunklen is None:  # joined or decoded
-        path, member, options = next(job.stores([source]))
-        kept = open_store(path, member, **options).attrs
-    if settings["decode"]:
-        kept = {key: item for key, item in kept.items() if key not in _PACKING}
-    if kept and not (settings["append"] and os.path.exists(split_member(target)[0])):
-        job.writing["attrs"] = kept | job.writing.get("attrs", {})
+    path = split_member(target)[0]
+    if not (settings["append"] and os.path.exists(path)):
+        kept = _attributes(job, source, value, find_format(path, settings["format"]).name)
+        kept = {k: item for k, item in kept.items() if not (settings["decode"] and k in _PACKING)}
+        job.writing["attrs"] = kept | job.writing.get("attrs", {}) or None
     job.deliver(value)
+
+
+def _attributes(job: Job, source: str, value: Any, target_format: str) -> dict[str, Any]:
+    """Those of the first store, since an array that was joined or decoded has none."""
+    kept: dict[str, Any] = value.attrs
+    path, member, options = next(job.stores([source]))
+    if (
+        isinstance(value, ooc.Array)
+        and find_format(path, options["format"], existing=True).name != "csv"
+    ):
+        store: Any = open_store(path, member, **options)
+        kept, names = dict(store.attrs), store.describe().get("dimensions")
+        if target_format == "zarr" and names and all(names):
+            kept["_ARRAY_DIMENSIONS"] = names
+    if kept and target_format in ("npy", "csv"):
+        warnings.warn(
+            f"{target_format} has no place for attributes: {', '.join(kept)}", stacklevel=1
+        )
+        return {}
+    return kept
 
 
 @_command("show", RUNNING, DECODING)
@@ -136,7 +154,7 @@ def convert(source: str, target: str, **settings: Any) -> None:
 @click.argument("index", metavar="[SLICE]", required=False)
 @_everything
 def show(path: str, index: str | None, everything: bool, **settings: Any) -> None:
-    """Print an array or a table, or a slice of it such as "10:20, 3"."""
+    """Print an array or a table, or a slice such as "10:20, 3"."""
     job = Job(settings)
     value = job.open(path)
     job.deliver(expression.select(value, index) if index else value, everything)
@@ -165,7 +183,8 @@ def verify(paths: list[str], **settings: Any) -> None:
 
     job, damaged = Job(settings), []
     for path, chosen, options in job.stores(paths):
-        for member in [chosen] if chosen else members(path, options) or [None]:
+        every: Any = not chosen and members(path, options)
+        for member in every or [chosen]:
             name, report = f"{path}::{member}" if member else path, verify(path, member, **options)
             state = f"{len(report.damage):,} damaged" if report.damage else "no damage"
             counts = f"{report.checked:,} checked, {report.unchecked:,} read without a checksum"
@@ -191,7 +210,7 @@ def verify(paths: list[str], **settings: Any) -> None:
 @click.option("--title", help="Default: the path.")
 @click.option("--overwrite", "replace", is_flag=True, help="Replace an existing image.")
 def plot(path: str, index: str | None, output: str, replace: bool, **settings: Any) -> None:
-    """Draw an array of any size as a line, a heat map or a histogram."""
+    """Draw a line, a heat map or a histogram of an array."""
     job = Job(settings)
     value = job.open(path)
     value = expression.select(value, index) if index else value
@@ -207,7 +226,7 @@ def plot(path: str, index: str | None, output: str, replace: bool, **settings: A
 @_command("demo", RUNNING)
 @click.option("--size", "nbytes", type=size, default="1GB", metavar="SIZE", help="Default: 1GB.")
 def demo(nbytes: int, **settings: Any) -> None:
-    """Stream generated data through the engine, in a temporary folder."""
+    """Run a job on generated data, in a temporary folder."""
     from ooc.cli.demo import demonstrate
 
     demonstrate(nbytes, Job(settings).options())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 import warnings
 from collections.abc import Generator, Mapping
 from typing import Any
@@ -84,9 +85,8 @@ def select(value: Any, index: str) -> Any:
     """`value[index]`, for text such as "10:20, 3". A table's columns may be used by name."""
     index = index.strip()
     columns = {name: value[name] for name in value} if isinstance(value, ooc.Table) else {}
-    # Brackets around it all are taken for those of indexing, not for a list of rows.
-    bracketed = index.startswith("[") and index.find("]") == len(index) - 1
-    return build(f"x{index}" if bracketed else f"x[{index}]", columns | {"x": value})
+    bracketed = re.fullmatch(r"\[[^][]*:[^][]*\]", index)  # with a colon, it cannot be a list
+    return build(f"_{index}" if bracketed else f"_[{index}]", columns | {"_": value})
 
 
 class _Builder:
@@ -150,7 +150,7 @@ class _Builder:
                 value = yield owner
                 if not isinstance(value, ooc.Array | ooc.Table | tuple | list):
                     raise self._refusal(owner, "cannot be indexed")
-                return value[(yield key)]
+                return value[_not_a_table((yield key))]
             case ast.Slice(lower, upper, step):
                 return slice((yield lower), (yield upper), (yield step))
             case ast.Tuple(items):
@@ -197,6 +197,8 @@ class _Builder:
             raise self._refusal(node, "is not a function")
         values = yield from _each(args)
         named = yield from _each([keyword.value for keyword in keywords])
+        if function not in (len, ooc.Table):
+            values = list(map(_not_a_table, values))
         if _is_dtype(function) and values and isinstance(values[0], ooc.Array):
             function, values = values[0].astype, [function, *values[1:]]  # or it would be loaded
         return function(*values, **{str(k.arg): value for k, value in zip(keywords, named)})
@@ -232,11 +234,17 @@ def _each(nodes: list[Any]) -> _Steps:
 def _member(owner: Any, name: str) -> Any:
     if isinstance(owner, ooc.Table):
         return owner.shape if name == "shape" and name not in owner else owner[name]
-    known = _MEMBERS.get(type(owner)) or getattr(type(owner), "_fields", ())
+    known: Any = _MEMBERS.get(type(owner)) or getattr(type(owner), "_fields", ())
     if name not in known:
         kind = type(owner).__name__
         raise ExpressionError(f"{kind} has no {name!r} in an expression{suggestion(name, known)}")
     return getattr(owner, name)
+
+
+def _not_a_table(value: Any) -> Any:
+    if isinstance(value, ooc.Table):
+        raise TypeError(f"a table is not an array: take one of its columns, {value.names}")
+    return value
 
 
 def _is_dtype(value: Any) -> bool:

@@ -69,7 +69,7 @@ def _describe(store: Source | TableSource) -> Facts:
             **own, **_statistics(store), "attrs": store.attrs,
         }  # fmt: skip
     columns = {name: _describe(column) for name, column in store.columns.items()}
-    first = next(iter(columns.values()), {"format": None, "shape": (0,)})
+    first: Facts = next(iter(columns.values()), {"format": None, "shape": (0,)})
     sizes = {
         key: sum(column[key] for column in columns.values())
         for key in ("nbytes", "stored_bytes")

@@ -52,7 +52,7 @@ class Job:
         return {name: self._reading[name] for name in names if name in self._reading}
 
     def _options_for(self, path: str) -> dict[str, Any]:
-        options = {"format": value for value in self._take("input_format").values()}
+        options = {"format": self._take("input_format").get("input_format")}
         if self._reading and (found := self.format_of(path)):
             options |= self._take(*inspect.signature(found.load().open_store).parameters)
         return options

@@ -33,7 +33,7 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
@@ -116,7 +116,7 @@ WRITING = _section(
     _option("--codec", "Such as lz4, zstd or zlib.", "NAME"),
     _option("--level", "Of compression.", "N", type=int),
     _option("--byte-shuffle/--no-byte-shuffle", "Default: on."),
-    _option("--attrs", "An attribute to store. Repeatable.", "KEY=VALUE", **_mapping(_json_or_text)),
+    _option("--attrs", "An attribute. Repeatable.", "KEY=VALUE", **_mapping(_json_or_text)),
     _option("--zarr-format", "Default: 3.", "2|3", type=click.IntRange(2, 3)),
     _option("--shards", "Rows in a Zarr shard.", "ROWS", type=COUNT),
     _option("--output-delimiter", "Of a CSV that is written.", "CHAR", type=_character),

@@ -69,6 +69,8 @@ def _ends(x: ooc.Array, axis: int, edge: int) -> list[ooc.Array]:
 def _narrowed(x: ooc.Array) -> ooc.Array:
     for axis in range(1, x.ndim):
         x = ooc.concat(_ends(x, axis, _EDGE_VALUES), axis=axis)
+    if x.size > _MOST_VALUES**2:
+        raise ValueError(f"{x.ndim} axes are too many to print even their ends: take a slice")
     return x
 
 
@@ -104,7 +106,9 @@ def _table_text(columns: dict[str, tuple[tuple[int, ...], list[np.ndarray]]]) ->
     rows = [list(map(_cell, row)) for row in zip(*(np.concatenate(p) for _, p in columns.values()))]
     if (length := max(lengths, default=0)) > _MOST_ROWS:
         rows[_EDGE_ROWS] = ["..."] * len(columns)
-    return "\n".join([*aligned([list(columns), *rows], str.rjust), f"[{length:,} rows]"])
+    return "\n".join(
+        [*aligned([list(columns), *rows], str.rjust), f"[{length:,} row{'s' * (length != 1)}]"]
+    )
 
 
 def _stream(result: Any, options: dict[str, Any]) -> None:

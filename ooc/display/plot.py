@@ -165,6 +165,7 @@ def _line(ax: Any, array: Array, bins: int, span: Range, options: dict[str, Any]
         band = {"color": line.get_color(), "alpha": 0.3, "label": "min to max"}
         ax.fill_between(middles, low, high, where=count > 0, **band)
         ax.legend(title=f"of {each:,} values", loc="best")
+    ax.ticklabel_format(axis="x", scilimits=(0, 5))
     ax.set(xlabel="row", xlim=(-0.5, shape[0] - 0.5), ylim=span)
     return ax.yaxis
 

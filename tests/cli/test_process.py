@@ -1,0 +1,90 @@
+"""What only a real process shows: imports, signals, pipes and completion."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ooc
+
+OOC = [sys.executable, "-m", "ooc"]
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+STOPS_ONCE = """
+import os, signal
+import ooc
+
+def twice(rows):
+    if rows[0, 0] == {mark!r} and os.path.exists("stop"):
+        os.remove("stop")
+        os.kill(os.getpid(), signal.{signal})
+    return 2 * rows
+
+def job(x):
+    return ooc.map_chunks(twice, x)
+"""
+
+
+def run(*command, **settings):
+    return subprocess.run(command, **PIPES, timeout=120, **settings)
+
+
+def imported(*arguments):
+    done = run(sys.executable, "-X", "importtime", "-m", "ooc", *arguments, check=True)
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_light_commands_import_nothing_heavy(a):
+    heavy = {"numba", "llvmlite", "matplotlib", "pyarrow", "h5py", "distributed"}
+    for arguments in (["--help"], ["info", "a.bcolz"]):
+        modules = imported(*arguments)
+        assert "ooc.cli" in modules and not modules & heavy
+    imported("eval", "a * 2 + 1", "a=a.bcolz")
+    assert "numba" not in imported("eval", "a * 2 + 1", "a=a.bcolz")
+
+
+def test_a_closed_pipe_is_one_line():
+    with subprocess.Popen([*OOC, "eval", "arange(10**12)", "--all"], **PIPES) as process:
+        assert process.stdout.readline() == "0\n"
+        process.stdout.close()
+        assert process.wait(60) == 1
+        assert process.stderr.read().splitlines() == [
+            "ooc: error: the pipe was closed before all output was written"
+        ]
+
+
+def interrupted(a, name, *options):
+    Path("mine.py").write_text(STOPS_ONCE.format(mark=float(a[192, 0]), signal=name))
+    Path("stop").touch()
+    layout = "--chunklen", "32", "--chunk-bytes", "2304"
+    command = [*OOC, "run", "mine.py:job", "a.bcolz", "-o", "b.bcolz", *layout, *options]
+    return command, run(*command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+
+
+def test_ctrl_c_is_one_line_and_leaves_nothing(a):
+    _, done = interrupted(a, "SIGINT")
+    assert (done.returncode, done.stderr) == (130, "ooc: interrupted\n")
+    assert sorted(os.listdir()) == ["a.bcolz", "mine.py", "t.csv"]
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_resume_says_when_it_starts_over(a, changed):
+    command, done = interrupted(a, "SIGKILL", "--resume")
+    assert done.returncode == -signal.SIGKILL
+    if changed:
+        ooc.asarray(a := a + 1).save("a.bcolz", overwrite=True, chunklen=32)
+    done = run(*command, check=True)
+    assert done.stderr.count("\n") == changed
+    assert done.stderr.startswith("ooc: warning: ") == ("starting over" in done.stderr) == changed
+    np.testing.assert_array_equal(ooc.open("b.bcolz"), 2 * a)
+
+
+def test_completion(ok):
+    assert "_OOC_COMPLETE=zsh_complete" in ok("completion", "zsh")
+    for words, expected in [("ooc conv", "plain,convert"), ("ooc eval a --overw", "--overwrite")]:
+        asking = {"_OOC_COMPLETE": "bash_complete", "COMP_WORDS": words}
+        asking["COMP_CWORD"] = str(words.count(" "))
+        assert expected in run(*OOC, env=os.environ | asking).stdout
