@@ -1,0 +1,85 @@
+"""A Loader's arguments, checked and brought into one form."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import ooc
+from ooc.graph.node import Node
+from ooc.loading.fields import LENGTH, check_names
+from ooc.opening import as_node
+
+_LAUNCHERS = [
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+]
+
+
+def at_least(least: int, name: str, value: Any) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
+
+
+def field_nodes(data: Any) -> dict[str, Node]:
+    if not isinstance(data, Mapping):
+        data = ooc.asarray(data)
+        data = data if data.dtype.names is not None else {"x": data}
+    table = ooc.Table(data)
+    if not table.names:
+        raise ValueError("a Loader needs at least one field")
+    for name in table.names:
+        if name + LENGTH in table:
+            lengths = table[name + LENGTH]
+            if table[name].ndim < 2 or lengths.ndim != 1 or lengths.dtype.kind not in "iu":
+                raise ValueError(f"{name + LENGTH!r} must hold a length for each row of {name!r}")
+    return {name: as_node(table[name]) for name in table.names}
+
+
+def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if rank is None or world_size is None:
+        found = next((names for names in _LAUNCHERS if set(names) <= os.environ.keys()), None)
+        launched = [int(os.environ[name]) for name in found] if found else [0, 1]
+        rank = launched[0] if rank is None else rank
+        world_size = launched[1] if world_size is None else world_size
+    rank, world_size = at_least(0, "rank", rank), at_least(1, "world_size", world_size)
+    if rank >= world_size:
+        raise ValueError(f"rank must be below world_size={world_size}, not {rank}")
+    return rank, world_size
+
+
+def subset(rows: Any, length: int) -> np.ndarray | None:
+    if rows is None:
+        return None
+    rows = np.arange(*rows.indices(length)) if isinstance(rows, slice) else np.asarray(rows)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "biu"):
+        raise TypeError("rows must be a slice, a 1-D mask or row numbers")
+    if rows.dtype == bool:
+        if len(rows) != length:
+            raise IndexError(f"rows is a mask of {len(rows)} for {length} rows")
+        return np.flatnonzero(rows)
+    if (outside := (rows < -length) | (rows >= length)).any():
+        raise IndexError(f"row {rows[outside][0]} is out of bounds for {length} rows")
+    return rows.astype(np.int64) % max(1, length)
+
+
+def class_labels(
+    balance: Any, nodes: dict[str, Node], rows: np.ndarray | None, length: int, **options: Any
+) -> np.ndarray | None:
+    if balance is None:
+        return None
+    if isinstance(balance, str):
+        check_names("balance", [balance], nodes)
+        balance = ooc.Array(nodes[balance])
+    labels = ooc.asarray(balance)
+    if labels.shape != (length,):
+        raise ValueError(f"balance needs one label for each of {length} rows, not {labels.shape}")
+    return labels.compute(**options)[slice(None) if rows is None else rows]
