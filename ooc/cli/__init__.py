@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from ooc.cli.commands import COMPLETION_VARIABLE, cli
+from ooc.cli.parameters import DECODING, WRITING, flag
 from ooc.cli.printing import printable
 from ooc.errors import KernelError
 
@@ -59,13 +60,22 @@ def _cause(error: Exception) -> str:
         text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     else:
         text = str(error.args[0] if isinstance(error, KeyError) and error.args else error)
-    if isinstance(error, FileExistsError):
-        text = re.sub(r"\b(use|or) (overwrite|append)(=True)?", r"\1 --\2", text)
-    return " ".join([text or type(error).__name__, *getattr(error, "__notes__", [])])
+    return _with_flags(" ".join([text or type(error).__name__, *getattr(error, "__notes__", [])]))
+
+
+def _with_flags(text: str) -> str:
+    """Spells the options that a message from the library advises as they are typed here."""
+    text = text.replace("use overwrite or append", "use --overwrite or --append")
+    text = re.sub(r" dtypes=\{('[^']*'): (\w+)\}", r" --dtypes \1=\2", text)
+    text = text.replace(" header=False", " --no-header")
+    names = "|".join(str(option.name) for option in WRITING + DECODING)
+    return re.sub(
+        rf" ({names})=(True)?", lambda found: f" {flag(found[1])}{' ' * (not found[2])}", text
+    )
 
 
 def _show_warning(message: Warning | str, *where: Any, **details: Any) -> None:
-    _say(f"warning: {message}")
+    _say(f"warning: {_with_flags(str(message))}")
 
 
 def _say(text: str, one_line: bool = True) -> None:

@@ -69,13 +69,14 @@ def _describe(store: Source | TableSource) -> Facts:
             **own, **_statistics(store), "attrs": store.attrs,
         }  # fmt: skip
     columns = {name: _describe(column) for name, column in store.columns.items()}
-    first: Facts = next(iter(columns.values()), {"format": None, "shape": (0,)})
-    sizes = {
+    empty: Facts = {"format": None, "shape": (0,)}
+    first = next(iter(columns.values()), empty)
+    sizes: Facts = {
         key: sum(column[key] for column in columns.values())
         for key in ("nbytes", "stored_bytes")
         if key in first
     }
-    facts = {"format": first["format"], "shape": first["shape"][:1], **sizes}
+    facts: Facts = {"format": first["format"], "shape": first["shape"][:1], **sizes}
     return facts | {"attrs": store.attrs, "columns": columns}
 
 

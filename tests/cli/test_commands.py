@@ -211,6 +211,13 @@ def test_csv_options_go_to_the_input_or_else_the_output(ok):
     assert "\t1,5" in Path("back.csv").read_text().replace('"', "")
 
 
+def test_advice_is_spelt_as_options_that_work(shell, ok):
+    Path("odd.csv").write_text("item,price\na,1.5\nb,2.5\nc,ca. 3\nTotal,7\n")
+    assert "--skip-footer 1 " in shell("show", "odd.csv").err
+    assert "--dtypes 'price'=str" in shell("show", "odd.csv", "--skip-footer", "1").err
+    assert "ca. 3" in ok("show", "odd.csv", "--skip-footer", "1", "--dtypes", "price=str")
+
+
 def test_plot_writes_an_image_once(shell, ok):
     ok("plot", "a.bcolz", "-o", "p.png")
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
