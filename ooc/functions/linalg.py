@@ -20,7 +20,7 @@ from ooc.graph.node import make
 from ooc.graph.rowwise import BlasBlock, broadcast_shapes, spans_rows
 from ooc.opening import asarray
 
-__all__ = ["corrcoef", "cov", "dot", "matmul", "outer", "tensordot", "vecdot"]
+__all__ = ["corrcoef", "cov", "dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
 
 
 def _operands(x1: Any, x2: Any) -> tuple[Array, Array]:
@@ -131,3 +131,30 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
     spread = apply_ufunc("sqrt", ravel(matrix)[:: len(matrix) + 1].real)
     result = matrix / spread[:, None] / spread
     return result if result.dtype.kind == "c" else result.clip(-1, 1)
+
+
+@defers
+def einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Array:
+    """A fused product and sum, without BLAS: `tensordot` is faster for products of matrices."""
+    arrays = [asarray(x) for x in operands]
+    dtype = np.einsum(subscripts, *(np.ones((1,) * x.ndim, x.dtype) for x in arrays)).dtype
+    given, arrow, kept = subscripts.replace(" ", "").partition("->")
+    terms = given.split(",")
+    spare = [x.ndim - len(term.replace("...", "")) for x, term in zip(arrays, terms)]
+    dots = "".join(chr(0x100 + at) for at in range(max(spare)))  # names for the axes of "..."
+    if not arrow:
+        kept = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    terms = [term.replace("...", dots[len(dots) - n :]) for term, n in zip(terms, spare)]
+    if any(len(set(term)) < len(term) for term in terms):
+        raise NotImplementedError("einsum does not take diagonals: no operand may repeat an index")
+    largest = max(zip(arrays, terms), key=lambda pair: pair[0].size)[1]  # is streamed as it lies
+    order, kept = list(dict.fromkeys(largest + "".join(terms))), kept.replace("...", dots)
+    first, *others = [
+        transpose(x.astype(dtype), [term.index(c) for c in order if c in term])[
+            tuple(slice(None) if c in term else None for c in order)
+        ]
+        for x, term in zip(arrays, terms)
+    ]
+    summed = tuple(at for at, c in enumerate(order) if c not in kept)
+    total = math.prod(others, start=first).sum(axis=summed, dtype=dtype)  # type: ignore[call-overload]
+    return transpose(total, [[c for c in order if c in kept].index(c) for c in kept])
