@@ -66,4 +66,6 @@ def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any])
     if function.__module__ != "numpy" or function.__name__ not in ooc.__all__:
         raise _lacking(f"{function.__module__}.{function.__name__}")
     given = {name: value for name, value in options.items() if name != "out" or value is not None}
+    if function.__name__.endswith("_like"):
+        given.pop("order", None)  # dask passes it, and a lazy array has no layout
     return getattr(ooc, function.__name__)(*args, **given)
