@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -89,6 +90,15 @@ class Array:
         """Rows in each chunk of a stored array."""
         op = self._node.op
         return getattr(op.data, "chunklen", None) if isinstance(op, Input) else None
+
+    @property
+    def chunks(self) -> tuple[tuple[Any], ...]:
+        """For xarray, which takes an array with chunks to be lazy. Each axis is one chunk."""
+        if "xarray" in sys.modules:  # it asks just before it hands a group-by to flox
+            from ooc.interop.flox import intercept
+
+            intercept()
+        return tuple((length,) for length in self.shape)
 
     def compute(self, **options: Any) -> Any:
         """The values as a NumPy array, or a NumPy scalar if it is 0-d."""

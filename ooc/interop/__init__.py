@@ -1,0 +1,1 @@
+"""xarray and dask, which wrap Arrays or are wrapped by them."""

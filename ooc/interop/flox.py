@@ -1,0 +1,91 @@
+"""Keeps xarray's group-by lazy where flox is installed.
+
+xarray hands every chunked array to flox, which loads all but dask's and Cubed's and has no hook
+for others. So its reduction is wrapped, to pass on everything but Arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import math
+from typing import Any
+
+import numpy as np
+
+import ooc
+from ooc.array import Array
+
+_IN_ONE_PASS = ("sum", "mean", "min", "max", "var", "std")
+
+
+@functools.cache
+def intercept() -> None:
+    if importlib.util.find_spec("flox") is None:
+        return
+    import flox.xarray
+
+    original = flox.xarray.groupby_reduce
+
+    @functools.wraps(original)
+    def groupby_reduce(array: Any, *by: Any, **options: Any) -> Any:
+        if isinstance(array, Array):
+            return _reduce(array, *map(np.asarray, by), **options)
+        return original(array, *(k.compute() if isinstance(k, Array) else k for k in by), **options)
+
+    flox.xarray.groupby_reduce = groupby_reduce
+
+
+def _reduce(
+    array: Array, *by: np.ndarray, func: str, axis: Any, expected_groups: Any, fill_value: Any,
+    min_count: int | None, dtype: Any, finalize_kwargs: Any, **ignored: Any,
+) -> tuple[Any, ...]:  # fmt: skip
+    """As flox's: the keys cover the last axes, and the groups take their place."""
+    shape = tuple(map(len, expected_groups))
+    count, codes = math.prod(shape), _codes(by, expected_groups)
+    if len(axis) != codes.ndim:
+        raise NotImplementedError("ooc reduces groups over all the dimensions of their keys")
+    found = np.isin(np.arange(count), codes)
+    kept, codes = array.shape[: -len(axis)], np.broadcast_to(codes, array.shape[-len(axis) :])
+    rows = ooc.moveaxis(array, axis, tuple(range(len(axis)))).reshape(codes.size, *kept)
+    groups = ooc.groupby(rows, ooc.ravel(codes))
+    groups.keys, groups.codes = ooc.arange(count + 1), ooc.ravel(codes)  # known without a pass
+
+    name, options = func.removeprefix("nan"), finalize_kwargs or {}
+    if name == "count":
+        result = groups.count()[:count]
+    elif name in _IN_ONE_PASS:
+        result = getattr(groups, name)(skipna=name != func, **options)[:count]
+    else:
+        members = (np.flatnonzero(codes == code) if found[code] else [0] for code in range(count))
+        parts = [reduce_rows(func, rows[numbers], options) for numbers in members]
+        result = ooc.stack(parts, axis=parts[0].ndim - len(kept))
+    result = ooc.moveaxis(result, -1 - len(kept), -1)
+    fill_value = np.nan if fill_value is None else fill_value
+    if min_count:
+        result = ooc.where(
+            ooc.moveaxis(groups.count()[:count], 0, -1) < min_count, fill_value, result
+        )
+    elif not found.all():
+        result = ooc.where(found, result, fill_value)
+    result = result.reshape(*result.shape[:-1], *shape)
+    return result if dtype is None else result.astype(dtype), *expected_groups
+
+
+def _codes(by: tuple[np.ndarray, ...], labels: Any) -> np.ndarray:
+    """The number of each element's group. Those in none are in an extra one, the last."""
+    shape = tuple(map(len, labels))
+    places = [index.get_indexer(k.ravel()).reshape(k.shape) for index, k in zip(labels, by)]
+    outside = functools.reduce(np.logical_or, [place < 0 for place in places])
+    return np.where(outside, math.prod(shape), np.ravel_multi_index(places, shape, "clip"))
+
+
+def reduce_rows(func: str, rows: Array, options: dict[str, Any]) -> Array:
+    if func.removeprefix("nan") in ("first", "last"):
+        rows = rows[::-1] if func.endswith("last") else rows
+        if not func.startswith("nan"):
+            return rows[0]
+        return ooc.take_along_axis(rows, ooc.argmax(rows == rows, axis=0, keepdims=True), axis=0)[0]
+    if "arg" in func or not hasattr(ooc, func):
+        raise NotImplementedError(f"ooc has no {func} for flox: use xr.set_options(use_flox=False)")
+    return getattr(ooc, func)(rows, axis=0, **options)
