@@ -22,6 +22,7 @@ from ooc.session import Session
 from ooc.storage import system
 from ooc.storage.formats import create_output
 from ooc.storage.protocols import Output, Sink, Source
+from ooc.storage.staging import StagedOutput
 
 if TYPE_CHECKING:
     from ooc.planning.report import Plan
@@ -74,6 +75,9 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
                 session.callback(outputs[-1].close)
         if stores := [output for output in outputs if output]:
             session.temp_dir = settings.temp_dir or str(stores[0].work_dir)
+            session.output_folders = [
+                str(s.work_dir) for s in stores if isinstance(s, StagedOutput)
+            ]
             if settings.write.resume:
                 _prepare_resume(session, stores, _identity(results, paths, settings))
         results = _resolved(session, results)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import math
 import os
 import shutil
@@ -13,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ooc.graph.kinds import Deferred, State
-from ooc.graph.node import Limits, Node, Visit, transform
+from ooc.graph.kinds import Deferred, Input, State
+from ooc.graph.node import Limits, Node, Visit, postorder, transform
 from ooc.options import Options, format_size
 from ooc.planning.planner import Held, Phase, Request, Stage, plan
 from ooc.runtime.progress import Progress
 from ooc.runtime.readers import Slot
+from ooc.storage.protocols import Source
 from ooc.storage.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -34,9 +36,10 @@ class Session(contextlib.ExitStack):
         self.temp_dir = options.temp_dir
         self.checkpoints: Checkpoints | None = None
         self.stages: list[Stage] = []
+        self.output_folders: list[str] = []  # a cluster must see these and the inputs
+        self._inputs: list[Source] = []
         self._held: dict[Node, Held] = {}
         self._progress = Progress(options.progress)
-        self._shared_folder: str | None = None
 
     def resolve(self, roots: Sequence[Node]) -> Sequence[Node]:
         """The same values without Deferred nodes, running whatever passes that takes."""
@@ -44,13 +47,16 @@ class Session(contextlib.ExitStack):
         values: dict[Node, Slot] = {}
         expansions: dict[Node, Node] = {}
         missing: dict[Node, Slot] = {}
+        if self.options.executor is not None:
+            data = [node.op.data for node in postorder(roots) if isinstance(node.op, Input)]
+            self._inputs = [source for source in data if isinstance(source, Source)]
 
         def visit(node: Node) -> Visit:
             if not node.deferred:
                 return node
             args = []
             for arg in node.args:
-                args.append((yield arg))  # noqa: PERF401
+                args.append((yield arg))
             node, op = node.with_args(args), node.op
             if not isinstance(op, Deferred) or any(arg.deferred for arg in args):
                 return node
@@ -79,6 +85,8 @@ class Session(contextlib.ExitStack):
             self.stages += phase.stages
             return phase
         self._check_temp_space(phase)
+        if self.options.executor is not None:
+            self._check_cluster(phase)
         try:
             for stage in phase.stages:
                 self._run(stage)
@@ -101,16 +109,28 @@ class Session(contextlib.ExitStack):
                     errno.ENOSPC, f"{problem} and {folder} has {format_size(free)}: set temp_dir"
                 )
 
+    def _check_cluster(self, phase: Phase) -> None:
+        """Also of what only later phases use, so that no work is done for a job that must fail."""
+        from ooc.runtime.cluster import Folder, check_shared, stores_of
+
+        stores = [store for stage in phase.stages for store in stores_of(stage.work)]
+        folders = [Folder(path) for path in self.output_folders]
+        if self.options.temp_dir or any(stage.temp_bytes for stage in phase.stages):
+            folder = self.checkpoints.folder if self.checkpoints else self._temp_folder
+            folders.append(Folder(str(folder), ": set temp_dir to a shared folder"))
+        check_shared(self.options.executor, [*self._inputs, *stores, *folders])
+
+    @functools.cached_property
+    def _temp_folder(self) -> str:
+        """Named afresh, so that a worker's own folder at the same path is not mistaken for it."""
+        return self.enter_context(tempfile.TemporaryDirectory(prefix="ooc-", dir=self.temp_dir))
+
     def _open(self, scratch: Scratch, name: str) -> None:
         folder = self.temp_dir or tempfile.gettempdir()
         if self.checkpoints:
             scratch.open(str(self.checkpoints.folder), name)
         elif self.options.executor:
-            if not self._shared_folder:
-                self._shared_folder = self.enter_context(
-                    tempfile.TemporaryDirectory(prefix="ooc-", dir=folder)
-                )
-            scratch.open(self._shared_folder, name)
+            scratch.open(self._temp_folder, name)
         else:
             scratch.open(folder, None)
         self.callback(scratch.close)
@@ -136,7 +156,8 @@ class Session(contextlib.ExitStack):
         if self.options.executor is not None and not stage.is_chore:
             from ooc.runtime.cluster import Cluster
 
-            executor = Cluster(self.options.executor, work)
+            executor = Cluster(self.options.executor, work, self.options.memory)
+            self.callback(executor.close)
         for name, value in makes.items():
             if isinstance(value, Slot):
                 value.array = self._allocate(value, name)
@@ -155,7 +176,9 @@ class Session(contextlib.ExitStack):
                 self._progress.advance(work.run_rows)
 
         runs = work.runs
-        span = max(4 * work.threads, math.isqrt(len(runs)) // 2) if checkpoints else len(runs)
+        span = len(runs)
+        if checkpoints:  # each thread does about the square root of the steps between two
+            span = work.threads * (1 + math.isqrt(work.rows * work.step) // work.run_rows)
         while done < len(runs):
             carries = executor.execute(runs[done : done + span], carries, merge, work.threads)
             done = min(done + span, len(runs))

@@ -1,82 +1,234 @@
-"""Passes on dask.distributed. Workers read and write shared storage, and send back only states."""
+"""Passes on dask.distributed. Workers read and write shared storage, and send back only states.
+
+A task is some consecutive runs. States merge here, in row order, exactly as they do for threads.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import collections
+import contextlib
+import copy
 import os
+import threading
+import time
 import uuid
-from typing import Any
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-from ooc.errors import Error
+from ooc.errors import Error, require
 from ooc.graph.kinds import State
-from ooc.runtime.accumulators import Written
+from ooc.runtime.accumulators import Kept, Written
 from ooc.runtime.passes import Merge, Pass
 from ooc.runtime.readers import Stored
+from ooc.storage.protocols import Sink, Source
+from ooc.storage.scratch import Scratch
 
-_TASK_STEPS = 64  # enough work to hide a task's round trip
+_TASK_STEPS = 256  # hides a task's round trip, and is little to lose with a worker
+_QUEUED = 2  # tasks for each of a worker's threads, so that the next is there when one ends
+_PATIENCE = 10  # seconds for tasks to end after a failure; later ones cannot reach a store
+
+
+class Folder(NamedTuple):
+    """One that the workers must see."""
+
+    path: str
+    advice: str = ""
+
+    def check(self) -> None:
+        if not os.path.isdir(self.path):
+            raise Error(f"{self.path} is not there{self.advice}")
+
+
+def stores_of(work: Pass) -> Iterator[Source | Sink]:
+    """What a pass reads and writes, apart from temporary rows."""
+    readers = (reader for top in work.program.readers for reader, _ in top.walk())
+    sources = [reader.source for reader in readers if isinstance(reader, Stored)]
+    sinks = [each.sink for each in work.accumulators if isinstance(each, Written)]
+    return (store for store in (*sources, *sinks) if not isinstance(store, Scratch))
+
+
+def check_shared(client: Any, stores: Iterable[Source | Sink | Folder]) -> None:
+    """Raise unless every worker sees them all."""
+    if not isinstance(client, require("distributed", "dask").Client):
+        raise TypeError(f"executor must be a dask.distributed.Client, not {client!r}")
+    unique = {id(store): store for store in stores}.values()
+    if not all(store.shared for store in unique if isinstance(store, Sink)):
+        raise Error("a cluster cannot write this format: save to .bcolz or .zarr")
+    pickled = cloudpickle.dumps(
+        [store for store in unique if type(store).check is not Source.check]
+    )
+    # A worker that dies meanwhile is no error; one that joins later checks for itself.
+    for problem in client.run(_find_problem, pickled, on_error="ignore").values():
+        if problem:
+            raise Error(problem)
+
+
+async def _find_problem(pickled: bytes) -> str | None:
+    def check() -> None:
+        with _seen_from_here():
+            for store in cloudpickle.loads(pickled):
+                store.check()
+
+    try:
+        await asyncio.to_thread(check)
+    except Error as error:
+        return str(error)
+    return None
+
+
+@contextlib.contextmanager
+def _seen_from_here() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, Error) as error:
+        problem = f"a worker on {os.uname().nodename} cannot see this job's storage"
+        raise Error(f"{problem}, which must be shared: {error}") from None
 
 
 class Cluster:
     """Runs one pass. Create it before the pass's results have memory, which is not to be sent."""
 
-    def __init__(self, client: Any, work: Pass) -> None:
-        for accumulator in work.accumulators:
-            if isinstance(accumulator, Written) and not accumulator.sink.shared:
-                raise Error("a cluster cannot write this format: save to .bcolz or .zarr")
-        self._client, self._work, self._key = client, work, f"ooc-{uuid.uuid4().hex}"
+    def __init__(self, client: Any, work: Pass, memory: int) -> None:
+        self._client, self._work, self._memory = client, work, memory
+        self._key = f"ooc-{uuid.uuid4().hex}"
         # A task's result, unlike scattered data, is made again if its worker dies.
-        pickled = cloudpickle.dumps(work)
-        self._pass = client.submit(bytes, pickled, key=self._key)
-        client.wait_for_workers(1)
-        workers = client.nthreads()
-        self._slots = max(1, sum(workers.values()))
-        checks = [
-            client.submit(_check, self._pass, workers=[w], allow_other_workers=True, pure=False)
-            for w in workers
-        ]
-        client.gather(checks)
+        self._parcel = client.submit(
+            _parcel, self._key, cloudpickle.dumps(work), key=f"pass-{self._key}"
+        )
+        self._copies: dict[str | None, Any] = {}
+        self._count_workers()
+
+    def close(self) -> None:
+        for future in (self._parcel, *self._copies.values()):
+            future.release()
+
+    def _submit(self, worker: str | None, *call: Any, key: str) -> Any:
+        """Left to itself, the scheduler piles all tasks on the worker that has the parcel."""
+        anywhere = worker is not None  # if that one has died
+        return self._client.submit(*call, key=key, workers=worker, allow_other_workers=anywhere)
+
+    def _parcel_on(self, worker: str | None) -> Any:
+        """A result of its own, since dask drops a mere replica whenever no task there needs it."""
+        if worker not in self._copies:
+            key = f"copy-{self._key}-{len(self._copies)}"
+            self._copies[worker] = self._submit(worker, copy.copy, self._parcel, key=key)
+        return self._copies[worker]
+
+    def _count_workers(self) -> None:
+        self._workers: dict[str, int] = self._client.nthreads()
+        self._counted = time.monotonic()
+        self.threads = max(1, sum(self._workers.values()))
 
     def execute(self, runs: range, carries: list[State], merge: Merge, threads: int) -> list[State]:
         """As `Pass.execute`. Few tasks exist at a time, whatever the size of the array."""
-        from distributed import wait
+        from distributed import as_completed, wait
 
-        work = self._work
-        size = max(1, min(_TASK_STEPS * work.step // work.run_rows, len(runs) // (4 * self._slots)))
-        window = 1 if carries else 2 * self._slots  # a carry passes from each task to the next
-        pending: collections.deque[Any] = collections.deque()
+        unmerged: collections.deque[Any] = collections.deque()
+        running: dict[Any, str | None] = {}  # the worker that each was meant for
+        finished, total = as_completed(loop=self._client.loop), len(runs)
         try:
-            for at in range(0, len(runs), size):
-                task = (self._pass, runs[at : at + size], carries)
-                pending.append(self._client.submit(_execute, *task, key=f"{self._key}-{runs[at]}"))
-                while len(pending) >= (window if at + size < len(runs) else 1):
-                    results, carries = pending[0].result()
-                    pending.popleft()
+            while runs or unmerged:
+                if time.monotonic() - self._counted > 1:  # workers come and go
+                    self._count_workers()
+                room = _QUEUED * self.threads
+                window = 1 if carries else 2 * room  # a carry passes from each task to the next
+                while runs and len(running) < room and len(unmerged) < window:
+                    size, worker = self._task_size(len(runs), total), self._idlest(running)
+                    # The only task of an ordered pass may as well take all its worker's threads.
+                    threads = self._workers.get(worker or "", 1) if carries else 1
+                    call = (_execute, self._parcel_on(worker), runs[:size], carries, threads)
+                    task = self._submit(worker, *call, key=f"{self._key}-{runs.start}")
+                    runs, running[task] = runs[size:], worker
+                    unmerged.append(task)
+                    finished.add(task)
+                if unmerged[0] in running:
+                    task = next(finished)
+                    if task.status != "finished":
+                        task.result()  # raises its error, or waits for it to be done again
+                    del running[task]
+                else:
+                    results, carries = unmerged[0].result()
+                    unmerged.popleft().release()
                     for states in results:
-                        merge([[array.copy() for array in state] for state in states])
+                        merge(_writable(states))
+        except BaseException:
+            with contextlib.suppress(Exception):
+                wait(list(running), _PATIENCE)
+            raise
         finally:
-            wait(pending)  # nothing may still be writing when the staged files are removed
-        return [[array.copy() for array in carry] for carry in carries]
+            for task in unmerged:  # a traceback would otherwise keep them on the cluster
+                task.release()
+        return _writable(carries)
+
+    def _idlest(self, running: dict[Any, str | None]) -> str | None:
+        busy = collections.Counter(running.values())
+        return min(self._workers, key=lambda w: busy[w] / self._workers[w], default=None)
+
+    def _task_size(self, left: int, total: int) -> int:
+        """In runs. Tasks shrink towards the end, so that the workers finish together."""
+        work, waiting = self._work, 2 * _QUEUED * self.threads
+        share = max(left // (2 * self.threads), total // (8 * self.threads))
+        sent_back = sum(
+            work.run_rows * each.slot.row_bytes if isinstance(each, Kept) else each.state_bytes
+            for each in work.accumulators
+            if not isinstance(each, Written)
+        )
+        affordable = self._memory // (waiting * max(1, sent_back))
+        return max(1, min(share, affordable, _TASK_STEPS * work.step // work.run_rows))
 
 
-def _check(pickled: bytes) -> None:
-    try:
-        work = cloudpickle.loads(pickled)
-        for reader, _ in (pair for top in work.program.readers for pair in top.walk()):
-            if isinstance(reader, Stored):
-                reader.source.check()
-        for accumulator in work.accumulators:
-            if isinstance(accumulator, Written):
-                accumulator.sink.check()
-    except (OSError, Error) as error:
-        where = f"a worker on {os.uname().nodename}"
-        raise Error(
-            f"{where} cannot see this job's storage, which must be shared: {error}"
-        ) from None
+class _Parcel:
+    """A pickled pass. dask keeps one on each worker for as long as the pass runs."""
+
+    def __init__(self, key: str, pickled: bytes) -> None:
+        self._key, self._pickled, self._lock = key, pickled, threading.Lock()
+        self._work: Pass | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _parcel, (self._key, self._pickled)
+
+    def __sizeof__(self) -> int:
+        return len(self._pickled)
+
+    def open(self) -> Pass:
+        with self._lock, _seen_from_here():
+            work = self._work or cloudpickle.loads(self._pickled)
+            for store in stores_of(work):
+                # Sinks are checked for every task, so that one whose job is over stops here.
+                if self._work is None or isinstance(store, Sink):
+                    store.check()
+            self._work = work
+        return work
 
 
-def _execute(pickled: bytes, runs: range, carries: list[State]) -> tuple[Any, ...]:
-    work, results = cloudpickle.loads(pickled), list[list[State]]()
-    carries = [[array.copy() for array in carry] for carry in carries]  # a task may be run again
-    return results, work.execute(runs, carries, results.append, threads=1)
+_parcels: weakref.WeakValueDictionary[str, _Parcel] = weakref.WeakValueDictionary()
+
+
+def _parcel(key: str, pickled: bytes) -> _Parcel:
+    """One for each process, however often it arrives."""
+    return _parcels.setdefault(key, _Parcel(key, pickled))
+
+
+def _execute(
+    parcel: _Parcel, runs: range, carries: list[State], threads: int
+) -> tuple[list[list[State]], list[State]]:
+    """The states of each run, and the carries after the last."""
+    work = parcel.open()
+    results: list[list[State]] = []
+
+    def collect(states: list[State]) -> None:
+        for at, accumulator in enumerate(work.accumulators):
+            if results and isinstance(accumulator, Written):  # completes chunks without a journey
+                states[at], results[-1][at] = accumulator.merge(results[-1][at], states[at]), []
+        results.append(states)
+
+    return results, work.execute(runs, _writable(carries), collect, threads)
+
+
+def _writable(states: list[State]) -> list[State]:
+    """Arrays arrive read-only, or belong to a task that may run again."""
+    return [[array.copy() for array in state] for state in states]
