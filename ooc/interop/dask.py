@@ -1,0 +1,108 @@
+"""Arrays as dask arrays, and dask arrays as sources."""
+
+from __future__ import annotations
+
+import math
+import threading
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ooc.array import Array
+from ooc.errors import require
+from ooc.graph.node import Limits, Node
+from ooc.options import Options, resolve
+from ooc.planning.planner import Held, Request
+from ooc.runtime.readers import Reader, Slot, spans
+from ooc.runtime.worker import Crew, Worker
+from ooc.session import Session
+from ooc.storage.containers import Region
+from ooc.storage.live import DatasetSource
+
+_BLOCK_BYTES = 32 << 20  # dask is slow with much smaller blocks
+
+
+def to_dask(array: Array, **options: Any) -> Any:
+    """One task runs the passes that all rows depend on, and each of the others reads one block."""
+    if options.get("executor") is not None:
+        raise TypeError("to_dask takes no executor: dask's scheduler runs its tasks")
+    da = require("dask.array", "dask")
+    settings = resolve({"progress": False, **options, "executor": None})
+    blocks = _Blocks(array._node, settings, {})
+    if None in array.shape:  # dask can do little with unknown lengths
+        (blocks.node,) = blocks.resolve([blocks.node])
+    node, name = blocks.node, f"ooc-{uuid.uuid4().hex}"
+    size = settings.write.chunklen
+    size = Limits(_BLOCK_BYTES, 0).step(node) if size is None else size
+    if size < 1:
+        raise ValueError(f"chunklen must be at least 1, not {size}")
+    bounds = list(spans(0, node.rows, size)) or [(0, 0)]
+    graph: dict[Any, Any] = {f"prepare-{name}": (_Blocks.prepared, blocks)}
+    for at, rows in enumerate(bounds):
+        place = (at, *[0] * node.ndim)[: node.ndim]
+        graph[name, *place] = (_Blocks.read, f"prepare-{name}", *rows)
+    chunks = (tuple(stop - start for start, stop in bounds), *((n,) for n in node.shape[1:]))
+    return da.Array(graph, name, chunks[: node.ndim], meta=np.empty((0,) * node.ndim, node.dtype))
+
+
+class _Blocks(Session):
+    """A copy takes along the values in memory, such as means, and stages others for itself.
+
+    So no process depends on another's temporary files, which go when their owner is collected.
+    """
+
+    def __init__(self, node: Node, options: Options, held: dict[Node, Held]) -> None:
+        super().__init__(options)
+        self.node, self._held = node, held
+        self._lock = threading.Lock()
+        self._ready: Reader | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        held = {node: value for node, value in self._held.items() if isinstance(value, Slot)}
+        return _Blocks, (self.node, self.options, held)
+
+    def prepared(self) -> _Blocks:
+        """A copy, since the graph that holds this one should not keep what it computes."""
+        copy = _Blocks(*self.__reduce__()[1])
+        copy._reader()
+        return copy
+
+    def _reader(self) -> Reader:
+        with self._lock:
+            if self._ready is None:
+                (self.node,) = self.resolve([self.node])
+                (self._ready,) = self.run([Request(self.node, None)]).readers
+            return self._ready
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        reader = self._reader()
+        step = Limits(self.options.chunk_bytes, 0).step(self.node)
+        worker = Worker(Crew(), reader.memory(step))
+        out = np.empty((stop - start, *reader.shape[1:]), reader.dtype)
+        with np.errstate(all="ignore"):
+            for first, end in spans(start, stop, step):
+                worker.next_step()
+                out[first - start : end - start] = reader.read(first, end, worker)
+        return out if self.node.ndim else out.reshape(())
+
+
+class DaskSource(DatasetSource):
+    """Each read computes the blocks that it covers."""
+
+    def __init__(self, array: Any) -> None:
+        if any(map(math.isnan, array.shape)):
+            raise ValueError("the dask array's shape is unknown: call its compute_chunk_sizes()")
+        if isinstance(array._meta, np.ma.MaskedArray):
+            raise TypeError("ooc has no masked arrays: use dask.array.ma.filled(x, np.nan) first")
+        chunks = tuple(max(1, length) for length in array.chunksize)
+        super().__init__(array, "dask array", chunks, array.dtype, {})
+
+    def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
+        from dask.base import get_scheduler
+
+        # ooc's threads are the parallelism, unless the user has a scheduler, such as a cluster's.
+        scheduler = get_scheduler() or "synchronous"
+        for stored, inside in tiles:
+            out[inside] = self._dataset[stored].compute(scheduler=scheduler)

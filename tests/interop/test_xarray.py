@@ -1,0 +1,219 @@
+import importlib.util
+import subprocess
+import sys
+
+import dask.array
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from counting import Counted
+
+import ooc
+
+TIME = pd.date_range("2020-01-01", periods=60, freq="5D")
+LAZY = {
+    "arithmetic": lambda d: np.sqrt(abs(2 * d - d.x)) / (1 + d**2),
+    "NumPy on the left": lambda d: d.x - np.ones(3) * d,
+    "where": lambda d: d.where(d > 0),
+    "where with other": lambda d: xr.where(d > 0, d, -1).where(d.x > 0, 7),
+    "fillna": lambda d: d.fillna(0).clip(-1, 1).round(2).astype("f4"),
+    "isel": lambda d: d.isel(time=slice(5, 50, 3), x=[2, 0]),
+    "isel of one": lambda d: d.isel(time=7, y=-1),
+    "isel of a list": lambda d: d.isel(time=[40, 3, 3]),
+    "sel": lambda d: d.sel(time="2020-03"),
+    "transpose": lambda d: d.transpose("y", "time", "x") + d,
+    "count": lambda d: d.count("time"),
+    "min_count": lambda d: d.sum("time", min_count=55),
+    "argmax": lambda d: d.argmax("time"),
+    "cumsum": lambda d: d.cumsum("time"),
+    "quantile": lambda d: d.quantile([0.1, 0.5], "time"),
+    "zscore": lambda d: (d - d.mean("time")) / d.std("time", ddof=1),
+    "weighted": lambda d: d.weighted(d.x + 1).mean(["x", "y"]),
+    "shift": lambda d: d.shift(time=2) - d.diff("time"),
+    "concat": lambda d: xr.concat([d, d * 2], "time"),
+    "coarsen": lambda d: d.coarsen(time=5).mean(),
+    "dot": lambda d: xr.dot(d.fillna(0), d.x, dim="x"),
+    "zeros_like": lambda d: xr.zeros_like(d) + d,
+    "apply_ufunc": lambda d: xr.apply_ufunc(
+        lambda v: np.sort(v, -1), d,
+        input_core_dims=[["x"]], output_core_dims=[["x"]], dask="parallelized",
+    ),
+}  # fmt: skip
+GROUPED = {
+    "anomaly": lambda d: d.groupby("time.month") - d.groupby("time.month").mean(),
+    "anomaly of a Dataset": lambda d: (
+        ((g := d.to_dataset(name="t").groupby("time.season")) - g.mean()).t
+    ),
+    "time last": lambda d: d.transpose("x", "y", "time").groupby("time.month").mean(),
+    "over everything": lambda d: d.groupby("time.month").mean(...),
+    "propagating NaN": lambda d: d.groupby("time.month").mean(skipna=False),
+    "ddof": lambda d: d.groupby("time.month").var(ddof=1),
+    "min_count": lambda d: d.groupby("time.month").sum(min_count=6),
+    "quantile": lambda d: d.groupby("time.season").quantile([0.2, 0.7]),
+    "any": lambda d: (d > 1).groupby("time.season").any(),
+    "empty groups": lambda d: d[:9].resample(time="3D").max(),
+    "bins": lambda d: d.groupby_bins("x", [0.5, 1.5, 5, 9]).mean(),
+} | {
+    name: lambda d, name=name: getattr(d.groupby("time.season"), name)()
+    for name in ("sum", "min", "max", "std", "count", "median", "prod", "first", "last")
+}
+
+
+@pytest.fixture(scope="module")
+def values():
+    rng = np.random.default_rng(0)
+    return np.where(rng.random((60, 4, 3)) < 0.1, np.nan, rng.normal(size=(60, 4, 3)))
+
+
+@pytest.fixture
+def source(values, tmp_path):
+    return Counted(values, tmp_path / "a.bcolz")
+
+
+def labelled(data):
+    return xr.DataArray(data, {"time": TIME, "x": np.arange(4)}, ("time", "x", "y"))
+
+
+def assert_lazy_and_right(expression, source, values):
+    lazy = expression(labelled(source.array))
+    assert isinstance(lazy.data, ooc.Array) and "ooc" in repr(lazy)
+    assert source.rows_read == 0
+    result = lazy.compute()
+    assert type(result.data) is np.ndarray and source.rows_read > 0
+    with xr.set_options(use_flox=False, use_numbagg=False, use_bottleneck=False):
+        expected = expression(labelled(values))
+    xr.testing.assert_allclose(result.transpose(*expected.dims), expected)
+    assert result.dtype == expected.dtype
+
+
+@pytest.mark.parametrize("name", LAZY)
+def test_operations_stay_lazy(name, source, values):
+    assert_lazy_and_right(LAZY[name], source, values)
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "mean", "var", "std", "min", "max", "median"])
+@pytest.mark.parametrize("dim", ["time", ["x", "y"], ...])
+def test_reductions_skip_nan(name, dim, source, values):
+    assert_lazy_and_right(lambda d: getattr(d, name)(dim), source, values)
+
+
+@pytest.mark.parametrize("name", GROUPED)
+@pytest.mark.parametrize("flox", [False, True])
+def test_groups_stay_lazy(name, flox, source, values):
+    if flox:
+        pytest.importorskip("flox")
+    with xr.set_options(use_flox=flox):
+        assert_lazy_and_right(GROUPED[name], source, values)
+
+
+def test_with_flox_an_anomaly_reads_twice_and_stages_nothing(source):
+    pytest.importorskip("flox")
+    groups = labelled(source.array).groupby("time.dayofyear")
+    (groups - groups.mean()).compute(chunk_bytes=960)
+    assert source.rows_read == 2 * 60
+
+
+def test_an_anomaly_from_loaded_means(source, values):
+    means = labelled(values).groupby("time.month").mean()
+    anomaly = labelled(source.array).groupby("time.month") - means
+    assert isinstance(anomaly.data, ooc.Array) and source.rows_read == 0
+    xr.testing.assert_allclose(anomaly.compute(), labelled(values).groupby("time.month") - means)
+
+
+def test_ways_to_evaluate(source, values):
+    lazy = labelled(source.array) + 1
+    for result in (lazy.values, lazy.to_numpy(), lazy.compute(threads=1).data, lazy.persist()):
+        np.testing.assert_array_equal(result, values + 1)
+    assert isinstance(lazy.data, ooc.Array)
+    assert type(lazy.load().data) is np.ndarray
+    with pytest.raises(ooc.MemoryBudgetError):
+        (labelled(source.array) + 1).compute(memory=10)
+
+
+def test_a_datasets_variables_share_passes(source):
+    d = labelled(source.array)
+    xr.Dataset({"low": d.min("time"), "mean": d.mean("time")}).load()
+    assert source.rows_read == 60
+
+
+def test_a_selection_reads_only_its_chunks(source):
+    labelled(source.array).isel(time=slice(12, 18)).load()
+    assert source.rows_read == 10
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_xarrays_own_files(source, values, tmp_path):
+    lazy = (labelled(source.array) * 2).to_dataset(name="t")
+    lazy.to_netcdf(tmp_path / "t.nc", encoding={"t": {"_FillValue": -99.0}})
+    lazy.to_zarr(tmp_path / "t.zarr", encoding={"t": {"chunks": (7, 2, 3)}})
+    for name in ("t.nc", "t.zarr"):
+        with xr.open_dataset(tmp_path / name, chunks={}, chunked_array_type="ooc") as opened:
+            assert isinstance(opened.t.data, ooc.Array)
+            xr.testing.assert_allclose(opened.t.max("x").compute(), labelled(values * 2).max("x"))
+    with ooc.config(memory=1000), pytest.raises(ooc.MemoryBudgetError, match="encoding"):
+        lazy.to_zarr(tmp_path / "whole.zarr")
+
+
+@pytest.fixture
+def table(tmp_path):
+    columns = {
+        "price": np.arange(50.0),
+        "name": np.array(["a", "bé"] * 25),
+        "when": np.arange(50).astype("M8[s]"),
+        "place": np.ones((50, 3), "f4"),
+    }
+    ooc.Table(columns).save(tmp_path / "t.bcolz", chunklen=10, attrs={"title": "sales"})
+    return tmp_path / "t.bcolz", columns
+
+
+def test_the_engine_opens_a_ctable(table):
+    path, columns = table
+    dataset = xr.open_dataset(path, engine="ooc")
+    assert dataset.attrs == {"title": "sales"} and dataset.place.dims == ("row", "place_dim1")
+    assert all(type(v) is xr.Variable for v in dataset.variables.values())
+    assert isinstance((dataset.price * dataset.place).sum("row").data, ooc.Array)
+    dataset.load()
+    for name, column in columns.items():
+        assert type(dataset[name].data) is np.ndarray
+        np.testing.assert_array_equal(dataset[name], column)
+    assert list(xr.open_dataset(path, drop_variables="name")) == ["price", "when", "place"]
+    assert xr.open_dataarray(path / "price", engine="ooc").sum() == columns["price"].sum()
+    assert xr.open_dataset(path, engine="ooc", chunks={"row": 20}).price.sum().values == 1225
+
+
+def test_the_engine_reads_only_what_is_asked_for(table):
+    path, _ = table
+    for chunk in path.glob("*/data/*"):
+        if chunk.name != "__1.blp":
+            chunk.unlink()
+    dataset = xr.open_dataset(path, engine="ooc")
+    assert "price" in repr(dataset) and "price" in dataset._repr_html_()
+    assert (dataset.price * 2).isel(row=slice(10, 12)).values.tolist() == [20, 22]
+    with pytest.raises(ooc.CorruptError):
+        dataset.load()
+
+
+def test_dask_and_numpy_are_left_alone(source, values):
+    labelled(source.array).groupby("time.month").mean()
+    expected = labelled(values).groupby("time.month").mean()
+    chunked = labelled(values).chunk(time=20).groupby("time.month").mean()
+    assert type(expected.data) is np.ndarray and isinstance(chunked.data, dask.array.Array)
+    xr.testing.assert_allclose(chunked.compute(), expected)
+
+
+@pytest.mark.parametrize("hidden", ["flox numbagg bottleneck dask", ""])
+def test_in_a_new_process(hidden):
+    """Nothing has to be imported or registered first, whichever helpers xarray finds."""
+    if not (hidden or importlib.util.find_spec("flox")):
+        pytest.skip("flox is not installed")
+    script = """if True:
+        import sys
+        sys.modules.update(dict.fromkeys(sys.argv[1:]))
+        import numpy as np, ooc, xarray as xr
+        d = xr.DataArray(ooc.arange(6.0), {"k": ("t", [0, 1] * 3)}, "t")
+        anomaly = d.groupby("k") - d.groupby("k").mean()
+        assert isinstance(anomaly.data, ooc.Array)
+        assert anomaly.compute().data.tolist() == [-2, -2, 0, 0, 2, 2]
+    """
+    subprocess.run([sys.executable, "-c", script, *hidden.split()], check=True)

@@ -1,0 +1,38 @@
+"""A stored array that counts the rows read from it, in whichever process they are read."""
+
+import os
+
+import ooc
+from ooc.storage.formats import open_store
+from ooc.storage.protocols import Source
+
+
+class Counted(Source):
+    def __init__(self, values, path, chunklen=10):
+        ooc.asarray(values).save(path, chunklen=chunklen)
+        self.inner, self.log = open_store(str(path), None), f"{path}.reads"
+        self.name, self.shape, self.dtype = self.inner.name, values.shape, values.dtype
+        self.attrs, self.chunklen = {}, chunklen
+        self.forget()
+
+    @property
+    def array(self):
+        return ooc.opening.from_store(self)
+
+    @property
+    def rows_read(self):
+        return os.path.getsize(self.log)
+
+    def forget(self):
+        open(self.log, "wb").close()
+
+    def read(self, start, stop, out):
+        with open(self.log, "ab") as log:
+            log.write(bytes(stop - start))
+        self.inner.read(start, stop, out)
+
+    def check(self):
+        self.inner.check()
+
+    def fingerprint(self):
+        return self.inner.fingerprint()
