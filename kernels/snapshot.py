@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import pickle
 import sys
 from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -123,7 +122,10 @@ def _library(value: Any) -> str | None:
     name = value.__name__ if is_module else getattr(value, "__module__", None) or "builtins"
     package = sys.modules.get(name.partition(".")[0])
     file = getattr(value if is_module else package, "__file__", None) or ""
-    installed = isinstance(value, ModuleType | type) and "-packages" in file
+    is_ours = name.partition(".")[0] == "ooc"
+    installed = isinstance(value, ModuleType | type) and (is_ours or "-packages" in file)
+    if is_ours and isinstance(value, FunctionType):  # a Snapshot's copies have no file
+        installed = "__file__" in value.__globals__ and not value.__closure__
     if installed or not _is_users(value):
         return f"{name} {getattr(package, '__version__', '')}"
     return None
@@ -144,7 +146,7 @@ def _contents(value: Any) -> list[Any]:
         return [value.__name__, *sorted(public, key=lambda item: item[0])]
     try:
         reduced = value.__reduce_ex__(2)  # the state that a copy would get
-    except (TypeError, pickle.PicklingError):
+    except Exception:  # each type refuses in its own way
         return [id(value), os.getpid()]
     if isinstance(reduced, str):
         return [reduced]

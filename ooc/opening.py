@@ -170,11 +170,15 @@ def _from_numpy(obj: Any, dtype: Any, chunklen: int | None, copy: bool | None) -
     return leaf(array if chunklen is None else _ChunkedMemory(array, chunklen))
 
 
-def as_node(obj: Any) -> Node:
+def as_array(obj: Any) -> Array:
     array = obj if type(obj) is Array else asarray(obj)
     if not isinstance(array, Array):
         raise TypeError('a Table is not an array: take a column, as in t["name"]')
-    return array._node
+    return array
+
+
+def as_node(obj: Any) -> Node:
+    return as_array(obj)._node
 
 
 def verify(path: Any, member: str | None = None, **options: Any) -> Any:

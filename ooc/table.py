@@ -63,13 +63,13 @@ class Table:
             raise TypeError(f"take a table's row as a table, with t[[{key}]]")
         if not isinstance(key, slice):
             key = ooc.asarray(key if isinstance(key, Array) or len(key) else np.empty(0, int))
-            if key.ndim != 1:
+            if not isinstance(key, Array) or key.ndim != 1:
                 raise IndexError("a table's rows are chosen by a slice, a 1-D mask or positions")
         return Table({name: column[key] for name, column in self._columns.items()}, self.attrs)
 
     def __setitem__(self, name: str, column: Any) -> None:
         """Add or replace a column of this Table. No store changes."""
-        column = ooc.asarray(column).copy()
+        column = ooc.opening.as_array(column).copy()
         if not isinstance(name, str) or not name:
             raise TypeError(f"a column's name must be text, not {name!r}")
         if not column.ndim:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ooc.graph.kinds import Fold, RowMapped, Streaming, leaf, scalar
-from ooc.graph.node import Limits, Node, Op, Shape, make, postorder
+from ooc.graph.kinds import RowMapped, leaf, scalar, streamed_nodes
+from ooc.graph.node import Limits, Node, Op, Shape, make
 from ooc.graph.rowwise import Apply, broadcast_shapes, cast
 from ooc.kernels.ops import OPS
 from ooc.runtime.readers import Reader
@@ -31,17 +31,11 @@ def constant(value: Any, shape: Shape, dtype: Any) -> Node:
 
 def row_cost(root: Node) -> int:
     """Bytes that each row takes at the widest point of its computation. Steps are sized by it."""
-
-    def same_rows(node: Node) -> Iterable[Node]:
-        if isinstance(node.op, Streaming) and not isinstance(node.op, Fold):
-            return [arg for arg, streamed in zip(node.args, node.op.streamed(node)) if streamed]
-        return ()
-
-    return max([max(node.row_bytes, node.op.cost) for node in postorder([root], same_rows)])
+    return max([max(node.row_bytes, node.op.cost) for node in streamed_nodes([root])])
 
 
 def mapped(
-    reader: Callable[..., Reader],
+    reader: type[Reader],
     args: Sequence[Node],
     shape: Shape,
     dtype: np.dtype,

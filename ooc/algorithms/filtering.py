@@ -12,7 +12,7 @@ import numpy as np
 from ooc.algorithms.building import INDEX, apply, mapped, row_cost
 from ooc.algorithms.reductions import reduced
 from ooc.algorithms.views import View
-from ooc.graph.kinds import Input, Scalar, deferred, known_value, leaf, staged
+from ooc.graph.kinds import Input, Scalar, deferred, known_value, leaf, staged, streamed_nodes
 from ooc.graph.node import Limits, Node, postorder
 from ooc.graph.rowwise import Apply, Cast, cast
 from ooc.kernels.ops import OPS
@@ -36,7 +36,10 @@ def positions(mask: Node) -> Node:
 
 def _find_candidates(node: Node, limits: Limits, values: object) -> Node:
     (mask,), cost = node.args, row_cost(node.args[0])
-    size = max(1, min(mask.rows, limits.rows_per_step(cost)))
+    sources = filter(None, map(_source_of, streamed_nodes([mask])))
+    step = limits.rows_per_step(cost)
+    size = min((s.chunklen for s in sources if 1 < s.chunklen <= 2 * step), default=step)
+    size = min(size, mask.rows)
     blocks = leaf(np.flatnonzero(_Pruner(mask.rows, size).may_be_true(mask)))
     packed = mapped(
         Packed, [mask, blocks], (blocks.rows, -(-size // 8)), np.dtype("u1"), size, cost=size * cost

@@ -12,7 +12,7 @@ from ooc.graph.kinds import Fold, Input, RowWise, State, Streaming
 from ooc.graph.node import Limits, Node, Shape, make
 from ooc.kernels.kernel import finish_state, merge_states
 from ooc.kernels.reducers import reducer
-from ooc.runtime.readers import Reader
+from ooc.runtime.readers import Cursor, Reader, Stored
 from ooc.runtime.worker import Worker
 from ooc.storage.protocols import Source
 
@@ -60,7 +60,7 @@ class FoldReduction(Reduction, Fold):
             source = x.op.data
             if isinstance(source, Source) and x.nbytes and _has_statistics(source):
                 chunks = -(-x.rows // source.chunklen)
-                extremes = mapped(Statistics, [x], (chunks,), x.dtype, source, self.name, cost=256)
+                extremes = mapped(Statistics, [], (chunks,), x.dtype, source, self.name, cost=256)
                 return reduced(self.name, extremes, (0,), node.shape)
         return node
 
@@ -76,7 +76,7 @@ class Statistics(Reader):
     coverage = 0.0
 
     def __init__(self, node: Node, inputs: list[Reader], source: Source, name: str) -> None:
-        super().__init__(node, inputs)
+        super().__init__(node, [Cursor(Stored(source))])
         self.source, self.name = source, name
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:

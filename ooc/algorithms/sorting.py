@@ -99,7 +99,7 @@ def _choose_sort(node: Node, limits: Limits) -> Node:
     if x.rows <= max(band, 32):
         return mapped(SortedRuns, [resident(x)], x.shape, x.dtype, x.rows)
     band = max(32, min(band, max(_LARGEST_BAND // x.row_bytes, 64 * math.isqrt(x.rows))))
-    stride = 1 << max(3, (band * band // (16 * x.rows)).bit_length() - 1)
+    stride = 1 << max(2, (band * band // (16 * x.rows)).bit_length() - 1)
     band -= band % (
         limits.step(x) if band > limits.step(x) and limits.step(x) % stride == 0 else stride
     )

@@ -85,6 +85,9 @@ class SourceTiles(Tiles):
         self.source.narrow(box[1:]).read(self.first + box[0].start, self.first + box[0].stop, out)
 
     def workspace(self) -> int:
+        return 0
+
+    def read_overhead(self) -> int:
         corner = self.source.narrow(self.grid.box([0] * len(self.grid.tile))[1:])
         return corner.read_overhead
 

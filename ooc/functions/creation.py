@@ -14,7 +14,7 @@ from ooc.array import Array
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import where
 from ooc.functions.manipulation import as_shape, broadcast_arrays, broadcast_to
-from ooc.opening import asarray
+from ooc.opening import as_array, asarray
 
 __all__ = [
     "arange", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace",
@@ -41,14 +41,14 @@ def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
 def full_like(
     x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None
 ) -> Array:
-    x = asarray(x)
+    x = as_array(x)
     value = fill_value if isinstance(fill_value, Array) else np.asarray(fill_value)
     value = value.astype(x.dtype if dtype is None else dtype)
     return full(x.shape if shape is None else shape, value, device=device)
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    dtype = asarray(x).dtype if dtype is None else dtype
+    dtype = as_array(x).dtype if dtype is None else dtype
     return full_like(x, np.zeros((), dtype), dtype, shape=shape, device=device)
 
 
@@ -130,13 +130,13 @@ def eye(
 
 @defers
 def tril(x: Any, /, k: int = 0) -> Array:
-    x = asarray(x)
+    x = as_array(x)
     return where(_diagonals(*(x.shape * 2)[-2:]) <= k, x, np.zeros((), x.dtype))
 
 
 @defers
 def triu(x: Any, /, k: int = 0) -> Array:
-    x = asarray(x)
+    x = as_array(x)
     return where(_diagonals(*(x.shape * 2)[-2:]) >= k, x, np.zeros((), x.dtype))
 
 
@@ -147,7 +147,7 @@ def meshgrid(*arrays: Any, indexing: str = "xy") -> Any:
     axes = list(range(len(arrays)))
     axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
     shapes = [[-1 if at == axis else 1 for at in range(len(axes))] for axis in axes]
-    return broadcast_arrays(*(asarray(x).reshape(shape) for x, shape in zip(arrays, shapes)))
+    return broadcast_arrays(*(as_array(x).reshape(shape) for x, shape in zip(arrays, shapes)))
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -63,11 +64,18 @@ def _call_again(node: Node, limits: Limits, values: Any, call: _Call, item: int 
         # `explain` assumed lengths that do not agree, which is no reason to fail.
         shape = tuple(1 if length is None else length for length in node.shape)
         return constant(np.zeros((), node.dtype), shape, node.dtype)
-    return cast(Node, (result if item is None else result[item])._node)
+    actual: Node = (result if item is None else result[item])._node
+    lengths = zip(node.shape, actual.shape)
+    if actual.ndim != node.ndim or any(len({*pair} - {None}) > 1 for pair in lengths):
+        raise ValueError(f"a result of shape {node.shape} turned out to have shape {actual.shape}")
+    return actual
 
 
-def _trials(call: _Call, nodes: list[Node]) -> Iterator[Any]:
-    """Results for two lengths; failing that, for a length that another operand demands."""
+def _trials(call: _Call, nodes: list[Node]) -> tuple[list[Any], int | None]:
+    """What the call gives for several lengths, so that lengths of its result which vary show.
+
+    Where another operand allows only one length, that comes second.
+    """
 
     def trial(length: int) -> Any:
         shapes = [tuple(length if n is None else n for n in node.shape) for node in nodes]
@@ -75,15 +83,20 @@ def _trials(call: _Call, nodes: list[Node]) -> Iterator[Any]:
             [n if s == n.shape else make(_Trial(), (), s, n.dtype) for n, s in zip(nodes, shapes)]
         )
 
-    try:
-        yield from [trial(length) for length in _TRIAL_LENGTHS]
+    def first_that_works(lengths: Iterable[int]) -> tuple[list[Any], int | None]:
+        for length in lengths:
+            with contextlib.suppress(ValueError, IndexError):
+                return [trial(length)], length
+        return [], None
+
+    try:  # a short one too, since x[:5] need not have five rows
+        return [*map(trial, _TRIAL_LENGTHS), *first_that_works([0, 2])[0]], None
     except (ValueError, IndexError) as error:
-        for length in sorted({n for node in nodes for n in node.shape if n and n > 1}):
-            try:
-                yield trial(length)
-                return
-            except (ValueError, IndexError):
-                continue
+        others: list[Any] = list(nodes)
+        _replace(call.arguments, np.ndarray, others.append)
+        lengths = {n for other in others for n in other.shape if n is not None}
+        if (found := first_that_works(sorted(lengths, reverse=True)))[0]:
+            return found
         raise type(error)(str(error).replace(str(_TRIAL_LENGTHS[0]), "None")) from None
 
 
@@ -95,16 +108,16 @@ def _defer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return _Operand(len(nodes) - 1)
 
     call = _Call(function, *_replace((args, kwargs), Array, operand))
-    trials = list(_trials(call, nodes))
+    trials, demanded = _trials(call, nodes)
 
     def result(item: int | None, *arrays: Array) -> Array:
         shapes = zip(*(array.shape for array in arrays))
-        shape = tuple(lengths[0] if len(set(lengths)) == 1 else None for lengths in shapes)
+        shape = tuple(n[0] if len(set(n)) == 1 and n[0] != demanded else None for n in shapes)
         return Array(deferred(_call_again, [], nodes, shape, arrays[0].dtype, call, item))
 
     if isinstance(trials[0], Array):
         return result(None, *trials)
-    if len(trials[0]) != len(trials[-1]):
+    if len({*map(len, trials)}) > 1:
         raise ValueError("the number of results depends on a length that is not known yet")
     items = [result(item, *arrays) for item, arrays in enumerate(zip(*trials))]
     return getattr(trials[0], "_make", type(trials[0]))(items)

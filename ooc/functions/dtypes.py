@@ -6,8 +6,26 @@ from typing import Any
 
 import numpy as np
 from numpy import (
-    bool, complex64, complex128, e, float16, float32, float64, inf, int8, int16, int32, int64,
-    isdtype, nan, newaxis, pi, uint8, uint16, uint32, uint64,
+    bool,
+    complex64,
+    complex128,
+    e,
+    float16,
+    float32,
+    float64,
+    inf,
+    int8,
+    int16,
+    int32,
+    int64,
+    isdtype,
+    nan,
+    newaxis,
+    pi,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
 )  # fmt: skip
 
 from ooc.array import Array

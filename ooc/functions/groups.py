@@ -20,7 +20,7 @@ from ooc.functions.searching import searchsorted, unique
 from ooc.graph.kinds import deferred, leaf
 from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import native
-from ooc.opening import asarray
+from ooc.opening import as_array, asarray
 
 __all__ = ["bincount", "groupby", "histogram"]
 
@@ -56,7 +56,7 @@ class groupby:
     """
 
     def __init__(self, x: Any, keys: Any) -> None:
-        self._x, keys = asarray(x).copy(), asarray(keys)
+        self._x, keys = as_array(x).copy(), as_array(keys)
         if keys.ndim != 1 or not self._x.ndim:
             raise ValueError("groupby needs 1-D keys, and an array with a row for each")
         if len({keys.shape[0], self._x.shape[0]} - {None}) > 1:
@@ -130,15 +130,15 @@ def _tally(codes: Array, weights: Array | None, bins: int) -> Array:
 
 @defers
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
-    x = asarray(x)
-    if x.ndim != 1 or (weights is not None and asarray(weights).shape != x.shape):
+    x = as_array(x)
+    if x.ndim != 1 or (weights is not None and as_array(weights).shape != x.shape):
         raise ValueError("bincount needs a 1-D array, and weights of the same length")
     if operator.index(minlength) < 0:
         raise ValueError("'minlength' must not be negative")
     if not x.size:
         return asarray(np.bincount(np.empty(0, int), minlength=minlength))
     x = x.astype(INDEX, casting="same_kind")
-    others = [x] if weights is None else [x, asarray(weights).astype(np.float64, casting="safe")]
+    others = [x] if weights is None else [x, as_array(weights).astype(np.float64, casting="safe")]
     needs, nodes = [x.min()._node, x.max()._node], [other._node for other in others]
     return Array(deferred(_count_measured, needs, nodes, (None,), others[-1].dtype, minlength))
 
@@ -161,14 +161,14 @@ def histogram(
     x: Any, /, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
 ) -> tuple[Array, Array]:
     """The counts and the edges. Without `range` or edges, a first pass finds the extremes."""
-    x = asarray(x)
+    x = as_array(x)
     if isinstance(bins, str):
         raise TypeError("give bins as a number or as edges: ooc has no rules to estimate them")
-    if weights is not None and asarray(weights).shape != x.shape:
+    if weights is not None and as_array(weights).shape != x.shape:
         raise ValueError("weights should have the same shape as a.")
     x = x.astype(np.uint8) if x.dtype == bool else x
     known = np.histogram_bin_edges(np.empty(0, x.dtype), np.asarray(bins)[()], range)
-    edges, count = asarray(known), len(known) - 1
+    edges, count = as_array(known), len(known) - 1
     if range is None and not np.ndim(bins) and x.size:
         needs = [x.min()._node, x.max()._node]
         edges = Array(deferred(_edges_measured, needs, [], known.shape, known.dtype))

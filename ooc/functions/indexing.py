@@ -19,7 +19,7 @@ from ooc.functions.deferring import defers
 from ooc.functions.manipulation import broadcast_to, moveaxis, ravel
 from ooc.graph.kinds import known_value
 from ooc.graph.rowwise import block, broadcast_shapes, field
-from ooc.opening import as_node, asarray
+from ooc.opening import as_array, asarray
 
 __all__ = ["compress", "take", "take_along_axis"]
 
@@ -80,7 +80,7 @@ def index(x: Array, key: Any) -> Array:
                 f"a mask of shape {item.shape} does not match axis {axis} of shape {x.shape}"
             )
         if isinstance(item, Array) or (isinstance(item, int) and not adjacent):
-            picks.append((sum(not isinstance(done, int) for done in basic), asarray(item)))
+            picks.append((sum(not isinstance(done, int) for done in basic), as_array(item)))
             basic += [slice(None)] * _axes_used(item) or [None]
         else:
             basic.append(item)
@@ -173,7 +173,7 @@ def take_valid(x: Array, indices: Array, axis: int, in_order: bool = False) -> A
 
 @defers
 def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Array:
-    x = ravel(x) if axis is None else asarray(x)
+    x = ravel(x) if axis is None else as_array(x)
     axis = normalize_axis_index(axis or 0, x.ndim)
     at, length = (
         asarray(
@@ -192,7 +192,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise
 
 @defers
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
-    x, at = ravel(x) if axis is None else asarray(x), asarray(indices)
+    x, at = ravel(x) if axis is None else as_array(x), as_array(indices)
     axis = normalize_axis_index(axis or 0, x.ndim)
     if at.dtype.kind not in "iu":
         raise IndexError("`indices` must be an integer array")
@@ -210,7 +210,7 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
 
 @defers
 def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
-    x, mask = ravel(a) if axis is None else asarray(a), Array(as_node(condition))
+    x, mask = ravel(a) if axis is None else as_array(a), as_array(condition)
     if mask.ndim != 1:
         raise ValueError("condition must be a 1-d array")
     axis, at = normalize_axis_index(operator.index(axis or 0), x.ndim), flat_positions(mask)

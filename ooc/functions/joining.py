@@ -19,7 +19,7 @@ from ooc.functions.manipulation import as_shape, broadcast_to, expand_dims, rave
 from ooc.graph.kinds import deferred, known_value
 from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import block, cast
-from ooc.opening import as_node, asarray
+from ooc.opening import as_array, as_node
 from ooc.table import Table
 
 __all__ = [
@@ -97,13 +97,13 @@ def hstack(arrays: Sequence[Any], /) -> Array:
 
 @defers
 def roll(x: Any, /, shift: Any, axis: Any = None) -> Array:
-    x = asarray(x)
+    x = as_array(x)
     if axis is None:
         return roll(ravel(x), shift, 0).reshape(x.shape)
     for by, along_axis in np.broadcast(shift, axis):
         at = normalize_axis_index(along_axis, x.ndim)
         if cut := -int(by) % max(1, x.shape[at]):
-            x = concat([along(x, at, cut, None), along(x, at, cut)], at)
+            x = concat([along(x, at, cut, None), along(x, at, cut)], at, dtype=x.dtype)
     return x.copy()
 
 
@@ -117,8 +117,8 @@ def _take_steadily(x: Array, positions: Array, axis: int) -> Array:
 
 @defers
 def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
-    x = ravel(x) if axis is None else asarray(x)
-    axis, counts = normalize_axis_index(axis or 0, x.ndim), asarray(repeats)
+    x = ravel(x) if axis is None else as_array(x)
+    axis, counts = normalize_axis_index(axis or 0, x.ndim), as_array(repeats)
     if counts.dtype.kind not in "biu":
         raise TypeError(f"repeats must be integers, not {counts.dtype}")
     known = known_value(counts._node)
@@ -172,7 +172,7 @@ def _pairs(values: Any, ndim: int) -> tuple[tuple[Any, Any], ...]:
 
 @defers
 def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Array:
-    x = asarray(array)
+    x = as_array(array)
     np.pad(np.zeros([1] * x.ndim, x.dtype), 0, mode, **options)  # type: ignore[call-overload]
     if np.asarray(pad_width).dtype.kind != "i":
         raise TypeError("`pad_width` must be of integral type.")
@@ -219,14 +219,14 @@ def _margin(x: Array, mode: str, side: int, width: int, setting: Any) -> Array:
 
 @defers
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
-    x = asarray(x)
+    x = as_array(x)
     if operator.index(n) < 0:
         raise ValueError(f"order must be non-negative but got {n}")
     if not x.ndim:
         raise ValueError("diff requires input that is at least one dimensional")
     axis = normalize_axis_index(axis, x.ndim)
     edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    parts = [asarray(part) for part in (prepend, x, append) if part is not None]
+    parts = [as_array(part) for part in (prepend, x, append) if part is not None]
     if n and len(parts) > 1:
         x = concat([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):

@@ -18,13 +18,13 @@ from ooc.functions.joining import concat
 from ooc.functions.manipulation import moveaxis, ravel, transpose
 from ooc.graph.node import make
 from ooc.graph.rowwise import BlasBlock, broadcast_shapes, spans_rows
-from ooc.opening import asarray
+from ooc.opening import as_array
 
 __all__ = ["corrcoef", "cov", "dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
 
 
 def _operands(x1: Any, x2: Any) -> tuple[Array, Array]:
-    a, b = asarray(x1), asarray(x2)
+    a, b = as_array(x1), as_array(x2)
     dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[2]
     return _as(a, dtype), _as(b, dtype)
 
@@ -82,7 +82,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
 
 @defers
 def dot(a: Any, b: Any) -> Array:
-    a, b = asarray(a), asarray(b)
+    a, b = as_array(a), as_array(b)
     return tensordot(a, b, (-1, -min(2, b.ndim))) if a.ndim and b.ndim else a * b
 
 
@@ -103,7 +103,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
 
 
 def _observations(x: Any, rowvar: bool) -> Array:
-    x = asarray(x)
+    x = as_array(x)
     if x.ndim > 2:
         raise ValueError("cov needs arrays of at most 2 dimensions")
     return ravel(x)[:, None] if x.ndim < 2 else x.T if rowvar else x
@@ -136,7 +136,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
 @defers
 def einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Array:
     """A fused product and sum, without BLAS: `tensordot` is faster for products of matrices."""
-    arrays = [asarray(x) for x in operands]
+    arrays = [as_array(x) for x in operands]
     dtype = np.einsum(subscripts, *(np.ones((1,) * x.ndim, x.dtype) for x in arrays)).dtype
     given, arrow, kept = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")

@@ -20,7 +20,7 @@ from ooc.functions.elementwise import apply_ufunc, from_parts, where
 from ooc.functions.manipulation import broadcast_to, squeeze
 from ooc.graph.rowwise import block, native
 from ooc.kernels.casts import is_fusible
-from ooc.opening import as_node
+from ooc.opening import as_array, as_node
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "max", "mean",
@@ -58,6 +58,7 @@ def _over(
     if out is not None:
         raise TypeError("a lazy result cannot be written into `out`")
     node = as_node(x)
+    axis = None if not node.ndim and axis in (0, -1) else axis
     axes = tuple(
         sorted(range(node.ndim) if axis is None else normalize_axis_tuple(axis, node.ndim))
     )
@@ -220,7 +221,7 @@ any, all = _plain("any", _truth, "max"), _plain("all", _truth, "min")
 
 
 def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return sum(Array(as_node(x)).astype(bool), axis, keepdims=keepdims)
+    return sum(as_array(x).astype(bool), axis, keepdims=keepdims)
 
 
 def ptp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -231,7 +232,7 @@ def ptp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 def average(x: Any, /, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Array:
     if weights is None:
         return mean(x, axis, keepdims=keepdims)
-    x, weights = Array(as_node(x)), Array(as_node(weights))
+    x, weights = as_array(x), as_array(weights)
     if weights.shape != x.shape:
         if not isinstance(axis, int) or weights.shape != (x.shape[axis],):
             raise ValueError("weights must have the array's shape, or be 1-D along one given axis")

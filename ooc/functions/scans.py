@@ -22,7 +22,7 @@ from ooc.functions.user import for_numba, returned_type
 from ooc.graph.node import make
 from ooc.graph.rowwise import block
 from ooc.kernels.snapshot import Snapshot
-from ooc.opening import as_node, asarray
+from ooc.opening import as_array, as_node
 
 __all__ = [
     "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "ewm_mean", "nancumprod",
@@ -38,7 +38,7 @@ def _accumulate(rows: np.ndarray, ufunc: np.ufunc, axis: int) -> np.ndarray:
 def _running(
     ufunc: np.ufunc, x: Any, axis: int | None, dtype: Any, include_initial: bool = False
 ) -> Array:
-    x = ravel(x) if axis is None else asarray(x)
+    x = ravel(x) if axis is None else as_array(x)
     axis = normalize_axis_index(axis or 0, x.ndim)
     node = x.astype(ufunc.accumulate(np.empty(0, x.dtype), dtype=dtype).dtype)._node
     node = (
@@ -61,11 +61,11 @@ def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
 
 
 def nancumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
-    return cumsum(without_nan(asarray(x), 0), axis, dtype)
+    return cumsum(without_nan(as_array(x), 0), axis, dtype)
 
 
 def nancumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
-    return cumprod(without_nan(asarray(x), 1), axis, dtype)
+    return cumprod(without_nan(as_array(x), 1), axis, dtype)
 
 
 def _only_axis(x: Any, axis: int | None) -> int | None:
@@ -87,7 +87,7 @@ def cumulative_prod(
 
 
 def _as_floats(x: Any, what: str) -> Array:
-    x = asarray(x)
+    x = as_array(x)
     if x.dtype.kind not in "biuf":
         raise TypeError(f"{what} needs real numbers, not {x.dtype}")
     if not x.ndim:

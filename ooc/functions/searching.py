@@ -19,7 +19,7 @@ from ooc.functions.elementwise import where
 from ooc.functions.indexing import flat_positions, take, take_valid
 from ooc.functions.manipulation import flip, ravel
 from ooc.graph.rowwise import native
-from ooc.opening import as_node, asarray
+from ooc.opening import as_array, as_node
 
 __all__ = [
     "argsort", "digitize", "flatnonzero", "isin", "nonzero", "searchsorted", "sort", "unique",
@@ -31,12 +31,12 @@ def orderable(x: Any) -> Array:
     node = as_node(x)
     if node.dtype.kind == "V":
         raise TypeError("ooc does not order structured arrays: use one field, or a Table's column")
-    return Array(node if None in node.shape and node.dtype.isnative else native(node))
+    return Array(native(node))
 
 
 @defers
 def _sorted(x: Any, axis: int | None, descending: bool, positions: bool) -> Array:
-    original = asarray(x).dtype
+    original = as_array(x).dtype
     x = orderable(ravel(x) if axis is None else x)
     axis = normalize_axis_index(axis or 0, x.ndim)
     if not x.size:
@@ -74,12 +74,12 @@ def argsort(
 
 
 def flatnonzero(x: Any, /) -> Array:
-    return flat_positions(asarray(x))
+    return flat_positions(as_array(x))
 
 
 @defers
 def nonzero(x: Any, /) -> tuple[Array, ...]:
-    x = asarray(x)
+    x = as_array(x)
     if not x.ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
     rest, found = flat_positions(x), []
@@ -141,10 +141,10 @@ class UniqueInverse(NamedTuple):
 
 @defers
 def _unique(x: Any, equal_nan: bool) -> UniqueAll:
-    x = orderable(x)
+    x, dtype = orderable(x), as_array(x).dtype
     flat = ravel(x)
     values = Array(distinct(flat._node, equal_nan))
-    return UniqueAll(values, *_occurrences(values, flat, x.shape, equal_nan))
+    return UniqueAll(values.astype(dtype), *_occurrences(values, flat, x.shape, equal_nan))
 
 
 @defers

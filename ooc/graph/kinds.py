@@ -5,12 +5,12 @@ A shuffle has no class: it rewrites itself into row-mapped operations around a `
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ooc.graph.node import Limits, Node, Op, Shape, make
+from ooc.graph.node import Limits, Node, Op, Shape, make, postorder
 from ooc.storage.protocols import Source
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Ordered(Streaming):
 class RowMapped(Op):
     """Output rows need some set of input rows: `reader(node, inputs, *parameters)` fetches them."""
 
-    reader: Callable[..., Reader]
+    reader: type[Reader]
     parameters: tuple[Any, ...]
     cost: int
 
@@ -135,6 +135,19 @@ def deferred(
     return make(
         Deferred(function, parameters, len(needs)), (*needs, *others), shape, np.dtype(dtype)
     )
+
+
+def streamed_nodes(roots: Iterable[Node], folds: Iterable[Node] = ()) -> list[Node]:
+    """What a program computes or reads by rows. Folds other than `folds` are already done."""
+    own = set(folds)
+
+    def streamed_args(node: Node) -> Iterable[Node]:
+        op = node.op
+        if not isinstance(op, Streaming) or (isinstance(op, Fold) and node not in own):
+            return ()
+        return [arg for arg, streamed in zip(node.args, op.streamed(node)) if streamed]
+
+    return postorder(roots, streamed_args)
 
 
 def leaf(data: Source | np.ndarray) -> Node:

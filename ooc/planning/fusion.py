@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from ooc.graph.kinds import Fold, Ordered, Scalar, Streaming, known_value
-from ooc.graph.node import Node, postorder
+from ooc.graph.node import Node
 from ooc.kernels.kernel import fuse
 from ooc.kernels.program import ROWS, Instruction
 from ooc.runtime.accumulators import Accumulator, Folded, Kept, Written
@@ -18,19 +18,6 @@ from ooc.storage.protocols import Sink
 
 _MOST_FUSED = 64  # instructions and inputs in one kernel, so that it compiles quickly
 _MOST_STREAMS = 16  # blocks that one kernel reads at once
-
-
-def streamed_nodes(roots: Iterable[Node], folds: Iterable[Node] = ()) -> list[Node]:
-    """What a program computes or reads by rows. Folds other than `folds` are already done."""
-    own = set(folds)
-
-    def streamed_args(node: Node) -> Iterable[Node]:
-        op = node.op
-        if not isinstance(op, Streaming) or (isinstance(op, Fold) and node not in own):
-            return ()
-        return [arg for arg, streamed in zip(node.args, op.streamed(node)) if streamed]
-
-    return postorder(roots, streamed_args)
 
 
 class ProgramBuilder:

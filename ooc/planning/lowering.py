@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ooc.algorithms.views import View
 from ooc.graph.kinds import (
     Fold,
     Input,
@@ -17,7 +18,6 @@ from ooc.graph.kinds import (
 )
 from ooc.graph.node import Limits, Node, Visit, transform
 from ooc.graph.rowwise import Elementwise
-from ooc.algorithms.views import View
 
 _MOST_VIEWS = 12  # each view that moves below a value computes it again
 _MOST_READERS = 32  # nested below one row-mapped operation, before staging is cheaper

@@ -7,25 +7,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ooc.errors import MemoryBudgetError
-from ooc.graph.kinds import Input, RowMapped, Staged, known_value
+from ooc.graph.kinds import Input, RowMapped, Staged, known_value, streamed_nodes
 from ooc.graph.node import Limits, Node
 from ooc.options import Options, format_size
-from ooc.planning.fusion import ProgramBuilder, streamed_nodes
+from ooc.planning.fusion import ProgramBuilder
 from ooc.planning.lowering import Lowering, ends_pass
 from ooc.planning.schedule import Job, schedule
 from ooc.runtime.passes import Pass
-from ooc.runtime.readers import Chunked, Cursor, Reader, Slot, Stored
 from ooc.runtime.program import Computed
+from ooc.runtime.readers import Chunked, Cursor, Reader, Slot, Stored
 from ooc.storage.protocols import Sink, Source
 from ooc.storage.scratch import Scratch
 
 Held = Slot | Scratch
-_BAND_SHARES = (
-    16,
-    32,
-    64,
-    256,
-)  # of the budget; a plan that sorts several things needs smaller ones
+# Of the budget. One long sort needs a large band, and several sorts at once need small ones.
+_BAND_SHARES = (16, 8, 32, 64, 256)
 _MOST_RUN_STEPS = 64
 
 
@@ -116,7 +112,7 @@ class _Planner:
             drops = [
                 self.held[node] for node in used if last and not reads and last_use[node] == at
             ]
-            chore = all(job.is_chore(self.limits.chunk_bytes) for job in group)
+            chore = all(job.is_chore(self.limits.chunk_bytes, not last) for job in group)
             temp = sum([value.nbytes for value in live if isinstance(value, Scratch)])
             stages.append(Stage(work, chore, makes, drops, _in_memory(live), temp))
             live.difference_update(drops)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 from typing import Any
 
-from ooc.graph.kinds import Fold, Input, Resident, RowMapped, Staged
+from ooc.graph.kinds import Fold, Input, Resident, RowMapped, Staged, in_memory, streamed_nodes
 from ooc.graph.node import Node, postorder
-from ooc.planning.fusion import streamed_nodes
 from ooc.planning.lowering import ends_pass
 
 _MOST_UNRELATED = 8  # jobs that share no input gain nothing from sharing a pass, and cost memory
@@ -28,9 +27,10 @@ class Job:
         self.needs = [other for other in below if ends_pass(other)]
         self.data = {other for other in below if _is_data(other)}
 
-    def is_chore(self, chunk_bytes: int) -> bool:
+    def is_chore(self, chunk_bytes: int, measures: bool = False) -> bool:
         """Whether it only finishes earlier results or prepares a small operand."""
-        if self.target is None and isinstance(self.node.op, Resident):
+        prepares = self.target is None and isinstance(self.node.op, Resident)
+        if prepares or (measures and all(map(in_memory, self.data))):
             return sum([node.nbytes for node in self.data]) <= chunk_bytes
         return not self.data
 
@@ -40,7 +40,8 @@ def _within_pass(node: Node) -> Iterable[Node]:
 
 
 def _is_data(node: Node) -> bool:
-    return isinstance(node.op, Input | Staged) or (isinstance(node.op, RowMapped) and not node.args)
+    generated = isinstance(node.op, RowMapped) and not node.args and node.op.reader.coverage > 0
+    return generated or isinstance(node.op, Input | Staged)
 
 
 def schedule(wanted: list[Job], done: Container[Node], chunk_bytes: int) -> list[list[Job]]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import resource
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +21,7 @@ from ooc.runtime.readers import SMALL_CHUNK_STEPS, Slot, spans
 from ooc.runtime.worker import Crew, StoppedError, Worker
 
 Merge = Callable[[list[State]], None]
+_PREFETCH_STEPS = 16
 _THREAD_BYTES = 256 << 10  # a stack, and the allocator's bookkeeping
 
 
@@ -80,7 +80,6 @@ class _Execution:
         self.claimed = self.merged = self.prefetched = runs.start
         self.waiting: dict[int, tuple[list[State], Any]] = {}
         self.error: BaseException | None = None
-        self.blocks_read = -1
 
     def run(self) -> None:
         helpers = [threading.Thread(target=self._help, name="ooc") for _ in range(self.threads - 1)]
@@ -119,23 +118,17 @@ class _Execution:
             if crew.stopped or self.claimed == self.runs.stop:
                 return None
             run, self.claimed = self.claimed, self.claimed + 1
-        if len(self.runs) > 1:
-            self._prefetch(run)
+        self._prefetch(run)
         return run
 
     def _prefetch(self, run: int) -> None:
-        """Keep the device busy with later runs, but only while reads are really reaching it."""
-        before, self.blocks_read = (
-            self.blocks_read,
-            resource.getrusage(resource.RUSAGE_SELF).ru_inblock,
-        )
-        if before not in (-1, self.blocks_read):
-            work = self.work
-            ahead = self.threads + max(1, 16 * work.step // work.run_rows)
-            first, self.prefetched = max(self.prefetched, run), min(run + ahead, self.runs.stop)
-            start, stop = first * work.run_rows, min(self.prefetched * work.run_rows, work.rows)
-            for reader in work.program.readers if start < stop else ():
-                reader.prefetch(start, stop)
+        """Keep the device busy with the runs that threads take next."""
+        work = self.work
+        ahead = self.threads + max(1, _PREFETCH_STEPS * work.step // work.run_rows)
+        first, self.prefetched = max(self.prefetched, run + 1), min(run + ahead, self.runs.stop)
+        start, stop = first * work.run_rows, min(self.prefetched * work.run_rows, work.rows)
+        for reader in work.program.readers if start < stop else ():
+            reader.prefetch(start, stop)
 
     def _run(self, run: int, worker: Worker) -> tuple[list[State], Any]:
         work, held = self.work, None

@@ -59,10 +59,8 @@ class Read(Step):
         return (self.reader.read(task.start, task.stop, task.worker),)
 
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
-        beside = max(0, self.reader.memory(rows, aligned) - rows * self.reader.row_bytes)
-        chunked = getattr(self.reader, "chunked", None)
-        passing = chunked.workspace() if chunked and not chunked.inputs else 0  # a codec's scratch
-        return passing, max(0, beside - passing)
+        held = self.reader.memory(rows, aligned) - rows * self.reader.row_bytes
+        return self.reader.read_overhead(), max(0, held)
 
 
 class Whole(Step):
@@ -139,11 +137,12 @@ class Program:
                 registers[register] = None
         return registers
 
-    def memory(self, rows: int, aligned: bool) -> int:
+    def memory(self, rows: int, aligned: bool, nested: bool = False) -> int:
         """Buffers outlive their blocks, so the peaks of blocks and of temporaries add up."""
         live = blocks = passing = lasting = 0
         for step, _, results, frees in self.lines:
             while_running, between_runs = step.memory(rows, aligned)
+            while_running *= not (nested and type(step) is Read)  # the outermost read counts it
             live += sum(self.row_bytes[results])
             blocks, passing = max(blocks, live), max(passing, while_running)
             lasting += between_runs
@@ -155,15 +154,15 @@ class Computed(Reader):
     """A row-wise expression, evaluated for whichever rows a row-mapped operation asks for."""
 
     def __init__(self, like: Any, program: Program, result: int, step: int) -> None:
-        super().__init__(like, program.readers, step)
-        self.program, self.result = program, result
+        super().__init__(like, program.readers, min([step, *(r.grain for r in program.readers)]))
+        self.program, self.result, self.step = program, result, step
         self.band = max((reader.band for reader in self.inputs), default=1)
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
-        if 0 < stop - start <= self.grain:
+        if 0 < stop - start <= self.step:
             return worker.contiguous(self.program.run(Task(start, stop, worker))[self.result])
         out = self.empty(stop - start, worker)
-        for first, end in spans(start, stop, self.grain):
+        for first, end in spans(start, stop, self.step):
             worker.check()
             out[first - start : end - start] = self.program.run(Task(first, end, worker))[
                 self.result
@@ -171,7 +170,9 @@ class Computed(Reader):
         return out
 
     def memory(self, rows: int, aligned: bool = False) -> int:
-        return rows * self.row_bytes + self.program.memory(min(rows, self.grain), aligned=False)
+        return rows * self.row_bytes + self.program.memory(
+            min(rows, self.step), aligned=False, nested=True
+        )
 
     def prefetch(self, start: int, stop: int) -> None:
         for reader in self.inputs:

@@ -48,6 +48,10 @@ class Reader:
         """
         raise NotImplementedError
 
+    def read_overhead(self) -> int:
+        """What a codec may hold beside `memory`. A thread is only ever in one at a time."""
+        return max([0, *(reader.read_overhead() for reader in self.inputs)])
+
     def prefetch(self, start: int, stop: int) -> None:
         """A hint that these rows are read soon."""
 
@@ -143,6 +147,9 @@ class Stored(Chunked):
             self.source.read(start, stop, out)
 
     def workspace(self) -> int:
+        return 0
+
+    def read_overhead(self) -> int:
         return self.source.read_overhead
 
     def prefetch(self, start: int, stop: int) -> None:
@@ -155,8 +162,8 @@ class Stored(Chunked):
 class Cursor(Reader):
     """One place in a plan that reads a Chunked reader.
 
-    It pins the chunks at the ends of each read, which the next read or a neighbour will want. A
-    chunk lives exactly as long as it is pinned, so there is no cache to size or evict from.
+    It pins the chunks of each read that its next read or another cursor may want. A chunk
+    lives exactly as long as it is pinned, so there is no cache to size or evict from.
     """
 
     def __init__(self, chunked: Chunked) -> None:
@@ -179,7 +186,8 @@ class Cursor(Reader):
             chunked.fill_chunks(start, stop, out, worker)
             return out
         first, last = start // size, (stop - 1) // size
-        ends = {index: worker.crew.chunk((chunked, index)) for index in (first, last)}
+        wanted = (first, last) if alone else range(first, last + 1)
+        ends = {index: worker.crew.chunk((chunked, index)) for index in wanted}
         worker.pins[self] = ends
         worker.older_pins.pop(self, None)
         if first == last:
@@ -188,10 +196,10 @@ class Cursor(Reader):
             ]
         out = self.empty(stop - start, worker)
         for index, (low, high) in zip(itertools.count(first), spans(start, stop, size)):
-            if alone and index not in ends:
+            if index not in ends:
                 chunked.fill_chunks(low, high, out[low - start : high - start], worker)
             else:
-                rows = self._rows(worker.crew.chunk((chunked, index)), index, worker)
+                rows = self._rows(ends[index], index, worker)
                 out[low - start : high - start] = rows[low - index * size : high - index * size]
         return out
 
@@ -210,7 +218,8 @@ class Cursor(Reader):
         rows = min(rows, length)
         whole_chunks = aligned and (rows % size == 0 or rows == length)
         if not (self.unchunked or (whole_chunks and chunked.cursors == 1)):
-            pinned = 2 + (rows > size) + 2 * (size <= SMALL_CHUNK_STEPS * rows)
+            middle = 0 if chunked.cursors == 1 else rows // size
+            pinned = 2 + middle + 2 * (size <= SMALL_CHUNK_STEPS * rows)
             rows += min(pinned * size, length)
         return rows * self.row_bytes + chunked.workspace()
 

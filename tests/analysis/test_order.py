@@ -1,0 +1,95 @@
+import errno
+import os
+
+import numpy as np
+import pytest
+from oracle import SPILLING, TINY, check, values
+
+import ooc
+from ooc.algorithms.quantiles import METHODS
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i1", "f2", "c8", "U3", "M8[s]", ">i4"])
+def test_external_sort_is_stable(dtype):
+    x = values(7001, dtype, nan=0.03)
+    x = x.round() if x.dtype.kind == "f" else x
+    check(lambda a: np.argsort(a, stable=True), x, settings=[{}, SPILLING])
+    lazy = np.sort(ooc.asarray(x, chunklen=50))
+    assert (
+        lazy.compute(**SPILLING).tobytes() == np.sort(x, stable=True).tobytes()
+    )  # zeros' signs too
+
+
+@pytest.mark.parametrize(
+    "data", [np.arange(9000), np.arange(9000)[::-1], np.zeros(9000), np.arange(9000) % 700]
+)
+def test_sorting_ordered_and_constant_data(data):
+    check(np.sort, data, settings=[SPILLING], rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(30, 5, 4), (2500, 2), (2500, 6)])
+def test_sorting_along_any_axis(shape):
+    x, options = values(shape, nan=0.02).round(), SPILLING | {"memory": 280_000}
+    for axis in (0, -1):
+        check(lambda a: np.sort(a, axis), x, settings=[options], rtol=0)  # noqa: B023
+        check(lambda a: np.argsort(a, axis, stable=True), x, settings=[options])  # noqa: B023
+
+
+def test_descending_is_stable_too():
+    x = values(50, "i1")
+    check(
+        lambda a: ooc.argsort(a, descending=True),
+        x,
+        reference=lambda x: np.argsort(-x, stable=True),
+    )
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, (0, 2), (1, 2)])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+def test_quantiles(axis, dtype):
+    x = values((21, 6, 3), dtype, nan=0.01)
+    x[:, 0, 0] = x[0, 0, 0] if dtype == "i2" else np.nan
+    check(
+        lambda a: (
+            np.median(a, axis),
+            np.nanmedian(a, axis, keepdims=True),
+            np.percentile(a, 30, axis),
+        ),
+        x,
+    )
+    check(
+        lambda a: (
+            np.quantile(a, [0, 0.31, 1], axis),
+            np.percentile(a, np.array([[5.0, 95]]), axis, keepdims=True),
+        ),
+        values(x.shape, dtype),
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_quantile_methods(method):
+    q = np.linspace(0, 1, 17)
+    check(lambda a: np.quantile(a, q, 0, method=method), values((12, 2)), settings=[TINY])
+
+
+@pytest.mark.parametrize("shape", [(20_000,), (4000, 3), (60, 400)])
+def test_quantiles_beyond_the_budget(shape):
+    check(
+        lambda a: np.nanquantile(a, [0.1, 0.5], axis=0), values(shape, nan=0.1), settings=[SPILLING]
+    )
+    check(np.median, values(shape), settings=[SPILLING], rtol=0)
+
+
+def test_temporary_space_is_planned_checked_and_cleaned_up(tmp_path):
+    huge = np.sort(np.sin(ooc.arange(10**12)))
+    assert ooc.explain(huge, memory="8GB").temp_bytes >= 8e12
+    with pytest.raises(OSError, match="temporary space") as caught:
+        huge.save(tmp_path / "out", memory="8GB")
+    assert caught.value.errno == errno.ENOSPC
+
+    def fail(rows):
+        raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        ooc.map_chunks(fail, np.sort(ooc.arange(20_000))).compute(temp_dir=tmp_path, **SPILLING)
+    assert not os.listdir(tmp_path)

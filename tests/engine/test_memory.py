@@ -1,0 +1,64 @@
+"""Measured memory stays within the plan's figure, and that within the budget."""
+
+import sys
+
+import numpy as np
+import pytest
+from oracle import python
+
+import ooc
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="resets the peak through /proc")
+
+BUDGET = 32_000_000
+JOBS = {
+    "row-wise": "np.exp(a - a.max(1, keepdims=True)) * b",
+    "row-mapped": "np.concatenate([a[2:] - b[:-2], a[::-3]])",
+    "fold": "(a - a.mean(0)) / b.std(0)",
+    "ordered": "np.cumsum(a, 0)",
+    "rolling": "ooc.rolling(a, 100).std()",
+    "filter": "a[b[:, 0] > 0.5]",
+    "transpose": "a.T",
+    "sort": "np.sort(v)",
+    "argsort": "np.argsort(v[:4_000_000])",
+    "median": "np.median(a, axis=0)",
+    "groups": "ooc.groupby(a, np.arange(len(a)) % 9000).mean()",
+    "product": "a[:, :200].T @ b[:, :200]",
+}
+MEASURE = """
+import ctypes, sys, numpy as np, ooc
+from ooc.storage.system import peak_rss
+
+def job(rows):
+    a, b = (ooc.open(f"{sys.argv[1]}/{name}")[:rows] for name in "ab")
+    v = a.reshape(-1)
+    return %s
+
+options = {"memory": int(sys.argv[2]), "threads": 4, "overwrite": True}
+job(None).save("out", **options)  # compiled code belongs to the baseline
+planned = ooc.explain(job(None), **options).peak_memory
+ctypes.CDLL(None).malloc_trim(0)
+open("/proc/self/clear_refs", "w").write("5")
+before = peak_rss()
+job(None).save("out", **options)
+print(peak_rss() - before, planned)
+"""
+
+
+@pytest.fixture(scope="module")
+def operands(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("operands")
+    noise = np.sin(ooc.arange(20_000 * 512) * 1e3).reshape(-1, 512)
+    noise.round(2).save(folder / "a")
+    noise.save(folder / "b", chunklen=150)
+    return folder
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_peak_memory(name, operands, tmp_path):
+    measured, planned = map(
+        int, python(MEASURE % JOBS[name], operands, BUDGET, cwd=tmp_path).split()
+    )
+    print(measured, planned)
+    assert planned <= BUDGET
+    assert measured <= (BUDGET if name == "groups" else planned)  # whose plan is an estimate
