@@ -6,6 +6,7 @@ sample as (planes, height, width, channels).
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,40 +24,47 @@ _TOP, _LEFT, _FLIPPED = range(3)
 Frame = np.ndarray  # those three for each sample: where the result lies in an earlier image
 
 
-def _copy_line(line: Any, mirror: Any, flipped: Any, out: Any) -> None:
-    if flipped:
-        for x in range(len(out)):
-            out[x] = line[mirror[x]]
-    else:
-        for x in range(len(out)):
-            out[x] = line[x]
+@functools.cache
+def _routines(width: int, channels: int) -> tuple[Routine, Routine]:
+    """Lines are short, so loops whose lengths the compiler knows are much quicker."""
 
+    def copy_line(line: Any, flipped: Any, out: Any) -> None:
+        if flipped:
+            for x in range(width):
+                for c in range(channels):  # an unsigned index needs no test for wrapping around
+                    out[np.uint64(x * channels + c)] = line[
+                        np.uint64((width - 1 - x) * channels + c)
+                    ]
+        else:
+            for x in range(width * channels):
+                out[x] = line[x]
 
-@Routine
-def _crop(images: Any, frames: Any, mirror: Any, out: Any) -> None:
-    for n in range(out.shape[0]):
-        top, left, flipped = frames[n, _TOP], frames[n, _LEFT], frames[n, _FLIPPED]
-        for plane in range(out.shape[1]):
-            for y in range(out.shape[2]):
-                _copy_line(images[n, plane, top + y, left:], mirror, flipped, out[n, plane, y])
+    def crop(out: Any, images: Any, frames: Any) -> None:
+        for n in range(out.shape[0]):
+            top, left, flipped = frames[n, _TOP], frames[n, _LEFT], frames[n, _FLIPPED]
+            for plane in range(out.shape[1]):
+                for y in range(out.shape[2]):
+                    copy_line(images[n, plane, top + y, left:], flipped, out[n, plane, y])
 
+    def normalize(
+        out: Any, images: Any, frames: Any, line: Any,
+        mean: Any, mean_frames: Any, std: Any, std_frames: Any,
+    ) -> None:  # fmt: skip
+        for n in range(out.shape[0]):
+            top, left, flipped = frames[n, _TOP], frames[n, _LEFT], frames[n, _FLIPPED]
+            for plane in range(out.shape[1]):
+                for y in range(out.shape[2]):
+                    values = images[n, plane, top + y, left:]
+                    if flipped:
+                        copy_line(values, True, line)
+                        values = line
+                    means = _line_of(mean, mean_frames, n, plane, y)
+                    stds = _line_of(std, std_frames, n, plane, y)
+                    result = out[n, plane, y]
+                    for x in range(width * channels):
+                        result[x] = (result.dtype.type(values[x]) - means[x]) / stds[x]
 
-@Routine
-def _normalize(out: Any, images: Any, frames: Any, mirror: Any, line: Any, mean: Any,
-               mean_frames: Any, std: Any, std_frames: Any) -> None:  # fmt: skip
-    for n in range(out.shape[0]):
-        top, left, flipped = frames[n, _TOP], frames[n, _LEFT], frames[n, _FLIPPED]
-        for plane in range(out.shape[1]):
-            for y in range(out.shape[2]):
-                values = images[n, plane, top + y, left:]
-                if flipped:
-                    _copy_line(values, mirror, True, line)
-                    values = line
-                means = _line_of(mean, mean_frames, n, plane, y)
-                stds = _line_of(std, std_frames, n, plane, y)
-                result = out[n, plane, y]
-                for x in range(len(result)):
-                    result[x] = (result.dtype.type(values[x]) - means[x]) / stds[x]
+    return Routine(crop), Routine(normalize)
 
 
 def _line_of(table: Any, frames: Any, n: Any, plane: Any, y: Any) -> Any:
@@ -94,7 +102,6 @@ class Augmentation:
         self.layout = layout or ""
         self.axis = self.layout.find("H")
         self.size = self._folded(shape)[1:3]
-        self.channels = self._folded(shape)[3]
         self.tables: list[tuple[np.ndarray, int, int]] = []  # with the step it follows, and width
         for at, (step, _) in enumerate(steps):
             if isinstance(step, Normalize):
@@ -183,20 +190,20 @@ class Augmentation:
             images = images.astype(out.dtype, copy=False)
         images = worker.contiguous(images).reshape(len(rows), planes, self.size[0], -1)
         out = out.reshape(len(rows), planes, height, -1)
-        mirror = np.arange(width * channels, dtype=np.uint32).reshape(width, -1)[::-1].flatten()
+        crop, normalize = _routines(width, channels)
         frames, units = self._frames(rows, *keys), (1, channels, 1)
         if not self.tables:
             if out.dtype.char == "e":
                 images, out = images.view(np.uint16), out.view(np.uint16)
-            return _crop(images, frames[0] * units, mirror, out)
+            return crop(out, images, frames[0] * units)
         constants = []
         for table, step, full_width in self.tables:
             frame = frames[step].copy()
             left, flipped = frame[:, _LEFT], frame[:, _FLIPPED]
             frame[:, _LEFT] = np.where(flipped, full_width - width - left, left)
             constants += [table, frame * units]
-        line = np.empty(len(mirror), images.dtype)
-        _normalize(out, images, frames[0] * units, mirror, line, *constants)
+        line = np.empty(width * channels, images.dtype)
+        normalize(out, images, frames[0] * units, line, *constants)
 
 
 def augmentations(

@@ -63,7 +63,7 @@ class Cuda(TorchHost):
 
     def send(self, values: Values) -> Callable[[], Values]:
         cuda = self.torch.cuda
-        with cuda.stream(self._stream):
+        with cuda.device(self._device), cuda.stream(self._stream):
             moved = {key: v.to(self._device, non_blocking=True) for key, v in values.items()}
         copied = self._stream.record_event()
 

@@ -64,6 +64,8 @@ class Order:
                 places += np.arange(stop - start)
                 if self.shuffle:
                     generator(self.seed, Stream.WINDOW, epoch, self.rank, start).shuffle(places)
+                elif start < stop < end:  # padding must not depend on the window either
+                    places = np.pad(places, (0, end - stop), "edge")
                 places = np.resize(places, end - start)  # pads by repeating, or with 0 if empty
                 places = places[max(0, first - start) :]
                 yield max(first, start), places if rows is None else rows[places]

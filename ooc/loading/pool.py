@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 import queue
 import subprocess
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ooc.loading.assembly import Assembler, Recipe, carved_bytes
 from ooc.loading.fields import Columns, Fields
@@ -54,7 +55,7 @@ class Pool:
             for _ in range(workers):
                 self._remotes.append(Remote(parcel, ring))
         else:
-            self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+            self._memory = np.zeros(size, np.uint8)
         if not workers:
             self._inline = Assembler(recipe, self._memory)
             self._inline.start(0)
@@ -94,6 +95,8 @@ class Pool:
             if task.round != self.round:
                 raise StoppedError
             task.future.set_result(worker.call(*task.call, out=task.out))
+        except (StoppedError, CancelledError):
+            task.future.cancel()  # a traceback would keep the buffers alive
         except caught as error:
             task.future.set_exception(error)
 
@@ -104,7 +107,7 @@ class Pool:
             del task  # or its batch could not be reused while this thread is idle
             task = self._queue.get()
         if self._remotes:
-            worker.connection.close()
+            worker.close()
 
     def stop(self) -> None:
         """Give up all tasks so far. Those that are running end after their current sample."""

@@ -93,7 +93,7 @@ class Prefetcher:
             yield step, rows, [load for window in used for load in window.loads]
 
     def _loads(self, window: _Window) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Tasks that fill the window's part of the ring. None splits a chunk of the widest field."""
+        """Tasks that fill the window's part of the ring. None splits the widest field's chunks."""
         if self.recipe.feeds:
             places = window.rows.argsort()
             rows = window.rows[places]

@@ -131,6 +131,11 @@ class Remote:
         """Name the buffer in which it makes batches."""
         self._region, self._buffer = region, region.map()
 
+    def close(self) -> None:
+        """The process then exits."""
+        self.connection.close()
+        vars(self).pop("_buffer", None)
+
     def call(self, method: str, *args: Any, out: Columns | None = None) -> Any:
         fields = {name: field_of(column) for name, column in (out or {}).items()}
         layout = (fields, len(next(iter(out.values())))) if out else None
