@@ -10,8 +10,9 @@ import math
 import os
 import resource
 import sys
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 StrPath = str | os.PathLike[str]
 
@@ -155,3 +156,32 @@ class ReadAhead:
                 os.posix_fadvise(fd, offset, size, os.POSIX_FADV_WILLNEED)
             finally:
                 os.close(fd)
+
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's options for mallopt
+_recyclers: list[None] = []
+_recycling_lock = threading.Lock()
+
+
+@contextmanager
+def recycling_memory() -> Iterator[None]:
+    """Let malloc reuse large blocks meanwhile, where the environment has told it not to.
+
+    dask starts its workers so. Blosc then maps its scratch for each chunk, at half the speed.
+    """
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not (trim.isdigit() and hasattr(_libc, "mallopt")) or "MALLOC_MMAP_THRESHOLD_" in os.environ:
+        yield
+        return
+    with _recycling_lock:
+        _recyclers.append(None)
+        _libc.mallopt(_TRIM_THRESHOLD, 64 << 20)  # the most that glibc itself would choose
+        _libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+    try:
+        yield
+    finally:
+        with _recycling_lock:
+            _recyclers.pop()
+            if not _recyclers:
+                _libc.mallopt(_TRIM_THRESHOLD, int(trim))
+                _libc.mallopt(_MMAP_THRESHOLD, 128 << 10)

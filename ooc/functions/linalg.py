@@ -156,5 +156,5 @@ def einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Array:
         for x, term in zip(arrays, terms)
     ]
     summed = tuple(at for at, c in enumerate(order) if c not in kept)
-    total = math.prod(others, start=first).sum(axis=summed, dtype=dtype)  # type: ignore[call-overload]
+    total = math.prod(others, start=first).sum(axis=summed, dtype=dtype)
     return transpose(total, [[c for c in order if c in kept].index(c) for c in kept])

@@ -20,6 +20,7 @@ from ooc.runtime.worker import Crew, Worker
 from ooc.session import Session
 from ooc.storage.containers import Region
 from ooc.storage.live import DatasetSource
+from ooc.storage.system import recycling_memory
 
 _BLOCK_BYTES = 32 << 20  # dask is slow with much smaller blocks
 
@@ -81,7 +82,7 @@ class _Blocks(Session):
         step = Limits(self.options.chunk_bytes, 0).step(self.node)
         worker = Worker(Crew(), reader.memory(step))
         out = np.empty((stop - start, *reader.shape[1:]), reader.dtype)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), recycling_memory():
             for first, end in spans(start, stop, step):
                 worker.next_step()
                 out[first - start : end - start] = reader.read(first, end, worker)

@@ -26,6 +26,7 @@ from ooc.runtime.passes import Merge, Pass
 from ooc.runtime.readers import Stored
 from ooc.storage.protocols import Sink, Source
 from ooc.storage.scratch import Scratch
+from ooc.storage.system import recycling_memory
 
 _TASK_STEPS = 256  # hides a task's round trip, and is little to lose with a worker
 _QUEUED = 2  # tasks for each of a worker's threads, so that the next is there when one ends
@@ -46,9 +47,11 @@ class Folder(NamedTuple):
 def stores_of(work: Pass) -> Iterator[Source | Sink]:
     """What a pass reads and writes, apart from temporary rows."""
     readers = (reader for top in work.program.readers for reader, _ in top.walk())
-    sources = [reader.source for reader in readers if isinstance(reader, Stored)]
-    sinks = [each.sink for each in work.accumulators if isinstance(each, Written)]
-    return (store for store in (*sources, *sinks) if not isinstance(store, Scratch))
+    stores: list[Source | Sink] = [
+        reader.source for reader in readers if isinstance(reader, Stored)
+    ]
+    stores += [each.sink for each in work.accumulators if isinstance(each, Written)]
+    return (store for store in stores if not isinstance(store, Scratch))
 
 
 def check_shared(client: Any, stores: Iterable[Source | Sink | Folder]) -> None:
@@ -226,7 +229,8 @@ def _execute(
                 states[at], results[-1][at] = accumulator.merge(results[-1][at], states[at]), []
         results.append(states)
 
-    return results, work.execute(runs, _writable(carries), collect, threads)
+    with recycling_memory():
+        return results, work.execute(runs, _writable(carries), collect, threads)
 
 
 def _writable(states: list[State]) -> list[State]:
