@@ -112,6 +112,8 @@ def test_with_flox_an_anomaly_reads_twice_and_stages_nothing(source):
     groups = labelled(source.array).groupby("time.dayofyear")
     (groups - groups.mean()).compute(chunk_bytes=960)
     assert source.rows_read == 2 * 60
+    groups = labelled(ooc.ones((60, 4, 3))).expand_dims(z=10**5, axis=-1).groupby("time.month")
+    assert len(ooc.explain((groups - groups.mean()).data, memory="2GB").passes) == 2
 
 
 def test_an_anomaly_from_loaded_means(source, values):
