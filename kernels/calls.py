@@ -96,7 +96,7 @@ class Module:
                 attributes += (
                     f' "vector-function-abi-variant"="_ZGV_LLVM_N{LANES}{tags}_{symbol}({vector})"'
                 )
-                # Nothing calls the variant until the vectoriser does, so keep it from being dropped.
+                # Nothing calls the variant until the vectoriser does, so it would be dropped.
                 declarations[f"{vector}.kept"] = f"@llvm.{vector} = global ptr @{vector}"
             return f"call {call['type']} @{symbol}({call['arguments']}) {attributes}"
 

@@ -72,7 +72,7 @@ def _swap_bytes(x: Value) -> Value:
 def _float_to_integer(x: Value, dtype: np.dtype) -> Value:
     """C leaves values that do not fit undefined. They come out as on x86, on every CPU."""
     via = np.dtype(np.int32 if dtype.itemsize < 4 or dtype == np.int32 else np.int64)
-    lowest = int(np.iinfo(via).min)
+    lowest = -(1 << 8 * via.itemsize - 1)
     result = where(abs(x) < -lowest, x.convert(via), lowest).convert(dtype)
     if dtype == np.uint64:
         return where(x >= -lowest, where(x < 2.0**64, x.convert(dtype), 0), result)

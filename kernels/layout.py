@@ -141,14 +141,15 @@ class _NestBuilder:
 
     def _reduction(self, index: int) -> Line:
         instruction, stage = self.program[index], self.stage
-        name, args = instruction.detail[0], (self._argument(instruction.args[0]),)
+        name = instruction.detail[0]
+        args: tuple[int, ...] = (self._argument(instruction.args[0]),)
         if name.startswith("arg"):
             shape = tuple(n if axis in stage.reduced else 1 for axis, n in enumerate(stage.shape))
             position = self._operand(POSITION, POSITION, np.dtype(np.uint8), shape)
             self.lines.append(Line("load", position, (), INDEX))
             args += (len(self.lines) - 1,)
         shape = tuple(1 if axis in stage.reduced else n for axis, n in enumerate(stage.shape))
-        fields = self.whole.start(index) if instruction.is_fold else [instruction]
+        fields: Sequence[Any] = self.whole.start(index) if instruction.is_fold else [instruction]
         stores = tuple(
             self._operand(index, array, field.dtype, shape)
             for array, field in zip(self.whole.arrays[index], fields)

@@ -3,7 +3,7 @@
 The public names are those in `__all__`. The submodules, except `ooc.augment`, are private.
 """
 
-# ruff: noqa: F403
+# ruff: noqa: F403, F405
 import importlib as _importlib
 from typing import Any as _Any
 

@@ -21,9 +21,9 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 def _operator(ufunc: str, reflected: bool = False) -> Callable[..., Array]:
     def method(self: Array, *other: Any) -> Array:
         if other and getattr(other[0], "__array_ufunc__", True) is None:
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         if other and hasattr(other[0], "dims"):  # xarray's objects wrap arrays, not the reverse
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         return getattr(ooc, ufunc)(*((*other, self) if reflected else (self, *other)))
 
     return method

@@ -127,7 +127,7 @@ def asarray(
     device: Any = None,
     copy: bool | None = None,
 ) -> Any:
-    """A lazy Array on a NumPy, bcolz, h5py, Zarr or dask array, a list or a scalar, without copying.
+    """A lazy Array on a NumPy, bcolz, h5py, Zarr or dask array, a list or a scalar.
 
     A ctable or DataFrame gives a Table. With `chunklen`, a NumPy array is read in such chunks.
     """

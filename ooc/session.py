@@ -69,7 +69,7 @@ class Session(contextlib.ExitStack):
                 expansions[node] = op.expand(node, limits, known)
             return (yield expansions[node])
 
-        while any([root.deferred for root in roots]):
+        while any(root.deferred for root in roots):
             done: dict[Node, Node] = {}
             roots = [transform(root, visit, done) for root in roots]
             if missing:

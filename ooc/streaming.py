@@ -1,4 +1,4 @@
-"""Rows on demand, for iteration, the loader and other libraries: the same readers as a pass uses."""
+"""Rows on demand, for iteration, the loader and other libraries, from a pass's own readers."""
 
 from __future__ import annotations
 

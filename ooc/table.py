@@ -13,7 +13,7 @@ from ooc.errors import require, suggestion
 
 
 class Table:
-    """Maps column names to Arrays. `t["price"]` is a column, `t[["a", "b"]]` some, `t[mask]` rows."""
+    """Maps names to Arrays. `t["price"]` is a column, `t[["a", "b"]]` some, `t[mask]` rows."""
 
     def __init__(self, columns: Any, attrs: Mapping[str, Any] | None = None) -> None:
         """From a mapping of columns, a structured array, a DataFrame or a bcolz ctable."""

@@ -25,7 +25,7 @@ class writer:
         self._writer = Writer(path, resolve(options).write)
 
     def append(self, rows: Any) -> None:
-        """Add an array's rows, or a table's: a Table, a mapping of columns or a structured array."""
+        """Add the rows of an array, a Table, a mapping of columns or a structured array."""
         if isinstance(rows, Mapping) and any(isinstance(c, Array) for c in rows.values()):
             rows = Table(rows)
         elif hasattr(rows, "columns"):

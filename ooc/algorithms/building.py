@@ -54,7 +54,7 @@ class Choice(Op):
 
     def rewrite(self, node: Node, limits: Limits) -> Node:
         chosen = self.function(node, limits, *self.parameters)
-        # Behind a reader, the choice cannot change the steps of a fold above it, and so its rounding.
+        # Behind a reader, the choice cannot change a fold's steps, and so its rounding.
         return mapped(Same, [chosen], node.shape, node.dtype, cost=self.cost)
 
 

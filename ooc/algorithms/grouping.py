@@ -193,7 +193,7 @@ def _distinct_by_sorting(x: Node, equal_nan: bool) -> Node:
 
 
 def _take_firsts(node: Node, limits: Limits, values: object) -> Node:
-    return taken(*node.args, in_order=True)
+    return taken(node.args[0], node.args[1], in_order=True)
 
 
 def _try_few(node: Node, limits: Limits, values: object) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +32,7 @@ class Accumulate(Ordered):
         if out[:1].size < _WIDE:
             self.ufunc.accumulate(out, axis=0, dtype=type(out.dtype), out=out)
         else:
-            for previous, row in zip(out, out[1:]):
+            for previous, row in itertools.pairwise(out):
                 self.ufunc(previous, row, out=row)
         carry.append(out[-1:].copy())
 

@@ -73,7 +73,7 @@ def _choose_take(node: Node, limits: Limits) -> Node:
 
 
 def taken(x: Node, index: Node, in_order: bool = False) -> Node:
-    """The rows at valid int64 positions. `in_order` promises that those move through `x` steadily."""
+    """The rows at valid int64 positions. `in_order` promises that they advance steadily."""
     cost = max(row_cost(x) * math.prod(index.shape[1:]), row_cost(index))
     if in_order:
         return _direct(x, index, cost)

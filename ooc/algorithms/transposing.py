@@ -167,7 +167,7 @@ def transposed(x: Node, order: Axes) -> Node:
 
 
 class TiledInput(Input):
-    """A source whose chunks cut the trailing axes too. Only `rows` of it, whole chunks, are used."""
+    """A source whose chunks cut the trailing axes too. `rows` are the whole chunks in use."""
 
     rows: range
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,8 @@ class View(Op):
     def rewrite(self, node: Node, limits: Limits) -> Node:
         (x,), keeps_rows = node.args, self.sources[:1] == (0,)
         if (value := known_value(x)) is not None:
-            picked = value[(*map(_as_slice, self.selection(node)), ...)]
+            key: Any = (*map(_as_slice, self.selection(node)), ...)
+            picked = value[key]
             return leaf(_arranged(picked, self.sources, node.shape))
         if not self.broadcasts(node):
             if isinstance(x.op, Elementwise) and keeps_rows:

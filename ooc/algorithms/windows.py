@@ -64,10 +64,10 @@ def _rolling_routine(statistic: str) -> Routine:
         for left in range(0, out.shape[1], ends.shape[2]):
             right = min(left + ends.shape[2], out.shape[1])
             n, a, s = ends[0, 0], ends[1, 0], ends[2, 0]  # the start of the current block
-            for block in range(-(first % length), len(out), length):
+            for begin in range(-(first % length), len(out), length):
                 ends[0, length], ends[1, length], ends[2, length] = 0.0, nothing, 0.0
-                for k in range(length - 1, max(0, -block), -1):  # the ends of the block before
-                    at = block + skip - length + k
+                for k in range(length - 1, max(0, -begin), -1):  # the ends of the block before
+                    at = begin + skip - length + k
                     present = 0 <= at < len(rows)
                     row = rows[at if present else 0, left:right]
                     for j in range(len(row)):
@@ -77,16 +77,16 @@ def _rolling_routine(statistic: str) -> Routine:
                         if spread:
                             ends[2, k, j] = end[2]
                 n[:], a[:], s[:] = 0.0, nothing, 0.0
-                for k in range(min(length, len(out) - block)):
-                    at = block + skip + k
+                for k in range(min(length, len(out) - begin)):
+                    at = begin + skip + k
                     if 0 <= at < len(rows):
                         row = rows[at, left:right]
                         for j in range(len(row)):
                             n[j], a[j], squares = add(n[j], a[j], s[j], row[j])
                             if spread:
                                 s[j] = squares
-                    if block + k >= 0:
-                        result = out[block + k, left:right]
+                    if begin + k >= 0:
+                        result = out[begin + k, left:right]
                         for j in range(len(result)):
                             end = ends[0, k + 1, j], ends[1, k + 1, j], ends[2, k + 1, j]
                             count, value, squares = join(*end, n[j], a[j], s[j])

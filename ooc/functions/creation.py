@@ -87,7 +87,9 @@ def _time_range(start: Any, stop: Any, step: Any, dtype: Any) -> Array:
     if dtype is not None:
         start, stop = (np.array(x, dtype)[()] if isinstance(x, str) else x for x in (start, stop))
     dtype = (
-        np.arange(start, start, step, dtype).dtype if dtype else np.result_type(start + step, stop)
+        np.arange(start, start, step, dtype=dtype).dtype
+        if dtype
+        else np.result_type(start + step, stop)
     )
     first, last = (int(np.array(bound).astype(dtype).view(np.int64)) for bound in (start, stop))
     ticks = int(np.array(step).astype(f"m{dtype.str[2:]}").view(np.int64))

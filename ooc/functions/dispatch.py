@@ -19,7 +19,7 @@ _METHODS = {
     ("add", "accumulate"): "cumsum",
     ("multiply", "accumulate"): "cumprod",
 }
-_FROM_METADATA = {
+_FROM_METADATA: dict[Any, Any] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
@@ -62,7 +62,7 @@ def call_ufunc(
 
 def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function in _FROM_METADATA:
-        return _FROM_METADATA[function](*args, **options)  # type: ignore[operator]
+        return _FROM_METADATA[function](*args, **options)
     if function.__module__ != "numpy" or function.__name__ not in ooc.__all__:
         raise _lacking(f"{function.__module__}.{function.__name__}")
     given = {name: value for name, value in options.items() if name != "out" or value is not None}

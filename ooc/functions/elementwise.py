@@ -20,10 +20,11 @@ from ooc.kernels.ops import OPS
 from ooc.opening import as_node
 
 __all__ = [
-    "allclose", "around", "astype", "clip", "imag", "isclose", "nan_to_num", "real", "round", "where",
+    "allclose", "around", "astype", "clip", "imag", "isclose", "nan_to_num", "real", "round",
+    "where",
 ]  # fmt: skip
 
-_WEAK = (int, float, complex)  # Python's own numbers take the dtype of the arrays that they meet
+_WEAK = (int, float, complex)  # Python's own numbers take the dtype of the arrays they meet
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}  # NumPy's shortcuts, and so its answers
 
@@ -49,7 +50,7 @@ def _node(name: str, args: list[Node], dtype: np.dtype, output: int = 0) -> Arra
 @functools.lru_cache(maxsize=1024)
 def _loop(name: str, operands: tuple[Any, ...], dtype: Any) -> tuple[np.dtype, ...]:
     ufunc = OPS[name].numpy
-    signature = (None,) * ufunc.nin + (dtype,) * ufunc.nout
+    signature = (None,) * ufunc.nin + (None if dtype is None else type(dtype),) * ufunc.nout
     types = tuple(_WEAK[kind] if type(kind) is int else kind for kind in operands)
     loop = ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), signature=signature)
     if any(step.hasobject for step in loop):
@@ -66,7 +67,7 @@ def apply_ufunc(name: str, *inputs: Any, dtype: Any = None) -> Any:
         operands = [as_node(x) for x in inputs]
     # As numbers, because a cache would take the type int and the dtype int64 for the same key.
     kinds = tuple([x.dtype if type(x) is Node else _WEAK.index(type(x)) for x in operands])
-    loop = _loop(name, kinds, None if dtype is None else type(np.dtype(dtype)))
+    loop = _loop(name, kinds, None if dtype is None else np.dtype(dtype))
     try:
         args = [_as(x, to) for x, to in zip(operands, loop)]
     except OverflowError:

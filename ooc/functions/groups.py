@@ -148,7 +148,7 @@ def _count_measured(node: Node, limits: Limits, values: Any, minlength: int) -> 
     if low < 0:
         raise ValueError("bincount needs values that are not negative")
     x, weights, *_ = *map(Array, node.args[2:]), None
-    return _tally(x, weights, max(high + 1, minlength))._node  # type: ignore[arg-type]
+    return _tally(x, weights, max(high + 1, minlength))._node
 
 
 def _edges_measured(node: Node, limits: Limits, values: Any) -> Node:

@@ -179,7 +179,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> A
     if options.pop("reflect_type", "even") != "even":
         raise TypeError('ooc pads with reflect_type="even" only')
     widths = tuple(map(as_shape, _pairs(pad_width, x.ndim)))
-    if mode != "constant" and any(sum(pair) and not n for pair, n in zip(widths, x.shape)):
+    if mode != "constant" and any(any(pair) and not n for pair, n in zip(widths, x.shape)):
         raise ValueError("can't extend an empty axis using modes other than 'constant'")
     settings = {name: _pairs(value, x.ndim) for name, value in options.items()}
     if any(widths[:1] and widths[0]):
@@ -200,7 +200,7 @@ def _margin(x: Array, mode: str, side: int, width: int, setting: Any) -> Array:
         at = np.arange(length, length + width) if side else np.arange(-width, 0)
         period = {"reflect": max(1, 2 * length - 2), "symmetric": 2 * length}.get(mode, length)
         at = at.clip(0, length - 1) if mode == "edge" else at % period
-        return x[np.where(at < length, at, period - at - (mode == "symmetric"))]
+        return ooc.take(x, np.where(at < length, at, period - at - (mode == "symmetric")), 0)
     if mode in _STATISTICS and width:
         rows = x if setting is None else x[-setting:] if side else x[:setting]
         value = getattr(ooc, _STATISTICS[mode])(rows, axis=0)
@@ -211,9 +211,8 @@ def _margin(x: Array, mode: str, side: int, width: int, setting: Any) -> Array:
         end, edge = setting or 0, x[-side]
         steps = Array(iota(width)).reshape(width, *[1] * edge.ndim)
         ramp = steps * ((edge.astype(np.result_type(x.dtype, float)) - end) / width) + end
-        return (np.floor(ramp) if x.dtype.kind in "iu" else ramp).astype(x.dtype)[
-            :: -1 if side else 1
-        ]
+        ramp = (ooc.floor(ramp) if x.dtype.kind in "iu" else ramp).astype(x.dtype)
+        return ramp[::-1] if side else ramp
     return ooc.full(shape, np.array(0 if setting is None else setting).astype(x.dtype))
 
 

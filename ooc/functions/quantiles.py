@@ -21,13 +21,13 @@ __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", 
 
 @defers
 def _order_statistics(
-    x: Any, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: bool
+    x: Any, q: Any, axis: Any, method: Any, keepdims: bool, skip_nan: bool
 ) -> Array:
     x = orderable(x)
     sample = np.zeros(1, x.dtype)  # NumPy checks the arguments, and chooses the dtype
     dtype = (
         np.median(sample) if method == "median" else np.quantile(sample, q, method=method)
-    ).dtype  # type: ignore[call-overload]
+    ).dtype
     q = np.asarray(q, float)
     axes = sorted(range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim))
     kept = [at for at in range(x.ndim) if at not in axes]

@@ -159,8 +159,8 @@ def _occurrences(values: Array, flat: Array, shape: Any, equal_nan: bool) -> tup
 
 
 def unique(
-    x: Any, /, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False,
-    *, equal_nan: bool = True,
+    x: Any, /, return_index: bool = False, return_inverse: bool = False,
+    return_counts: bool = False, *, equal_nan: bool = True,
 ) -> Any:  # fmt: skip
     values, *rest = _unique(x, equal_nan)
     wanted = [a for a, asked in zip(rest, (return_index, return_inverse, return_counts)) if asked]

@@ -64,7 +64,8 @@ class Kernel:
             self._cores = [re.findall(r"\w+", core) for core in re.findall(_CORE, text)]
         if len(parameters) != len(self._cores) - (not self._cores[-1]):
             raise TypeError(
-                f"{signature} does not match the arguments of {function.__name__}: an array result is written into a last argument, and a scalar is returned"
+                f"{signature} does not match the arguments of {function.__name__}: "
+                "an array result is written into a last argument, and a scalar is returned"
             )
         self._signature = inspect.Signature(parameters[: len(self._cores) - 1])
 
@@ -137,7 +138,7 @@ def _mapped_like(
 def map_chunks(
     function: Callable[..., Any], /, *arrays: Any, dtype: Any = None, row_shape: Any = None
 ) -> Array:
-    """Apply a NumPy function to blocks of rows, from several threads. It must keep the row count."""
+    """Apply a NumPy function to blocks of rows, in several threads. It keeps the row count."""
     nodes, shape, dtype = _mapped_like(arrays, dtype, row_shape)
     return Array(
         block(

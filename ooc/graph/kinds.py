@@ -5,7 +5,7 @@ A shuffle has no class: it rewrites itself into row-mapped operations around a `
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class Input(Op):
 
     data: Source | np.ndarray
 
-    def key(self) -> Hashable:
+    def key(self) -> Any:
         return type(self), id(self.data)
 
 

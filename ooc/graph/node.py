@@ -45,7 +45,7 @@ class Op:
         if cls.__annotations__:
             dataclasses.dataclass(eq=False, repr=False, match_args=False)(cls)
 
-    def key(self) -> Hashable:
+    def key(self) -> Any:
         return (type(self), *vars(self).values())
 
     def label(self) -> str:

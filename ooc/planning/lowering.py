@@ -55,7 +55,7 @@ class Lowering:
             marker = marker.op.rewrite(marker, self.limits)
         if isinstance(marker.op, Resident | Staged):
             inner = marker.args[0]
-            if in_memory(inner) or isinstance(inner.op, Fold | type(marker.op)):  # type: ignore[arg-type]
+            if in_memory(inner) or isinstance(inner.op, Fold | type(marker.op)):
                 return inner
         return marker
 
@@ -75,7 +75,7 @@ class Lowering:
             return (yield rewritten)
         op, args = node.op, []
         for arg in node.args:
-            args.append((yield arg))  # noqa: PERF401
+            args.append((yield arg))
         if isinstance(op, Input):
             return node
         if isinstance(op, RowMapped):

@@ -33,8 +33,7 @@ class PassSummary:
         steps = [line.step for program in programs for line in program.lines]
         self.kernels = [step.label for step in steps if isinstance(step, Fused)]
         self._lines = [
-            f"read    {'memory' if isinstance(reader, Slot) else reader.label()}: {format_size(size)}"
-            for reader, size in sizes.items()
+            f"read    {reader.label()}: {format_size(size)}" for reader, size in sizes.items()
         ]
         plain = Computed | Cursor | Slot | Stored
         self._lines += [

@@ -11,7 +11,7 @@ from ooc.graph.kinds import State
 
 
 class Checkpoints:
-    """A file for each pass. Nothing is flushed, since outputs start over if the machine restarts."""
+    """A file for each pass. None is flushed, since outputs start over after a reboot."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

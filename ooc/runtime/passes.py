@@ -46,7 +46,7 @@ class Pass:
         return self.program.memory(min(self.step, self.rows), aligned=True)
 
     def memory(self, threads: int) -> int:
-        """Each thread has a state at work and one waiting. The total, and its successor, make two."""
+        """Each thread has a state at work and one waiting. The total is one more."""
         states = 1 if len(self.runs) <= 1 else 2 * threads + 1
         state_bytes = states * sum(accumulator.state_bytes for accumulator in self.accumulators)
         return (

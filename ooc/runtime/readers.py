@@ -98,6 +98,9 @@ class Slot(Reader):
         self.value_shape, self.is_input = like.shape, array is not None
         self.array: Any = array if array is None or array.ndim else array.reshape(1)
 
+    def label(self) -> str:
+        return "memory"
+
     def value(self) -> np.ndarray:
         return self.array if self.value_shape else self.array.reshape(())
 

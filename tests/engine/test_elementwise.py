@@ -147,7 +147,7 @@ def test_mistakes_show_when_the_expression_is_built():
         a & a
     with pytest.raises(TypeError, match="objects"):
         a + None
-    with pytest.raises(TypeError, match="no lazy numpy.fft.fft"):
+    with pytest.raises(TypeError, match=r"no lazy numpy\.fft\.fft"):
         np.fft.fft(a)
     with pytest.raises(ValueError, match="ambiguous"):
         bool(a)

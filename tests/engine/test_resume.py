@@ -77,7 +77,8 @@ def mark(rows):
     return rows
 
 x = ooc.map_chunks(mark, ooc.arange(10000.0))
-_, kept, total = ooc.evaluate(np.sqrt(x), x * 2, x.sum(), storage=["out", None, None], resume=True, chunk_bytes=256)
+options = {"storage": ["out", None, None], "resume": True, "chunk_bytes": 256}
+_, kept, total = ooc.evaluate(np.sqrt(x), x * 2, x.sum(), **options)
 assert (kept == np.arange(10000) * 2).all() and total == 49995000
 """
 

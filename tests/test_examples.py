@@ -1,0 +1,63 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import bcolz
+import h5py
+import iris_sample_data
+import numpy as np
+import pandas as pd
+import pytest
+from oracle import assert_same, python
+
+import ooc
+
+ROOT = Path(__file__).parent.parent
+
+
+def run_example(name, folder):
+    command = [sys.executable, ROOT / "examples" / name, folder]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.fixture
+def kelvin():
+    with h5py.File(Path(iris_sample_data.path, "A1B_north_america.nc")) as file:
+        return file["air_temperature"][:].astype("f8")
+
+
+def test_climate_anomaly_equals_numpy_and_opens_in_real_bcolz(tmp_path, kelvin):
+    assert "pass 2" in run_example("climate_anomaly.py", tmp_path)
+    stored = bcolz.open(str(tmp_path / "anomaly.bcolz"), mode="r")[:]
+    assert_same(stored, ((kelvin - kelvin.mean(0)) / kelvin.std(0)).astype("f4"), rtol=1e-4)
+
+
+def test_climatology(tmp_path, kelvin):
+    assert "2070-2099" in run_example("climatology.py", tmp_path)
+    normals = kelvin.reshape(8, 30, 37, 49).mean(1)
+    expected = {
+        "normals": normals,
+        "departures": kelvin - normals.repeat(30, 0),
+        "quantiles": np.quantile(kelvin, [0.05, 0.5, 0.95], axis=0),
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(ooc.open(tmp_path / name).compute(), values, atol=1e-4)
+
+
+def test_flight_delays_equal_pandas(tmp_path):
+    assert "The worst week" in run_example("flight_delays.py", tmp_path)
+    flights = pd.read_csv(tmp_path / "flights.csv")
+    carriers = ooc.open(tmp_path / "carriers").compute()
+    expected = flights.groupby("carrier")["arr_delay"].agg(["count", "mean"])
+    assert carriers["carrier"].tolist() == expected.index.tolist()
+    assert_same(carriers["arrived"], expected["count"])
+    assert_same(carriers["delay"], expected["mean"])
+    weekly = flights.groupby(["month", "day"])["arr_delay"].mean().rolling(7).mean()
+    assert_same(ooc.open(tmp_path / "days")["delay"], weekly)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/kernels.md"])
+def test_the_code_in_the_docs_runs(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks and python("\n".join(blocks), cwd=tmp_path)
