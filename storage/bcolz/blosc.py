@@ -1,17 +1,28 @@
 """The Blosc 1 library inside numcodecs' wheel, called directly.
 
 Its `_ctx` functions have no process-wide settings, release the GIL and fill buffers that we
-reuse. Importing numcodecs itself would take longer than a small job.
+reuse. Importing numcodecs itself would take longer than a small job. Large frames of the usual
+kind take the faster way of `kernels/frames.py`, and are the same to any other reader.
 """
 
 import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
+import numpy as np
+
 CODECS = ("lz4", "lz4hc", "blosclz", "zlib", "zstd")
 MAX_BYTES = 2**31 - 17
 _MAX_BLOCK = 1 << 20  # of the sizes that Blosc chooses
+_WORTH_COMPILING = 128 << 10
+_HEADER = struct.Struct("<BBBBIII")  # two versions, flags, typesize, nbytes, block size, frame size
+_NUMBERS = struct.Struct("6Q")
+_SHUFFLED_LZ4, _STORED_RAW, _NOT_SPLIT = 0x21, 0x02, 0x10  # flags
 
 
 def _load() -> ctypes.CDLL:
@@ -25,19 +36,105 @@ def _load() -> ctypes.CDLL:
 _library = _load()
 
 # level, shuffle, typesize, nbytes, source, destination, its size, codec, block size, threads
-compress = _library.blosc_compress_ctx
-compress.argtypes = (
+_compress = _library.blosc_compress_ctx
+_compress.argtypes = (
     *(c_int, c_int, c_size_t, c_size_t, c_void_p, c_void_p, c_size_t),
     *(c_char_p, c_size_t, c_int),
 )
 
 # frame, destination, its size, threads
-decompress = _library.blosc_decompress_ctx
-decompress.argtypes = (c_void_p, c_void_p, c_size_t, c_int)
+_decompress = _library.blosc_decompress_ctx
+_decompress.argtypes = (c_void_p, c_void_p, c_size_t, c_int)
 
 # frame, first item, items, destination
 decompress_items = _library.blosc_getitem
 decompress_items.argtypes = (c_void_p, c_int, c_int, c_void_p)
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.block = np.empty(_MAX_BLOCK, np.uint8)
+        self.address = self.block.ctypes.data
+
+
+_scratch = _Scratch()
+
+
+@functools.cache
+def _generated(coder: str, typesize: int) -> tuple[Callable[..., int], int]:
+    """The kernel, and the address of the LZ4 function that it calls."""
+    from ooc.kernels.linking import link
+
+    def write_modules() -> list[str]:
+        from ooc.kernels import frames
+
+        return getattr(frames, coder)(typesize)
+
+    lz4 = _library.LZ4_decompress_safe if coder == "decoder" else _library.LZ4_compress_fast
+    return link(f"frame {coder} {typesize}", write_modules), ctypes.cast(lz4, c_void_p).value or 0
+
+
+@functools.lru_cache(maxsize=64)
+def _is_usual(header: bytes, nbytes: int) -> bool:
+    """Judged by the header's first 12 bytes."""
+    *versions, flags, typesize, decoded, block, _ = _HEADER.unpack(header.ljust(_HEADER.size))
+    return (
+        (*versions, flags & ~_NOT_SPLIT, decoded) == (2, 1, _SHUFFLED_LZ4, nbytes)
+        and typesize in (2, 4, 8)
+        and 128 * typesize <= block <= min(nbytes, _MAX_BLOCK)
+        and nbytes % typesize == block % typesize == 0
+    )
+
+
+def decode(frame: int, size: int, to: int, nbytes: int) -> bool:
+    """From one address to another. `size` must be the frame's own, as its header gives it."""
+    if nbytes >= _WORTH_COMPILING and _is_usual(header := ctypes.string_at(frame, 12), nbytes):
+        kernel, lz4 = _generated("decoder", header[3])
+        return not kernel((), _NUMBERS.pack(lz4, frame, to, _scratch.address, nbytes, size), 0, 0)
+    return _decompress(frame, to, nbytes, 1) == nbytes
+
+
+@functools.lru_cache(maxsize=64)
+def _lz4_header(level: int, typesize: int, nbytes: int, block: int) -> bytes:
+    """Blosc's own choice of flags and blocks, which bcolz needs to be the same in every chunk."""
+    size = min(nbytes, 2 * _MAX_BLOCK)
+    zeros, frame = np.zeros(size, np.uint8), np.empty(size + _HEADER.size, np.uint8)
+    _compress(
+        level, 1, typesize, size, zeros.ctypes.data, frame.ctypes.data, len(frame), b"lz4", block, 1
+    )
+    return frame[:4].tobytes() + nbytes.to_bytes(4, "little") + frame[8:12].tobytes()
+
+
+def encode(
+    source: int,
+    nbytes: int,
+    frame: int,
+    codec: str,
+    level: int,
+    shuffle: int,
+    typesize: int,
+    block: int = 0,
+) -> int:
+    """The size of the frame, for which there must be room for `nbytes` and a header."""
+    if nbytes >= _WORTH_COMPILING and (codec, shuffle) == ("lz4", 1):
+        header = _lz4_header(level, typesize, nbytes, block)
+        if _is_usual(header, nbytes):
+            kernel, lz4 = _generated("encoder", typesize)
+            fields = (ctypes.c_uint32 * 4).from_address(frame)
+            fields[:3] = struct.unpack("3I", header)
+            if kernel(
+                (), _NUMBERS.pack(lz4, frame, source, _scratch.address, nbytes, 10 - level), 0, 0
+            ):
+                ctypes.memmove(frame + _HEADER.size, source, nbytes)
+                fields[0], fields[3] = fields[0] | _STORED_RAW << 16, nbytes + _HEADER.size
+            return fields[3]
+    room = nbytes + _HEADER.size
+    size = _compress(
+        level, shuffle, typesize, nbytes, source, frame, room, codec.encode(), block, 1
+    )
+    if size <= 0:
+        raise MemoryError(f"Blosc could not compress {nbytes} bytes")
+    return size
 
 
 def decode_memory(nbytes: int) -> int:

@@ -96,10 +96,11 @@ def read(path: str, store: int, index: int, address: int, wanted: int, full: int
     if not wanted <= nbytes <= full:
         raise DamageError(f"it decodes to {nbytes} bytes, where {wanted} are expected")
     if nbytes == wanted:
-        done = blosc.decompress(base + 16, address, wanted, 1)
+        done = blosc.decode(base + 16, frame_bytes, address, wanted)
     else:
-        done = typesize and blosc.decompress_items(base + 16, 0, wanted // typesize, address)
-    if done != wanted:
+        items = typesize and wanted // typesize
+        done = items and blosc.decompress_items(base + 16, 0, items, address) == wanted
+    if not done:
         if flags >> 5 == _SNAPPY:
             raise FormatError(f"{path} is compressed with snappy, which ooc cannot decode")
         raise DamageError("it does not decode")
@@ -146,12 +147,8 @@ class Encoder(NamedTuple):
         nbytes = rows.nbytes
         view, base = _buffer.get(nbytes + FILE_OVERHEAD + 1)
         statistics = _measure(rows, view) if has_statistics(rows.dtype) else b""
-        source, name = rows.ctypes.data, codec.encode()
-        end = 16 + blosc.compress(
-            level, shuffle, typesize, nbytes, source, base + 16, nbytes + 16, name, block, 1
-        )
-        if end <= 16:
-            raise MemoryError(f"Blosc could not compress {nbytes} bytes")
+        settings = codec, level, shuffle, typesize, block
+        end = 16 + blosc.encode(rows.ctypes.data, nbytes, base + 16, *settings)
         view[:16] = _FILE_HEADER
         body_crc = crc32c(view[:end])
         fields = _TRAILER.pack(store, index, nbytes, body_crc, statistics, VERSION, _MAGIC)

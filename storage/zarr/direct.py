@@ -25,7 +25,7 @@ class BloscChunks(NamedTuple):
     suffix: str
     chunks: tuple[int, ...]
     dtype: np.dtype
-    codec: bytes
+    codec: str
     level: int
     shuffle: int
     typesize: int
@@ -58,7 +58,7 @@ class BloscChunks(NamedTuple):
             f"{separator}0" * len(handle.shape[1:]),
             handle.chunks,
             dtype,
-            settings.get("cname", "lz4").encode(),
+            settings.get("cname", "lz4"),
             settings.get("clevel", 5),
             abs(_SHUFFLES.get(shuffle, shuffle)),  # -1 leaves the choice to the writer
             settings.get("typesize", dtype.itemsize),
@@ -76,13 +76,12 @@ class BloscChunks(NamedTuple):
             part = out[at : at + rows]
             chunk = part if len(part) == rows else np.empty(self.chunks, self.dtype)
             try:
-                with open(self._path(start + at), "rb", buffering=0) as file:
-                    frame = file.read()
+                frame = np.fromfile(self._path(start + at), np.uint8)
             except FileNotFoundError:
                 return False
             if len(frame) < 16 or _HEADER.unpack_from(frame) != (chunk.nbytes, len(frame)):
                 return False
-            if blosc.decompress(frame, chunk.ctypes.data, chunk.nbytes, 1) != chunk.nbytes:
+            if not blosc.decode(frame.ctypes.data, len(frame), chunk.ctypes.data, chunk.nbytes):
                 return False
             if chunk is not part:
                 part[...] = chunk[: len(part)]
@@ -96,12 +95,8 @@ class BloscChunks(NamedTuple):
         for at in range(0, len(values), rows):
             chunk = values[at : at + rows]
             frame = np.empty(chunk.nbytes + 16, np.uint8)
-            size = blosc.compress(
-                *(self.level, self.shuffle, self.typesize, chunk.nbytes, chunk.ctypes.data),
-                *(frame.ctypes.data, len(frame), self.codec, 0, 1),
-            )
-            if size <= 0:
-                return False
+            settings = self.codec, self.level, self.shuffle, self.typesize
+            size = blosc.encode(chunk.ctypes.data, chunk.nbytes, frame.ctypes.data, *settings)
             try:  # not truncated first, so that a late repeat of this write never shortens it
                 fd = os.open(self._path(start + at), os.O_WRONLY | os.O_CREAT, 0o666)
             except FileNotFoundError:  # its folder is yet to be made
