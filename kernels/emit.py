@@ -121,7 +121,9 @@ class _NestWriter:
         for at, reduction in self.reductions.items():
             state: Sequence[Value] = [field.get() for field in states[lanes][at]]
             if self.vector in depths:
-                state = reduction.merge(state, _merge_lanes(reduction, states[LANES][at]))
+                state = reduction.merge(
+                    state, reduction.merge_lanes([f.get() for f in states[LANES][at]])
+                )
             line = self.nest.lines[at]
             results = state if line.kind == "fold" else [reduction.finish(state)]
             for value, operand in zip(results, line.stores):
@@ -170,11 +172,3 @@ class _NestWriter:
         if not result.core:
             assert returned is not None
             memory.store(casts.cast(returned, result.dtype), pointers[-1])
-
-
-def _merge_lanes(reduction: Reducer, fields: list[Variable]) -> Sequence[Value]:
-    state: Sequence[Value] = [field.get() for field in fields]
-    while (half := state[0].lanes // 2) > 0:
-        low, high = ([field.pick(range(at, at + half)) for field in state] for at in (0, half))
-        state = reduction.merge(low, high)
-    return state

@@ -8,180 +8,171 @@ compresses, copies and interleaves those like any other. Here they are only a ma
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ooc.kernels import memory
-from ooc.kernels.calls import Module
-from ooc.kernels.values import INDEX, Operand, Value, Variable, where
+from ooc.kernels.addressing import BYTE, INT32, WIDE, ByteKernel
+from ooc.kernels.values import INDEX, Value, Variable, where
 
-_HEADER = 16
-_NOT_SPLIT = 0x10
-_LANES = 32
-_BYTE, _INT32 = np.dtype(np.uint8), np.dtype(np.int32)
+HEADER = 16
+_STORED_RAW, _NOT_SPLIT = 0x02, 0x10
 
 
-class _Coder:
-    """Writes a kernel for frames whose header is already checked, or filled in.
+class Frame:
+    """Writes the code for one frame, whose header's first 12 bytes are already checked or filled in.
 
-    Its numbers are the addresses of LZ4's function, the frame, the elements and a block of scratch,
-    then the bytes of elements, and one more.
+    Arguments are addresses, except the sizes. `scratch` has room for a block.
     """
 
-    def __init__(self, typesize: int) -> None:
-        self.module = Module()
-        self.function, self.typesize = self.module.function, typesize
-        self.element = np.dtype(f"u{typesize}")
-        numbers = (memory.word(self.function, "%numbers", at) for at in range(6))
-        self.lz4, self.frame, self.elements, self.scratch, self.nbytes, self.extra = numbers
-        self.zero = self.nbytes.like(0)
-        self.block_size = self.number(self.frame + 8)
-
-    def pointer(self, address: Value) -> str:
-        return self.function.let(f"inttoptr {address} to ptr")
-
-    def stack(self, nbytes: int) -> Value:
-        place = self.function.alloca(f"[{nbytes} x i8]")
-        return self.zero.derive(f"ptrtoint ptr {place} to i64")
-
-    def load(self, address: Value, dtype: np.dtype, lanes: int = 1) -> Value:
-        return memory.load(self.function, self.pointer(address), dtype, lanes)
-
-    def number(self, address: Value, dtype: np.dtype = _INT32) -> Value:
-        return self.load(address, dtype).convert(INDEX)
-
-    def store(self, address: Value, value: Operand, dtype: np.dtype) -> None:
-        value = value if isinstance(value, Value) else self.zero.like(value)
-        memory.store(value.convert(dtype), self.pointer(address))
-
-    def copy(self, to: Value, source: Value, nbytes: Value) -> None:
-        pointers = f"ptr {self.pointer(to)}, ptr {self.pointer(source)}"
-        self.function.do(f"call void @llvm.memcpy({pointers}, {nbytes}, i1 0)")
-
-    def call_lz4(self, source: Value, to: Value, *integers: Value) -> Value:
-        arguments = [f"ptr {self.pointer(address)}" for address in (source, to)]
-        arguments += [str(integer.convert(_INT32)) for integer in integers]
-        call = f"call i32 {self.pointer(self.lz4)}({', '.join(arguments)})"
-        return self.zero.derive(call, _INT32).convert(INDEX)
+    def __init__(
+        self, code: ByteKernel, typesize: int, lz4: Value, frame: Value, elements: Value,
+        scratch: Value, nbytes: Value,
+    ) -> None:  # fmt: skip
+        self.code, self.function, self.zero = code, code.function, code.zero
+        self.typesize, self.element = typesize, np.dtype(f"u{typesize}")
+        self.lz4, self.frame, self.elements, self.scratch = lz4, frame, elements, scratch
+        self.nbytes, self.block_size = nbytes, code.number(frame + 8)
+        self.flags = code.number(frame + 2, BYTE)
+        self.index_end = HEADER + (nbytes + self.block_size - 1) / self.block_size * 4
 
     @contextlib.contextmanager
-    def blocks(self) -> Iterator[tuple[Value, Value, Value, Value]]:
+    def _blocks(self, nbytes: Value) -> Iterator[tuple[Value, Value, Value, Value]]:
         """For each block: its entry in the index, its elements, their count, and its streams."""
-        split = (self.number(self.frame + 2, _BYTE) & _NOT_SPLIT) == 0
-        with self.function.loop(self.zero, self.nbytes, self.block_size) as start:
-            size = where(
-                self.nbytes - start < self.block_size, self.nbytes - start, self.block_size
-            )
-            streams = where(split & (size == self.block_size), self.typesize, self.zero.like(1))
-            entry = self.frame + _HEADER + start / self.block_size * 4
+        with self.function.loop(self.zero, nbytes, self.block_size) as start:
+            size = where(nbytes - start < self.block_size, nbytes - start, self.block_size)
+            split = (self.flags & _NOT_SPLIT == 0) & (size == self.block_size)
+            entry = self.frame + HEADER + start / self.block_size * 4
+            streams = where(split, self.typesize, self.zero.like(1))
             yield entry, self.elements + start, size / self.typesize, streams
 
-    def vectors(self, count: Value) -> Iterator[tuple[Value, int]]:
-        """The body of a `for` over this is written twice: for whole vectors, and for the rest."""
-        whole = count & -_LANES
-        for start, stop, lanes in ((self.zero, whole, _LANES), (whole, count, 1)):
-            with self.function.loop(start, stop, lanes) as at:
-                yield at, lanes
-
-    def run_size(self, count: Value) -> Value:
+    def _run_size(self, count: Value) -> Value:
         return (count - 25) / 255 + 11
 
-    def write_run(self, to: Value, byte: Value, count: Value) -> None:
+    def _write_run(self, to: Value, byte: Value, count: Value) -> None:
         """What LZ4 makes of `count` equal bytes: a literal, one long match, and five literals."""
-        full = self.run_size(count) - 11
-        self.store(to, 0x1001F | byte << 8, _INT32)
-        self.function.do(f"call void @llvm.memset(ptr {self.pointer(to + 4)}, i8 -1, {full}, i1 0)")
-        self.store(to + full + 4, (count - 25 - full * 255) | 0x5000 | byte * 0x01010000, _INT32)
-        self.store(to + full + 7, byte * 0x01010101, _INT32)
+        code, full = self.code, self._run_size(count) - 11
+        code.store(to, 0x1001F | byte << 8, INT32)
+        self.function.do(f"call void @llvm.memset(ptr {code.pointer(to + 4)}, i8 -1, {full}, i1 0)")
+        code.store(to + full + 4, (count - 25 - full * 255) | 0x5000 | byte * 0x01010000, INT32)
+        code.store(to + full + 7, byte * 0x01010101, INT32)
 
+    def decode(self, frame_size: Value) -> None:
+        """A frame that is not sound makes the kernel fail with status 1."""
+        code, function, zero, typesize = self.code, self.function, self.zero, self.typesize
+        planes, raw = code.stack(16 * typesize), self.flags & _STORED_RAW != 0
+        function.fail_if(
+            where(raw, frame_size != HEADER + self.nbytes, self.index_end > frame_size), 1
+        )
+        with function.when(raw):
+            code.copy(self.elements, self.frame + HEADER, self.nbytes)
+        with self._blocks(where(raw, zero, self.nbytes)) as (entry, out, count, streams):
+            position, varying, pattern = (
+                Variable(code.number(entry)),
+                Variable(zero),
+                Variable(zero),
+            )
+            length = count * typesize / streams
+            with function.loop(zero, streams) as stream:
+                at = position.get()
+                function.fail_if((at < HEADER) | (at + 4 > frame_size), 1)
+                size, source = code.number(self.frame + at), self.frame + at + 4
+                function.fail_if((size < 0) | (size > frame_size - at - 4), 1)
+                position.set(at + 4 + size)
+                free, is_run = self.scratch + varying.get() * count, Variable(zero != 0)
+                with function.when((streams > 1) & (size == self._run_size(count))):
+                    byte = code.number(source + 1, BYTE)
+                    self._write_run(free, byte, count)
+                    is_run.set(
+                        code.call_c("memcmp", "i32 (ptr, ptr, i64)", free, source, size) == 0
+                    )
+                    pattern.set(pattern.get() | where(is_run.get(), byte << stream * 8, 0))
+                with function.when(~is_run.get()):
+                    with function.when(size != length):
+                        done = code.call_c(
+                            self.lz4, "i32 (ptr, ptr, i32, i32)", source, free, size, length
+                        )
+                        function.fail_if(done != length, 1)
+                    with function.loop(zero, typesize / streams) as plane:
+                        place = planes + varying.get() * 16
+                        code.store(
+                            place, where(size == length, source, free) + plane * count, INDEX
+                        )
+                        code.store(place + 8, (stream + plane) * 8, INDEX)
+                        varying.set(varying.get() + 1)
+            for at, lanes in code.vectors(count):
+                elements = Variable(pattern.get().convert(self.element).splat(lanes))
+                with function.loop(planes, planes + varying.get() * 16, 16) as place:
+                    part = code.load(code.number(place, INDEX) + at, BYTE, lanes)
+                    shift = code.load(place + 8, self.element).splat(lanes)
+                    elements.set(elements.get() | part.convert(self.element) << shift)
+                code.store(out + at * typesize, elements.get(), self.element)
 
-def decoder(typesize: int) -> list[str]:
-    """The last number is the frame's size. The status is 0, or 1 for a frame that is not sound."""
-    c = _Coder(typesize)
-    function, zero, planes = c.function, c.zero, c.stack(16 * typesize)
-    function.globals["memcmp"] = "declare i32 @memcmp(ptr, ptr, i64)"
-    function.fail_if(_HEADER + (c.nbytes + c.block_size - 1) / c.block_size * 4 > c.extra, 1)
-    with c.blocks() as (entry, out, count, streams):
-        position, varying, pattern = Variable(c.number(entry)), Variable(zero), Variable(zero)
-        length = count * typesize / streams
-
-        def add_plane(address: Value, byte: Value) -> None:
-            c.store(planes + varying.get() * 16, address, INDEX)
-            c.store(planes + varying.get() * 16 + 8, byte * 8, INDEX)
-            varying.set(varying.get() + 1)
-
-        with function.loop(zero, streams) as stream:
-            at = position.get()
-            function.fail_if((at < _HEADER) | (at + 4 > c.extra), 1)
-            size, source = c.number(c.frame + at), c.frame + at + 4
-            function.fail_if((size < 0) | (size > c.extra - at - 4), 1)
-            position.set(at + 4 + size)
-            free, is_run = c.scratch + varying.get() * count, Variable(zero != 0)
-            with function.when((streams > 1) & (size == c.run_size(count))):
-                byte = c.number(source + 1, _BYTE)
-                c.write_run(free, byte, count)
-                pair = f"ptr {c.pointer(free)}, ptr {c.pointer(source)}"
-                is_run.set(zero.derive(f"call i32 @memcmp({pair}, {size})", _INT32) == 0)
-                pattern.set(pattern.get() | where(is_run.get(), byte << stream * 8, 0))
-            with function.when(~is_run.get()):
-                with function.when(size != length):
-                    function.fail_if(c.call_lz4(source, free, size, length) != length, 1)
-                first = where(size == length, source, free)
-                with function.loop(zero, typesize / streams) as plane:
-                    add_plane(first + plane * count, stream + plane)
-        for at, lanes in c.vectors(count):
-            elements = Variable(pattern.get().convert(c.element).splat(lanes))
-            with function.loop(zero, varying.get() * 16, 16) as plane:
-                part = c.load(c.number(planes + plane, INDEX) + at, _BYTE, lanes).convert(c.element)
-                shift = c.load(planes + plane + 8, c.element).splat(lanes)
-                elements.set(elements.get() | part << shift)
-            c.store(out + at * typesize, elements.get(), c.element)
-    return c.module.finish()
-
-
-def encoder(typesize: int) -> list[str]:
-    """The last number is LZ4's acceleration. The frame has room for the elements and its header.
-
-    The status is 0 and the header has the frame's size, or 1 if the elements do not compress.
-    """
-    c = _Coder(typesize)
-    function, zero, shifts = c.function, c.zero, c.stack(8 * typesize)
-    position = Variable(_HEADER + (c.nbytes + c.block_size - 1) / c.block_size * 4)
-    with c.blocks() as (entry, source, count, streams):
-        c.store(entry, position.get(), _INT32)
-        first, length = c.load(source, c.element), count * typesize / streams
-        changes = {n: Variable(first.like(0).splat(n)) for n in (1, _LANES)}
-        for at, lanes in c.vectors(count):
-            elements = c.load(source + at * typesize, c.element, lanes)
+    def _shuffle(
+        self, source: Value, count: Value, every: Value, visit: Callable[[Value], None]
+    ) -> Value:
+        """Put the planes that vary, or `every` one, in scratch. Gives a mask of their bytes."""
+        code, function, shifts = self.code, self.function, self.code.stack(8 * self.typesize)
+        first = code.load(source, self.element)
+        changes = {lanes: Variable(first.like(0).splat(lanes)) for lanes in (1, WIDE)}
+        for at, lanes in code.vectors(count):
+            elements = code.load(source + at * self.typesize, self.element, lanes)
             changes[lanes].set(changes[lanes].get() | elements ^ first.splat(lanes))
-        changed = first.derive(f"call {first.type} @llvm.vector.reduce.or({changes[_LANES].get()})")
-        changed = where(streams > 1, (changed | changes[1].get()).convert(INDEX), -1)
-        varying = Variable(zero)
-        for shift in range(0, 8 * typesize, 8):
-            c.store(shifts + varying.get() * 8, shift, INDEX)
-            varying.set(varying.get() + ((changed >> shift & 255) != 0).convert(INDEX))
-        for at, lanes in c.vectors(count):
-            elements = c.load(source + at * typesize, c.element, lanes)
-            with function.loop(zero, varying.get()) as plane:
-                part = elements >> c.load(shifts + plane * 8, c.element).splat(lanes)
-                c.store(c.scratch + plane * count + at, part, _BYTE)
-        plane_at = Variable(c.scratch)
-        with function.loop(zero, streams) as stream:
-            to, room = c.frame + position.get() + 4, c.nbytes + _HEADER - position.get() - 4
-            size, is_run = Variable(c.run_size(count)), (changed >> stream * 8 & 255) == 0
-            function.fail_if(size.get() > room, 1)
-            with function.when(is_run):
-                c.write_run(to, first.convert(INDEX) >> stream * 8 & 255, count)
-            with function.when(~is_run):
-                most = where(room < length, room, length - 1)
-                size.set(c.call_lz4(plane_at.get(), to, length, most, c.extra))
-                with function.when(size.get() <= 0):
-                    function.fail_if(room < length, 1)
-                    c.copy(to, plane_at.get(), length)
-                    size.set(length)
-                plane_at.set(plane_at.get() + length)
-            c.store(to - 4, size.get(), _INT32)
-            position.set(position.get() + 4 + size.get())
-    c.store(c.frame + 12, position.get(), _INT32)
-    return c.module.finish()
+            visit(elements)
+        changed = (code.across("or", changes[WIDE].get()) | changes[1].get()).convert(INDEX)
+        changed, varying = where(every, -1, changed), Variable(self.zero)
+        for shift in range(0, 8 * self.typesize, 8):
+            code.store(shifts + varying.get() * 8, shift, INDEX)
+            varying.set(varying.get() + (changed >> shift & 255 != 0).convert(INDEX))
+        for at, lanes in code.vectors(count):
+            elements = code.load(source + at * self.typesize, self.element, lanes)
+            with function.loop(self.zero, varying.get()) as plane:
+                part = elements >> code.load(shifts + plane * 8, self.element).splat(lanes)
+                code.store(self.scratch + plane * count + at, part, BYTE)
+        return changed
+
+    def encode(self, acceleration: Value, visit: Callable[[Value], None] = lambda _: None) -> Value:
+        """Gives the frame's size, which is never more than that of the elements and a header.
+
+        `visit` may write code for each vector of elements, while that is in a register.
+        """
+        code, function, limit = self.code, self.function, self.nbytes + HEADER
+        position = Variable(
+            self.index_end
+        )  # past the limit once the elements prove not to compress
+        with self._blocks(self.nbytes) as (entry, source, count, streams):
+            code.store(entry, position.get(), INT32)
+            changed = self._shuffle(source, count, streams == 1, visit)
+            length, plane = count * self.typesize / streams, Variable(self.scratch)
+            with function.loop(self.zero, streams) as stream:
+                to, room = self.frame + position.get() + 4, limit - position.get() - 4
+                is_run = changed >> stream * 8 & 255 == 0
+                size = Variable(where(is_run, self._run_size(count), length))
+                with function.when(~is_run & (room > 0)):
+                    most = where(room < length, room, length - 1)
+                    arguments = plane.get(), to, length, most, acceleration
+                    packed = code.call_c(self.lz4, "i32 (ptr, ptr, i32, i32, i32)", *arguments)
+                    size.set(where(packed > 0, packed, length))
+                with function.when(size.get() <= room):
+                    code.store(to - 4, size.get(), INT32)
+                    with function.when(is_run):
+                        self._write_run(to, code.number(source + stream, BYTE), count)
+                    with function.when(size.get() == length):
+                        code.copy(to, plane.get(), length)
+                plane.set(plane.get() + where(is_run, 0, length))
+                position.set(position.get() + 4 + size.get())
+        with function.when(position.get() > limit):
+            code.store(self.frame + 2, self.flags | _STORED_RAW, BYTE)
+            code.copy(self.frame + HEADER, self.elements, self.nbytes)
+            position.set(limit)
+        code.store(self.frame + 12, position.get(), INT32)
+        return position.get()
+
+
+def coder(encodes: bool, typesize: int) -> list[str]:
+    """A kernel whose numbers are the arguments of `Frame`, then that of `encode` or `decode`."""
+    code = ByteKernel()
+    *arguments, last = code.numbers(6)
+    frame = Frame(code, typesize, *arguments)
+    frame.encode(last) if encodes else frame.decode(last)
+    return code.finish()

@@ -12,6 +12,7 @@ import numpy as np
 
 from ooc.errors import KernelError
 from ooc.kernels import jit
+from ooc.kernels.commands import Command
 from ooc.kernels.layout import Arrangement, contiguous_strides, row_bytes
 from ooc.kernels.linking import Entry, link
 from ooc.kernels.ops import NEGATIVE_POWER
@@ -39,16 +40,18 @@ class Kernel:
         tile = min(rows, self._arrangement.tile)
         return tile * sum(row_bytes(self.program[index]) for index in self._arrangement.scratch)
 
-    def __call__(
+    def command(
         self,
         inputs: Sequence[np.ndarray],
         rows: int,
-        first_row: int = 0,
         states: Sequence[np.ndarray] = (),
         empty: Allocate = np.empty,
         out: Sequence[np.ndarray | None] = (),
-    ) -> list[np.ndarray]:
-        """The outputs for `rows` rows. `states` holds the fields of each fold, which it updates."""
+    ) -> tuple[Command, list[np.ndarray]]:
+        """The call for `rows` rows, and the outputs that it will fill.
+
+        `states` holds the fields of each fold, which it updates. `out` may place some outputs.
+        """
         strides = (rows == 1, *[block.strides for block in inputs])
         entry, numbers = self._bound.get(strides) or self._bind(strides)
         results = [
@@ -57,7 +60,14 @@ class Kernel:
         ]
         tile = min(rows, self._arrangement.tile)
         scratch = [empty((tile, *shape), dtype) for shape, dtype in self._scratch]
-        status = entry((*inputs, *results, *states, *scratch), numbers, rows, first_row)
+        return Command(entry, (*inputs, *results, *states, *scratch), numbers), results
+
+    def __call__(
+        self, inputs: Sequence[np.ndarray], rows: int, first_row: int = 0, *more: Any
+    ) -> list[np.ndarray]:
+        """Make that call now. `more` are the later arguments of `command`."""
+        (entry, arrays, numbers), results = self.command(inputs, rows, *more)
+        status = entry(arrays, numbers, rows, first_row)
         if status == NEGATIVE_POWER:
             raise ValueError("Integers to negative integer powers are not allowed.")
         if status:

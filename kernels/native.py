@@ -52,5 +52,5 @@ def load_object(code: bytes, symbols: dict[str, int], prototype: Any) -> Callabl
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     function = prototype(engine.get_function_address("kernel"))
-    function.engine = engine
+    function.engine, function.address = engine, engine.get_function_address("kernel")
     return function

@@ -22,6 +22,12 @@ class Reducer(NamedTuple):
     finish: Callable[[State], Value]
     dtype: np.dtype  # of what `finish` gives
 
+    def merge_lanes(self, state: State) -> State:
+        while (half := state[0].lanes // 2) > 0:
+            low, high = ([field.pick(range(at, at + half)) for field in state] for at in (0, half))
+            state = self.merge(low, high)
+        return state
+
 
 class Pair(NamedTuple):
     """A float64 and the rounding error it has gathered: together, twice the precision."""

@@ -5,9 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from ooc.kernels.commands import Command
 
 
 class Statistics(NamedTuple):
@@ -41,6 +44,10 @@ class Source(ABC):
     def narrow(self, columns: tuple[slice, ...]) -> Source:
         """`self[:, *columns]` for unit-step slices; needed where `column_chunks` is set."""
         raise NotImplementedError
+
+    def command(self, out: np.ndarray) -> Command | None:
+        """Generated code that does what `read` does for `len(out)` rows, or gives up."""
+        return None
 
     def statistics(self, first: int, stop: int) -> Statistics | None:
         """What is recorded about chunks `first` to `stop`, without decoding them."""
@@ -108,6 +115,10 @@ class Sink(ABC):
         Both ends are chunk boundaries (`(phase + row) % chunklen == 0`) or ends of the new rows.
         Calls come from any thread and in any order, and repeating one is harmless.
         """
+
+    def command(self, rows: np.ndarray) -> Command | None:
+        """Generated code that does what `write` does, or gives up."""
+        return None
 
     def check(self) -> None:  # noqa: B027
         """Raise if this process cannot see where the rows go."""

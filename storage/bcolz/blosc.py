@@ -9,20 +9,21 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
 import numpy as np
 
+from ooc.kernels.linking import Entry, link
+
 CODECS = ("lz4", "lz4hc", "blosclz", "zlib", "zstd")
 MAX_BYTES = 2**31 - 17
 _MAX_BLOCK = 1 << 20  # of the sizes that Blosc chooses
-_WORTH_COMPILING = 128 << 10
+WORTH_COMPILING = 128 << 10
 _HEADER = struct.Struct("<BBBBIII")  # two versions, flags, typesize, nbytes, block size, frame size
 _NUMBERS = struct.Struct("6Q")
-_SHUFFLED_LZ4, _STORED_RAW, _NOT_SPLIT = 0x21, 0x02, 0x10  # flags
+_SHUFFLED_LZ4, _NOT_SPLIT = 0x21, 0x10  # flags
 
 
 def _load() -> ctypes.CDLL:
@@ -57,25 +58,32 @@ class _Scratch(threading.local):
         self.address = self.block.ctypes.data
 
 
-_scratch = _Scratch()
+scratch = _Scratch()
 
 
 @functools.cache
-def _generated(coder: str, typesize: int) -> tuple[Callable[..., int], int]:
-    """The kernel, and the address of the LZ4 function that it calls."""
-    from ooc.kernels.linking import link
+def lz4_address(encodes: bool) -> int:
+    function = _library.LZ4_compress_fast if encodes else _library.LZ4_decompress_safe
+    return ctypes.cast(function, c_void_p).value or 0
 
+
+@functools.cache
+def _coder(encodes: bool, typesize: int) -> Entry:
     def write_modules() -> list[str]:
         from ooc.kernels import frames
 
-        return getattr(frames, coder)(typesize)
+        return frames.coder(encodes, typesize)
 
-    lz4 = _library.LZ4_decompress_safe if coder == "decoder" else _library.LZ4_compress_fast
-    return link(f"frame {coder} {typesize}", write_modules), ctypes.cast(lz4, c_void_p).value or 0
+    return link(f"frame {encodes} {typesize}", write_modules)
+
+
+def _code(encodes: bool, typesize: int, frame: int, elements: int, nbytes: int, last: int) -> bool:
+    numbers = _NUMBERS.pack(lz4_address(encodes), frame, elements, scratch.address, nbytes, last)
+    return not _coder(encodes, typesize)((), numbers, 0, 0)
 
 
 @functools.lru_cache(maxsize=64)
-def _is_usual(header: bytes, nbytes: int) -> bool:
+def is_usual(header: bytes, nbytes: int) -> bool:
     """Judged by the header's first 12 bytes."""
     *versions, flags, typesize, decoded, block, _ = _HEADER.unpack(header.ljust(_HEADER.size))
     return (
@@ -88,17 +96,16 @@ def _is_usual(header: bytes, nbytes: int) -> bool:
 
 def decode(frame: int, size: int, to: int, nbytes: int) -> bool:
     """From one address to another. `size` must be the frame's own, as its header gives it."""
-    if nbytes >= _WORTH_COMPILING and _is_usual(header := ctypes.string_at(frame, 12), nbytes):
-        kernel, lz4 = _generated("decoder", header[3])
-        return not kernel((), _NUMBERS.pack(lz4, frame, to, _scratch.address, nbytes, size), 0, 0)
+    if nbytes >= WORTH_COMPILING and is_usual(header := ctypes.string_at(frame, 12), nbytes):
+        return _code(False, header[3], frame, to, nbytes, size)
     return _decompress(frame, to, nbytes, 1) == nbytes
 
 
 @functools.lru_cache(maxsize=64)
-def _lz4_header(level: int, typesize: int, nbytes: int, block: int) -> bytes:
+def lz4_header(level: int, typesize: int, nbytes: int, block: int) -> bytes:
     """Blosc's own choice of flags and blocks, which bcolz needs to be the same in every chunk."""
     size = min(nbytes, 2 * _MAX_BLOCK)
-    zeros, frame = np.zeros(size, np.uint8), np.empty(size + _HEADER.size, np.uint8)
+    zeros, frame = np.zeros(size, np.uint8), np.zeros(size + _HEADER.size, np.uint8)
     _compress(
         level, 1, typesize, size, zeros.ctypes.data, frame.ctypes.data, len(frame), b"lz4", block, 1
     )
@@ -116,18 +123,12 @@ def encode(
     block: int = 0,
 ) -> int:
     """The size of the frame, for which there must be room for `nbytes` and a header."""
-    if nbytes >= _WORTH_COMPILING and (codec, shuffle) == ("lz4", 1):
-        header = _lz4_header(level, typesize, nbytes, block)
-        if _is_usual(header, nbytes):
-            kernel, lz4 = _generated("encoder", typesize)
-            fields = (ctypes.c_uint32 * 4).from_address(frame)
-            fields[:3] = struct.unpack("3I", header)
-            if kernel(
-                (), _NUMBERS.pack(lz4, frame, source, _scratch.address, nbytes, 10 - level), 0, 0
-            ):
-                ctypes.memmove(frame + _HEADER.size, source, nbytes)
-                fields[0], fields[3] = fields[0] | _STORED_RAW << 16, nbytes + _HEADER.size
-            return fields[3]
+    if nbytes >= WORTH_COMPILING and (codec, shuffle) == ("lz4", 1):
+        header = lz4_header(level, typesize, nbytes, block)
+        if is_usual(header, nbytes):
+            ctypes.memmove(frame, header, len(header))
+            _code(True, typesize, frame, source, nbytes, 10 - level)
+            return ctypes.c_uint32.from_address(frame + len(header)).value
     room = nbytes + _HEADER.size
     size = _compress(
         level, shuffle, typesize, nbytes, source, frame, room, codec.encode(), block, 1

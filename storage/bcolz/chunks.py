@@ -18,9 +18,9 @@ from ooc.storage.bcolz import blosc
 from ooc.storage.protocols import Statistics
 
 VERSION = 1
-_FILE_HEADER = b"blpk\x01\0\0\0" + (1).to_bytes(8, "little")
+FILE_HEADER = b"blpk\x01\0\0\0" + (1).to_bytes(8, "little")
 _HEADERS = struct.Struct("<4s14xBBIII")  # magic, flags, typesize, nbytes, block size, frame size
-_MAGIC = b"oocT"
+MAGIC = b"oocT"
 _FIELDS = {
     "store": "<u8",
     "index": "<u8",
@@ -34,9 +34,9 @@ _FIELDS = {
     "magic": "S4",
     "crc": "<u4",
 }
-_RECORD = np.dtype(list(_FIELDS.items()))
+RECORD = np.dtype(list(_FIELDS.items()))
 _TRAILER = struct.Struct("<QQII22sH4s")  # up to the CRC, with the statistics as one field
-_TRAILER_BYTES = _RECORD.itemsize
+_TRAILER_BYTES = RECORD.itemsize
 _CRC_OF_SEALED = 0x48674BC7  # CRC-32C of any bytes that are followed by their own
 _STATISTICS = {
     kind: struct.Struct(f"<{code}{code}IH") for kind, code in zip("fiMmub", "dqqqQQ", strict=True)
@@ -69,6 +69,11 @@ class _Buffer(threading.local):
 
 
 _buffer = _Buffer()
+
+
+def file_buffer(nbytes: int) -> np.ndarray:
+    """This thread's buffer, with room for the file of a chunk of `nbytes`."""
+    return np.asarray(_buffer.get(nbytes + FILE_OVERHEAD + 1)[0])
 
 
 def read(path: str, store: int, index: int, address: int, wanted: int, full: int) -> bool:
@@ -112,7 +117,7 @@ def _check_trailer(file: memoryview, end: int, path: str, store: int, index: int
     if len(trailer) < _TRAILER_BYTES or crc32c(trailer) != _CRC_OF_SEALED:
         raise DamageError("its trailer is cut short or fails its checksum")
     its_store, its_index, _, body_crc, _, version, magic = _TRAILER.unpack_from(trailer)
-    if magic == _MAGIC and version > VERSION:
+    if magic == MAGIC and version > VERSION:
         raise FormatError(f"{path} has trailer version {version}: it needs a newer ooc")
     if end + _TRAILER_BYTES != len(file) or crc32c(file[:end]) != body_crc:
         raise DamageError("it fails its checksum")
@@ -149,9 +154,9 @@ class Encoder(NamedTuple):
         statistics = _measure(rows, view) if has_statistics(rows.dtype) else b""
         settings = codec, level, shuffle, typesize, block
         end = 16 + blosc.encode(rows.ctypes.data, nbytes, base + 16, *settings)
-        view[:16] = _FILE_HEADER
+        view[:16] = FILE_HEADER
         body_crc = crc32c(view[:end])
-        fields = _TRAILER.pack(store, index, nbytes, body_crc, statistics, VERSION, _MAGIC)
+        fields = _TRAILER.pack(store, index, nbytes, body_crc, statistics, VERSION, MAGIC)
         view[end : end + _TRAILER_BYTES] = fields + crc32c(fields).to_bytes(4, "little")
         return view[: end + _TRAILER_BYTES]
 
@@ -231,8 +236,8 @@ def parse_statistics(
     """Statistics from those ends that are intact trailers of chunks `first`... with `nbytes`."""
     blank = bytes(_TRAILER_BYTES)
     intact = [e if len(e) == len(blank) and crc32c(e) == _CRC_OF_SEALED else blank for e in ends]
-    found = np.frombuffer(b"".join(intact), _RECORD)
-    known = (found["magic"] == _MAGIC) & (found["version"] == VERSION) & (found["store"] == store)
+    found = np.frombuffer(b"".join(intact), RECORD)
+    known = (found["magic"] == MAGIC) & (found["version"] == VERSION) & (found["store"] == store)
     known &= (found["index"] == np.arange(first, first + len(ends))) & (found["nbytes"] == nbytes)
     known &= found["has_statistics"] == 1
     wide, native = _STATISTICS[dtype.kind].format[:2], dtype.newbyteorder("=")

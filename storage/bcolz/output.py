@@ -12,8 +12,10 @@ from typing import Any, cast
 import numpy as np
 
 from ooc.errors import CorruptError, Error, FormatError
+from ooc.kernels.commands import Command
 from ooc.storage.bcolz import blosc, chunks, metadata
 from ooc.storage.bcolz.metadata import Layout, Sizes
+from ooc.storage.bcolz.shortcut import Shortcut, encoder_of
 from ooc.storage.bcolz.source import BcolzSource, open_store
 from ooc.storage.formats import BCOLZ, cast_exactly, cast_memory, check_appendable
 from ooc.storage.protocols import Sink, Source, TableSource
@@ -36,10 +38,14 @@ class BcolzSink(Sink):
         self.old_rows = base.shape[0] if base else 0
         self.first_chunk, self.phase = divmod(self.old_rows, self.chunklen)
         row_bytes = math.prod(shape[1:]) * layout.dtype.itemsize
-        self._encoder = _encoder(layout)
+        self._encoder = encoder_of(layout)
         if base and self.first_chunk:
             size = chunks.block_size(base.chunk_path(0))
             self._encoder = self._encoder.with_blocks_of(size, self.chunklen * row_bytes)
+        full = self.chunklen * row_bytes
+        self._shortcut = Shortcut(
+            folder, self._encoder, layout.dtype, self.chunklen, full, writes=True
+        )
         # A length of 0 may be one that `set_length` has yet to give.
         nbytes = min(self.chunklen, self.phase + (shape[0] or self.chunklen)) * row_bytes
         self.write_overhead = self._encoder.memory(nbytes, layout.dtype)
@@ -47,10 +53,16 @@ class BcolzSink(Sink):
         if base and self.phase:
             self.write_overhead += nbytes + base.read_overhead
 
+    def command(self, rows: np.ndarray) -> Command | None:
+        as_given = not self.old_rows and rows.dtype == self.layout.dtype
+        return self._shortcut.command(rows) if as_given and rows.flags.c_contiguous else None
+
     def write(self, start: int, rows: np.ndarray) -> None:
         index, held = divmod(self.old_rows + start, self.chunklen)
         assert rows.flags.c_contiguous and rows.shape[1:] == self.shape[1:]
         assert not (held and start and len(rows)), "writes start at chunk boundaries"
+        if (command := self.command(rows)) and command(start, start + len(rows)):
+            return
         while len(rows):
             chunk, rows = rows[: self.chunklen - held], rows[self.chunklen - held :]
             chunk = cast_exactly(chunk, self.layout.dtype)
@@ -82,13 +94,6 @@ class BcolzSink(Sink):
             size = os.stat(f"{self.folder}/data/__{index}.blp").st_size
             cbytes += size if index < rows // self.chunklen else 0  # bcolz counts only full ones
         return Sizes((rows, *self.shape[1:]), cbytes)
-
-
-def _encoder(layout: Layout) -> chunks.Encoder:
-    cparams = layout.cparams or {}
-    codec, level, shuffle = cparams.get("cname", "blosclz"), cparams["clevel"], cparams["shuffle"]
-    typesize = metadata.typesize(layout.dtype)
-    return chunks.Encoder(layout.store, codec, int(level), int(shuffle), typesize)
 
 
 def _unsupported(cparams: dict[str, Any]) -> str | None:

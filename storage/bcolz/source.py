@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import math
 import os
 import re
@@ -12,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from ooc.errors import CorruptError, Error, FormatError
+from ooc.kernels.commands import Command
 from ooc.storage.bcolz import blosc, chunks, metadata
+from ooc.storage.bcolz.shortcut import Shortcut, encoder_of
 from ooc.storage.formats import BCOLZ
 from ooc.storage.protocols import Source, Statistics, TableSource, check_destination
 from ooc.storage.system import ReadAhead
@@ -52,8 +55,21 @@ class BcolzSource(Source):
     def chunk_path(self, index: int) -> str:
         return f"{self.root}/data/__{index}.blp"
 
+    @functools.cached_property
+    def _shortcut(self) -> Shortcut:
+        layout, nbytes = self.layout, self.chunklen * self._row_bytes
+        return Shortcut(
+            self.root, encoder_of(layout), self.dtype, self.chunklen, nbytes, writes=False
+        )
+
+    def command(self, out: np.ndarray) -> Command | None:
+        return self._shortcut.command(out) if self.layout.store else None
+
     def read(self, start: int, stop: int, out: np.ndarray) -> None:
-        self._read(start, stop, out)
+        check_destination(out, (stop - start) * self._row_bytes)
+        command = self.command(out) if len(out) == stop - start else None
+        if not (command and command(start, stop)):
+            self._read(start, stop, out)
 
     def _read(self, start: int, stop: int, out: np.ndarray) -> bool:
         """True if checksums covered all of it."""
