@@ -3,7 +3,9 @@
 Each line is a ratio of two things measured in turn in this run, beside its target.
 """
 
+import compileall
 import contextlib
+import functools
 import os
 import shutil
 import statistics
@@ -66,20 +68,27 @@ def layouts():
 
 
 def trailers():
+    """The same generated code, with nothing in place of the CRC and the statistics."""
     from unittest import mock
 
-    from ooc.storage.bcolz import chunks
+    from ooc.storage.bcolz import native, shortcut
 
-    arrays = stored("trailed", (ROWS, 1024))
+    @contextlib.contextmanager
+    def no_trailers():
+        link = shortcut.link
+        with (
+            mock.patch.object(native.ByteKernel, "crc32c", lambda code, *_: code.zero),
+            mock.patch.object(native._Statistics, "visit", lambda *_: None),
+            mock.patch.object(shortcut, "link", lambda key, write: link(f"bare {key}", write)),
+            mock.patch.object(shortcut, "_entry", functools.cache(shortcut._entry.__wrapped__)),
+        ):
+            yield
 
-    def without():
-        with contextlib.ExitStack() as patches:
-            patches.enter_context(mock.patch.object(chunks, "_check_trailer", lambda *_: None))
-            patches.enter_context(mock.patch.object(chunks, "has_statistics", lambda _: False))
-            patches.enter_context(mock.patch.object(chunks, "crc32c", lambda _: 0))
-            arith(arrays)()
-
-    checked, bare = seconds(arith(arrays), without, repeats=15)
+    with no_trailers():
+        bare_job = arith(stored("bare", (ROWS, 1024)))
+    checked, bare = seconds(
+        arith(stored("checked", (ROWS, 1024))), no_trailers()(bare_job), repeats=21
+    )
     report("arith with checksums and statistics / without", checked / bare, "at most 1.07")
 
 
@@ -136,6 +145,8 @@ def small_jobs():
     )
     report("arith on 1,000 elements / dask.array", ours / theirs, "at most 0.1")
     ooc.asarray(values[0]).save("small")
+    for package in (ooc, ooc.kernels, ooc.storage):  # as pip does for NumPy
+        compileall.compile_dir(package.__path__[0], quiet=1)
     ours, theirs = seconds(
         lambda: subprocess.run(
             [f"{BIN}/ooc", "eval", "2*a + 1", "a=small", "-o", "out"],

@@ -8,7 +8,7 @@ import numpy as np
 
 from ooc.kernels import memory
 from ooc.kernels.calls import Module
-from ooc.kernels.values import INDEX, Operand, Value, Variable, where
+from ooc.kernels.values import INDEX, Operand, Value, Variable, intrinsic, where
 
 BYTE, INT32, UINT32 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.uint32)
 WIDE = 32  # lanes; bytes fill a vector only then
@@ -71,6 +71,10 @@ class ByteKernel(Module):
     def across(self, operation: str, vector: Value) -> Value:
         scalar = vector.pick([0])
         return scalar.derive(f"call {scalar.type} @llvm.vector.reduce.{operation}({vector})")
+
+    def count(self, truths: Value) -> Value:
+        bits = self.function.let(f"bitcast {truths} to i{truths.lanes}")
+        return intrinsic("ctpop", self.zero.derive(f"zext i{truths.lanes} {bits} to i64"))
 
     def _crc_step(self, crc: Value, data: Value, arm: bool) -> Value:
         if data.dtype == BYTE:

@@ -20,7 +20,7 @@ _STORED_RAW, _NOT_SPLIT = 0x02, 0x10
 
 
 class Frame:
-    """Writes the code for one frame, whose header's first 12 bytes are already checked or filled in.
+    """Writes the code for one frame, whose first 12 bytes are already checked or filled in.
 
     Arguments are addresses, except the sizes. `scratch` has room for a block.
     """

@@ -27,7 +27,7 @@ class Scratch(Source, Sink):
         self._path: str | None = None
 
     def open(self, folder: str, name: str | None) -> None:
-        """Without a name no other process can use the file, but not even a kill leaves it behind."""
+        """Without a name, no other process can use the file and not even a kill leaves it."""
         if name is None:
             with tempfile.TemporaryFile(dir=folder) as file:
                 self._fd = os.dup(file.fileno())

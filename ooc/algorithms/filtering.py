@@ -7,6 +7,8 @@ ordinary one, and its columns are only read where rows were selected.
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from ooc.algorithms.building import INDEX, apply, mapped, row_cost
@@ -84,20 +86,27 @@ class Selected(Reader):
         super().__init__(node, inputs)
         self.size = size
 
+    @functools.cached_property
+    def whole_block(self) -> np.ndarray:
+        return np.arange(self.size)
+
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
         packed, count = self.inputs[0], self.inputs[1].shape[0]
         blocks, ends = (reader.read(0, count, worker) for reader in self.inputs[1:])
         out, at = self.empty(stop - start, worker), start
         while at < stop:
             index = int(ends.searchsorted(at, "right"))
-            found = np.unpackbits(packed.read(index, index + 1, worker)).view(bool).nonzero()[0]
+            if ends[index] - (ends[index - 1] if index else 0) == self.size:
+                found = self.whole_block
+            else:
+                found = np.unpackbits(packed.read(index, index + 1, worker)).view(bool).nonzero()[0]
             found = found[at - int(ends[index]) :][: stop - at]
             np.add(found, blocks[index] * self.size, out=out[at - start :][: len(found)])
             at += len(found)
         return out
 
     def memory(self, rows: int, aligned: bool = False) -> int:
-        return rows * self.row_bytes + 10 * self.size + self.inputs[0].memory(1)
+        return rows * self.row_bytes + 18 * self.size + self.inputs[0].memory(1)
 
 
 class _Pruner:

@@ -211,7 +211,7 @@ def _margin(x: Array, mode: str, side: int, width: int, setting: Any) -> Array:
         end, edge = setting or 0, x[-side]
         steps = Array(iota(width)).reshape(width, *[1] * edge.ndim)
         ramp = steps * ((edge.astype(np.result_type(x.dtype, float)) - end) / width) + end
-        ramp = (ooc.floor(ramp) if x.dtype.kind in "iu" else ramp).astype(x.dtype)
+        ramp = (ramp // 1 if x.dtype.kind in "iu" else ramp).astype(x.dtype)
         return ramp[::-1] if side else ramp
     return ooc.full(shape, np.array(0 if setting is None else setting).astype(x.dtype))
 

@@ -73,7 +73,8 @@ class Recipe:
         batch = sum(gather_memory(r, self.batch_size, self.ring) for r in self.readers.values())
         loads = [feed.gather_memory(self.load_rows(feed)) for feed in self.feeds]
         pinned = sum(feed.memory(1) for feed in self.feeds)
-        return batch + max(loads, default=0) + pinned
+        codec = max(reader.read_overhead() for reader in self.readers.values())
+        return batch + max(loads, default=0) + pinned + codec
 
 
 class Assembler(Worker):

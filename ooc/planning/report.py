@@ -96,7 +96,8 @@ class Plan:
 
     def _totals(self) -> str:
         lines = [
-            f"reads {format_size(self.bytes_read)}; temporary space {format_size(self.temp_bytes)}; "
+            f"reads {format_size(self.bytes_read)}; "
+            f"temporary space {format_size(self.temp_bytes)}; "
             f"peak memory {format_size(self.peak_memory)} of {format_size(self._memory)}"
         ]
         if self._assumed:

@@ -71,11 +71,13 @@ class Reader:
             worker.check()
             first = int(rows[at])
             end = int(rows.searchsorted((first // self.grain + 1) * self.grain))
-            piece, wanted = self.read(first, int(rows[end - 1]) + 1, worker), rows[at:end] - first
-            if order is None and piece.flags.c_contiguous:
-                piece.take(wanted, 0, out[at:end], "clip")
+            piece, wanted = self.read(first, int(rows[end - 1]) + 1, worker), rows[at:end]
+            if order is None and len(piece) == len(wanted) and (wanted[1:] != wanted[:-1]).all():
+                out[at:end] = piece
+            elif order is None and piece.flags.c_contiguous:
+                piece.take(wanted - first, 0, out[at:end], "clip")
             else:
-                out[slice(at, end) if order is None else order[at:end]] = piece[wanted]
+                out[slice(at, end) if order is None else order[at:end]] = piece[wanted - first]
             at = end
             del piece
         return out

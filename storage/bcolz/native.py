@@ -15,11 +15,22 @@ import numpy as np
 from ooc.kernels.addressing import UINT32, WIDE, ByteKernel
 from ooc.kernels.frames import Frame
 from ooc.kernels.reducers import reducer
-from ooc.kernels.values import INDEX, Value, Variable
+from ooc.kernels.values import INDEX, Value, Variable, where
 from ooc.storage.bcolz import chunks
 
 _TRAILER = chunks.RECORD.itemsize
+_LONGEST_PATH = 4096
 _FILE_HEADER = np.frombuffer(chunks.FILE_HEADER, INDEX).tolist()
+
+
+def _open(code: ByteKernel, path_format: Value, index: Value, flags: int) -> Value:
+    path = code.stack(_LONGEST_PATH)
+    arguments = path, _LONGEST_PATH, path_format, index
+    length = code.call_c("snprintf", "i32 (ptr, i64, ptr, ...)", *arguments)
+    code.function.fail_if((length >= _LONGEST_PATH) | (index >= 2**31), 1)
+    fd = code.call_c("open", "i32 (ptr, i32, ...)", path, flags | os.O_CLOEXEC, 0o666)
+    code.function.fail_if(fd < 0, 1)
+    return fd
 
 
 class _ChunkKernel(ByteKernel):
@@ -45,12 +56,7 @@ class _ChunkKernel(ByteKernel):
 
     def transfer(self, call: str, index: Value, flags: int, nbytes: Value) -> Value:
         """Open the chunk's file, `read` or `write` it with one call, and close it."""
-        path, function = self.stack(4096), self.function
-        prototype = "i32 (ptr, i64, ptr, ...)"
-        length = self.call_c("snprintf", prototype, path, 4096, self.path_format, index)
-        function.fail_if((length >= 4096) | (index >= 2**31), 1)
-        fd = self.call_c("open", "i32 (ptr, i32, ...)", path, flags | os.O_CLOEXEC, 0o666)
-        function.fail_if(fd < 0, 1)
+        fd, function = _open(self, self.path_format, index, flags), self.function
         done = self.call_c(call, "i64 (i32, ptr, i64)", fd, self.file, nbytes)
         function.fail_if(self.call_c("close", "i32 (i32)", fd) != 0, 1)
         return done
@@ -77,8 +83,8 @@ class _ChunkKernel(ByteKernel):
         yield field("crc", self.crc32c(trailer, self.zero.like(_TRAILER - 4), self.arm))
 
 
-def reader(dtype: np.dtype, arm: bool) -> list[str]:
-    code = _ChunkKernel(dtype.itemsize, arm)
+def reader(dtype: str, arm: bool) -> list[str]:
+    code = _ChunkKernel(np.dtype(dtype).itemsize, arm)
     fail_if, room = code.function.fail_if, code.nbytes + (chunks.FILE_OVERHEAD + 1)
     for index, elements in code.chunks():
         size = code.transfer("read", index, os.O_RDONLY | os.O_NONBLOCK, room)
@@ -93,47 +99,59 @@ def reader(dtype: np.dtype, arm: bool) -> list[str]:
     return code.finish()
 
 
+def trailer_reader() -> list[str]:
+    """Its arrays are a zeroed trailer for each "row", which is a chunk, and the path's format."""
+    code = ByteKernel()
+    function, (ends, path_format) = code.function, code.arrays(2)
+    rows, first = (Value(function, name, INDEX, 1) for name in ("%rows", "%first_row"))
+    with function.loop(code.zero, rows) as at:
+        fd = _open(code, path_format, first + at, os.O_RDONLY | os.O_NONBLOCK)
+        size = code.call_c("lseek", "i64 (i32, i64, i32)", fd, 0, os.SEEK_END)
+        arguments = fd, ends + at * _TRAILER, _TRAILER, size - _TRAILER
+        code.call_c("pread", "i64 (i32, ptr, i64, i64)", *arguments)
+        code.call_c("close", "i32 (i32)", fd)
+    return code.finish()
+
+
 class _Statistics:
     """The minimum, maximum and NaN count of the vectors that it visits."""
 
     def __init__(self, code: _ChunkKernel, dtype: np.dtype) -> None:
         self.code, self.dtype = code, dtype
-        self.extremes = {"low": reducer("nanmin", dtype), "high": reducer("nanmax", dtype)}
-        starts = {name: r.start[0] for name, r in self.extremes.items()} | {
-            "nans": np.zeros((), UINT32)
-        }
+        starts = [reducer(name, dtype).start[0] for name in ("min", "max")]
         self.states = {
-            (name, lanes): Variable(code.function.constant(start[()], start.dtype, lanes))
-            for name, start in starts.items()
+            lanes: [Variable(code.function.constant(s[()], s.dtype, lanes)) for s in starts]
             for lanes in (1, WIDE)
         }
+        self.nans = Variable(code.zero)
 
     def visit(self, elements: Value) -> None:
-        x = elements.view(self.dtype)
-        for name, extreme in self.extremes.items():
-            state = self.states[name, x.lanes]
-            state.set(extreme.merge([state.get()], [x])[0])
-        nans = self.states["nans", x.lanes]
-        nans.set(nans.get() + (x != x).convert(UINT32))
+        x, (low, high) = elements.view(self.dtype), self.states[elements.lanes]
+        low.set(where(x < low.get(), x, low.get()))
+        high.set(where(x > high.get(), x, high.get()))
+        self.nans.set(self.nans.get() + self.code.count(x != x))
 
     def store(self, trailer: Value) -> None:
-        code, fields = self.code, chunks.RECORD.fields
+        code, fields, nans = self.code, chunks.RECORD.fields, self.nans.get()
         assert fields
-        for name, extreme in self.extremes.items():
-            lanes = extreme.merge_lanes([self.states[name, WIDE].get()])
-            (value,) = extreme.merge(lanes, [self.states[name, 1].get()])
+        for name, extreme, single, wide in zip(
+            ("low", "high"), ("min", "max"), *self.states.values()
+        ):
+            ends = reducer(extreme, self.dtype)
+            (value,) = ends.merge(ends.merge_lanes([wide.get()]), [single.get()])
+            if self.dtype.kind == "f":
+                value = where(nans * self.dtype.itemsize == code.nbytes, np.nan, value)
             code.store(trailer + fields[name][1], value, np.dtype(f"{self.dtype.kind}8"))
-        nans = code.across("add", self.states["nans", WIDE].get()) + self.states["nans", 1].get()
         code.store(trailer + fields["nans"][1], nans, UINT32)
         code.store(trailer + fields["has_statistics"][1], 1, np.dtype("u2"))
 
 
-def writer(dtype: np.dtype, arm: bool) -> list[str]:
-    code = _ChunkKernel(dtype.itemsize, arm)
+def writer(dtype: str, arm: bool) -> list[str]:
+    code = _ChunkKernel(np.dtype(dtype).itemsize, arm)
     for index, elements in code.chunks():
         for at, word in enumerate((*_FILE_HEADER, *code.header)):
             code.store(code.file + 8 * at, word, INDEX)
-        statistics = _Statistics(code, dtype)
+        statistics = _Statistics(code, np.dtype(dtype))
         end = 16 + code.frame(elements).encode(code.acceleration, statistics.visit)
         statistics.store(code.file + end)
         for address, value, kind in code.seals(index, end):

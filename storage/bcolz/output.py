@@ -42,10 +42,7 @@ class BcolzSink(Sink):
         if base and self.first_chunk:
             size = chunks.block_size(base.chunk_path(0))
             self._encoder = self._encoder.with_blocks_of(size, self.chunklen * row_bytes)
-        full = self.chunklen * row_bytes
-        self._shortcut = Shortcut(
-            folder, self._encoder, layout.dtype, self.chunklen, full, writes=True
-        )
+        self._shortcut = Shortcut(folder, layout, self.chunklen * row_bytes, writes=True)
         # A length of 0 may be one that `set_length` has yet to give.
         nbytes = min(self.chunklen, self.phase + (shape[0] or self.chunklen)) * row_bytes
         self.write_overhead = self._encoder.memory(nbytes, layout.dtype)

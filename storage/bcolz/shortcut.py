@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import struct
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,24 +15,40 @@ from ooc.kernels.linking import Entry, link
 from ooc.storage.bcolz import blosc, chunks, metadata
 from ooc.storage.bcolz.metadata import Layout
 
+_MANY_CHUNKS = 512  # for fewer, loading compiled code takes longer than it saves
+
 
 @functools.cache
-def _entry(writes: bool, dtype: np.dtype) -> Entry | None:
-    from ooc.kernels.native import cpu
-
-    features, arm = cpu()[1].split(","), os.uname().machine in ("aarch64", "arm64")
-    if ("+crc" if arm else "+sse4.2") not in features:
-        return None
-
+def _entry(name: str, *arguments: Any) -> Entry:
     def write_modules() -> list[str]:
         from ooc.storage.bcolz import native
 
-        return (native.writer if writes else native.reader)(dtype, arm)
+        return getattr(native, name)(*arguments)
 
-    with open(os.path.join(os.path.dirname(__file__), "native.py")) as source:
-        return link(
-            f"{writes} {dtype} {chunks.RECORD} {chunks.VERSION} {source.read()}", write_modules
-        )
+    source = Path(__file__).with_name("native.py").read_text()
+    return link(f"{name} {arguments} {chunks.RECORD} {chunks.VERSION} {source}", write_modules)
+
+
+@functools.cache
+def _is_arm_crc() -> bool | None:
+    """Which instruction computes CRC-32C here, if any does."""
+    from ooc.kernels.native import cpu
+
+    features = cpu()[1].split(",")
+    return False if "+sse4.2" in features else True if "+crc" in features else None
+
+
+def _path_format(folder: str) -> np.ndarray:
+    return np.frombuffer(os.fsencode(folder).replace(b"%", b"%%") + b"/data/__%d.blp\0", np.uint8)
+
+
+def read_trailers(folder: str, first: int, stop: int) -> list[bytes] | None:
+    """As `chunks.read_trailers`, in half the time, or None."""
+    if stop - first < _MANY_CHUNKS:
+        return None
+    ends = np.zeros(stop - first, f"V{chunks.RECORD.itemsize}")
+    done = Command(_entry("trailer_reader"), (ends, _path_format(folder)), b"")(first, stop)
+    return ends.tolist() if done else None
 
 
 def encoder_of(layout: Layout) -> chunks.Encoder:
@@ -41,49 +59,32 @@ def encoder_of(layout: Layout) -> chunks.Encoder:
 
 
 class Shortcut:
-    """For the full chunks of one array, as `encoder` makes them. It starts no work until used."""
+    """Reads or writes the full chunks, of `nbytes` each, of an array that ooc made."""
 
-    def __init__(
-        self,
-        folder: str,
-        encoder: chunks.Encoder,
-        dtype: np.dtype,
-        chunklen: int,
-        nbytes: int,
-        writes: bool,
-    ) -> None:
-        self._encoder, self._chunklen, self._nbytes, self._writes = (
-            encoder,
-            chunklen,
-            nbytes,
-            writes,
-        )
-        self._path = np.frombuffer(
-            os.fsencode(folder).replace(b"%", b"%%") + b"/data/__%d.blp\0", "u1"
-        )
-        has_code = dtype.itemsize in (2, 4, 8) and (
-            not writes or (dtype.isnative and dtype.char in "hHiIlLqQfd")
-        )
-        self._dtype = np.dtype(f"u{dtype.itemsize}") if has_code and not writes else dtype
-        usual = (encoder.codec, encoder.shuffle, encoder.typesize) == ("lz4", 1, dtype.itemsize)
-        self._applies = has_code and usual and encoder.store and nbytes >= blosc.WORTH_COMPILING
+    def __init__(self, folder: str, layout: Layout, nbytes: int, writes: bool) -> None:
+        self._layout, self._nbytes, self._writes = layout, nbytes, writes
+        self._path = _path_format(folder)
 
     @functools.cached_property
     def _numbers(self) -> bytes | None:
-        store, _, level, _, typesize, block = self._encoder
-        header = blosc.lz4_header(level, typesize, self._nbytes, block)
-        if not blosc.is_usual(header, self._nbytes):
+        """What the kernel needs to know of the array, if it is of the usual kind."""
+        layout, nbytes, dtype = self._layout, self._nbytes, self._layout.dtype
+        measurable = dtype.isnative and dtype.char in "hHiIlLqQfd"
+        if not layout.store or nbytes < blosc.WORTH_COMPILING or (self._writes and not measurable):
             return None
-        return (
-            struct.pack("4Q", 10 - level, store, self._chunklen, self._nbytes) + header + bytes(4)
-        )
+        store, codec, level, shuffle, typesize, block = encoder_of(layout)
+        if (codec, shuffle, typesize) != ("lz4", 1, dtype.itemsize) or _is_arm_crc() is None:
+            return None
+        header = blosc.lz4_header(level, typesize, nbytes, block)
+        numbers = struct.pack("4Q16s", 10 - level, store, layout.chunklen, nbytes, header)
+        return numbers if blosc.is_usual(header, nbytes) else None
 
     def command(self, rows: np.ndarray) -> Command | None:
-        """For whole chunks, read into or written from `rows`, by this thread."""
-        if not self._applies or len(rows) % self._chunklen or not self._numbers:
+        """For whole chunks that this thread reads into `rows`, or writes from them."""
+        if len(rows) % self._layout.chunklen or not self._numbers:
             return None
-        entry = _entry(self._writes, self._dtype)
+        name, kind = ("writer", rows.dtype.kind) if self._writes else ("reader", "u")
+        entry = _entry(name, f"{kind}{rows.itemsize}", _is_arm_crc())
         arrays = rows, chunks.file_buffer(self._nbytes), blosc.scratch.block, self._path
-        return entry and Command(
-            entry, arrays, blosc.lz4_address(self._writes).to_bytes(8, "little") + self._numbers
-        )
+        lz4 = blosc.lz4_address(self._writes).to_bytes(8, "little")
+        return Command(entry, arrays, lz4 + self._numbers)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import functools
 import math
 import os
 import re
@@ -14,8 +13,7 @@ import numpy as np
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.kernels.commands import Command
-from ooc.storage.bcolz import blosc, chunks, metadata
-from ooc.storage.bcolz.shortcut import Shortcut, encoder_of
+from ooc.storage.bcolz import blosc, chunks, metadata, shortcut
 from ooc.storage.formats import BCOLZ
 from ooc.storage.protocols import Source, Statistics, TableSource, check_destination
 from ooc.storage.system import ReadAhead
@@ -44,6 +42,8 @@ class BcolzSource(Source):
         self.shape, self.dtype = self.sizes.shape, self.layout.dtype
         self.chunklen = self.layout.chunklen
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        full = self.chunklen * self._row_bytes
+        self._shortcut = shortcut.Shortcut(root, self.layout, full, writes=False)
         self._read_ahead = ReadAhead()
         largest = min(self.chunklen, self.shape[0]) * self._row_bytes
         self.read_overhead = largest + chunks.FILE_OVERHEAD + blosc.decode_memory(largest)
@@ -55,19 +55,14 @@ class BcolzSource(Source):
     def chunk_path(self, index: int) -> str:
         return f"{self.root}/data/__{index}.blp"
 
-    @functools.cached_property
-    def _shortcut(self) -> Shortcut:
-        layout, nbytes = self.layout, self.chunklen * self._row_bytes
-        return Shortcut(
-            self.root, encoder_of(layout), self.dtype, self.chunklen, nbytes, writes=False
-        )
-
     def command(self, out: np.ndarray) -> Command | None:
-        return self._shortcut.command(out) if self.layout.store else None
+        return self._shortcut.command(out)
 
     def read(self, start: int, stop: int, out: np.ndarray) -> None:
         check_destination(out, (stop - start) * self._row_bytes)
-        command = self.command(out) if len(out) == stop - start else None
+        command = (
+            self.command(out) if len(out) == stop - start and out.dtype == self.dtype else None
+        )
         if not (command and command(start, stop)):
             self._read(start, stop, out)
 
@@ -114,7 +109,8 @@ class BcolzSource(Source):
         if not chunks.has_statistics(self.dtype):
             return None
         try:
-            ends = chunks.read_trailers(f"{self.root}/data", first, stop)
+            ends = shortcut.read_trailers(self.root, first, stop)
+            ends = ends or chunks.read_trailers(f"{self.root}/data", first, stop)
         except (FileNotFoundError, NotADirectoryError):
             ends = []
         if len(ends) < stop - first:

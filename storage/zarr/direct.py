@@ -79,7 +79,7 @@ class BloscChunks(NamedTuple):
                 frame = np.fromfile(self._path(start + at), np.uint8)
             except FileNotFoundError:
                 return False
-            if len(frame) < 16 or _HEADER.unpack_from(frame) != (chunk.nbytes, len(frame)):
+            if len(frame) < 16 or _HEADER.unpack_from(frame.data) != (chunk.nbytes, len(frame)):
                 return False
             if not blosc.decode(frame.ctypes.data, len(frame), chunk.ctypes.data, chunk.nbytes):
                 return False
