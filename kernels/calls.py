@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc.kernels import casts, memory, ops
+from ooc.kernels import casts, memory, native, ops
 from ooc.kernels.jit import ArgumentType, compile_function
 from ooc.kernels.snapshot import Snapshot
-from ooc.kernels.values import BOOL, LANES, Function, Value
+from ooc.kernels.values import BOOL, Function, Value
 
 _RETURNED_NONE = -2  # a status of numba's that is no error
 _C_NAMES = {"atan": "arctan", "atan2": "arctan2", "pow": "power"}
@@ -29,6 +29,7 @@ class ArrayValue(NamedTuple):
     dtype: np.dtype
     shape_and_strides: list[Value]
     contiguous: bool
+    writable: bool
 
 
 class Module:
@@ -42,6 +43,7 @@ class Module:
         """The text of this module and of those to link to it."""
         self.function.do("ret i32 0")
         header = "i32 @kernel(ptr %arrays, ptr noalias %numbers, i64 %rows, i64 %first_row)"
+        header += f' "prefer-vector-width"="{8 * native.vector_bytes()}"'
         own = "\n".join([self.function.text(header), *self.function.globals.values()])
         return [own, *self._linked.values()]
 
@@ -70,7 +72,7 @@ class Module:
             memory.reserve(function, dtype, lanes),
         )
         count = function.constant(lanes, np.int64)
-        with function.loop(count.like(0), count, width=lanes) as lane:
+        with function.loop(count.like(0), count, may_vectorise=True) as lane:
             scalars = [
                 memory.load(function, memory.offset(function, at, lane * a.dtype.itemsize), a.dtype)
                 for at, a in zip(spilled, args)
@@ -92,12 +94,15 @@ class Module:
             attributes = "nounwind willreturn memory(none)"
             if lanes == 1:
                 tags = "v" * ops.OPS[name].numpy.nin
-                vector = self._define(name, dtype, LANES, declarations)
-                attributes += (
-                    f' "vector-function-abi-variant"="_ZGV_LLVM_N{LANES}{tags}_{symbol}({vector})"'
-                )
-                # Nothing calls the variant until the vectoriser does, so it would be dropped.
-                declarations[f"{vector}.kept"] = f"@llvm.{vector} = global ptr @{vector}"
+                variants = []
+                for width in sorted(
+                    {native.vector_bytes() // size for size in (8, dtype.itemsize)}
+                ):
+                    vector = self._define(name, dtype, width, declarations)
+                    variants.append(f"_ZGV_LLVM_N{width}{tags}_{symbol}({vector})")
+                    # Nothing calls a variant until the vectoriser does, so it would be dropped.
+                    declarations[f"{vector}.kept"] = f"@llvm.{vector} = global ptr @{vector}"
+                attributes += f' "vector-function-abi-variant"="{",".join(variants)}"'
             return f"call {call['type']} @{symbol}({call['arguments']}) {attributes}"
 
         return "\n".join([_MATHS_CALL.sub(replace, ir), *declarations.values()])
@@ -116,7 +121,7 @@ class Module:
 def _argument_type(arg: Value | ArrayValue) -> ArgumentType:
     if isinstance(arg, Value):
         return ArgumentType(arg.dtype)
-    return ArgumentType(arg.dtype, len(arg.shape_and_strides) // 2, arg.contiguous)
+    return ArgumentType(arg.dtype, len(arg.shape_and_strides) // 2, arg.contiguous, arg.writable)
 
 
 def _numba_arguments(arg: Value | ArrayValue) -> list[str]:

@@ -162,8 +162,8 @@ class _NestWriter:
     def _call_row_function(self, pointers: list[str], lanes: int) -> None:
         (snapshot, index), args = self.nest.lines[0].detail, list[Value | ArrayValue]()
         for operand, pointer, core in zip(self.nest.operands, pointers, self.cores):
-            adjacent = operand.access == "adjacent"
-            args.append(ArrayValue(pointer, operand.dtype, core, adjacent))
+            adjacent, is_result = operand.access == "adjacent", len(args) == len(pointers) - 1
+            args.append(ArrayValue(pointer, operand.dtype, core, adjacent, is_result))
         for at, operand in enumerate(self.nest.operands[:-1]):
             if not operand.core:
                 args[at] = memory.load(self.function, pointers[at], operand.dtype)

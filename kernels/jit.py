@@ -19,6 +19,7 @@ class ArgumentType(NamedTuple):
     dtype: np.dtype
     ndim: int = 0  # 0 for a scalar
     contiguous: bool = True
+    writable: bool = False
 
 
 class Jitted(NamedTuple):
@@ -60,7 +61,11 @@ def _run_numba(code: Snapshot, arguments: tuple[ArgumentType, ...], unique: str)
 
     def numba_type(argument: ArgumentType) -> Any:
         element, layout = numba.from_dtype(argument.dtype), "C" if argument.contiguous else "A"
-        return numba.types.Array(element, argument.ndim, layout) if argument.ndim else element
+        return (
+            numba.types.Array(element, argument.ndim, layout, not argument.writable)
+            if argument.ndim
+            else element
+        )
 
     def jit(function: Any) -> Any:
         checked = not function.__module__.startswith("ooc.")  # a user's wrong index must not crash

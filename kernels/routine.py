@@ -42,11 +42,11 @@ class Routine:
         from ooc.kernels.calls import ArrayValue, Module
 
         module, args = Module(), list[Any]()
-        for index, (dtype, ndim, contiguous) in enumerate(types):
+        for index, (dtype, ndim, contiguous, _) in enumerate(types):
             array = memory.ArrayArgument(module.function, index)
             if ndim:
                 numbers = [*map(array.length, range(ndim)), *map(array.stride, range(ndim))]
-                args.append(ArrayValue(array.data, dtype, numbers, contiguous))
+                args.append(ArrayValue(array.data, dtype, numbers, contiguous, writable=True))
             else:
                 args.append(memory.load(module.function, array.data, dtype))
         module.call(self.code, args, status=1)

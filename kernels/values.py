@@ -83,9 +83,9 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: Value, stop: Value, step: Value | int = 1, width: int = 1
+        self, start: Value, stop: Value, step: Value | int = 1, may_vectorise: bool = False
     ) -> Iterator[Value]:
-        """`for index in range(start, stop, step)`, which LLVM may vectorise `width` wide."""
+        """`for index in range(start, stop, step)`."""
         counter = Variable(start)
         head, body, after = self.name(), self.name(), self.name()
         self.do(f"br label %{head}\n{head}:")
@@ -95,8 +95,8 @@ class Function:
         counter.set(index + step)
         hints = f"!{len(self.globals)}"
         unrolling = '!{!"llvm.loop.unroll.disable"}'
-        vectorising = f'!{{!"llvm.loop.vectorize.width", i32 {width}}}'
-        self.globals[hints] = f"{hints} = distinct !{{{hints}, {unrolling}, {vectorising}}}"
+        scalar = "" if may_vectorise else ', !{!"llvm.loop.vectorize.width", i32 1}'
+        self.globals[hints] = f"{hints} = distinct !{{{hints}, {unrolling}{scalar}}}"
         self.do(f"br label %{head}, !llvm.loop {hints}\n{after}:")
 
     def text(self, header: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import operator
 import sys
@@ -38,6 +39,8 @@ def _operators(ufunc: str) -> tuple[Callable[..., Array], ...]:
 
 def _method(name: str) -> Callable[..., Array]:
     def method(self: Array, *args: Any, **kwargs: Any) -> Array:
+        if kwargs.get("out", ...) is None:
+            del kwargs["out"]
         return getattr(ooc, name)(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"See `ooc.{name}`."
@@ -180,6 +183,13 @@ class Array:
         if self.size not in (1, None):
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         return self.reshape(()).compute().item()
+
+    def tolist(self) -> Any:
+        """Evaluate into nested lists."""
+        return self.compute().tolist()
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return builtins.round(self._scalar()[()], ndigits)
 
     def __bool__(self) -> bool:
         if self.size not in (1, None):

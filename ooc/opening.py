@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import os
 import re
 import sys
@@ -158,6 +159,9 @@ def asarray(
 def _from_numpy(obj: Any, dtype: Any, chunklen: int | None, copy: bool | None) -> Node:
     if _is_from(obj, "numpy.ma", "MaskedArray"):
         raise TypeError("ooc has no masked arrays: fill it first, as in x.filled(np.nan)")
+    if isinstance(obj, datetime.date | datetime.timedelta) and not getattr(obj, "tzinfo", None):
+        kind = np.datetime64 if isinstance(obj, datetime.date) else np.timedelta64
+        obj = obj.asm8 if hasattr(obj, "asm8") else kind(obj)  # pandas has nanoseconds
     array = np.asarray(obj, dtype, copy=copy)
     if array.dtype.hasobject:
         raise TypeError(
@@ -171,7 +175,10 @@ def _from_numpy(obj: Any, dtype: Any, chunklen: int | None, copy: bool | None) -
 
 
 def as_array(obj: Any) -> Array:
-    array = obj if type(obj) is Array else asarray(obj)
+    """An operand. A small NumPy one is copied, since loops often refill the same buffer."""
+    if type(obj) is Array:
+        return obj
+    array = asarray(obj, copy=(type(obj) is np.ndarray and obj.nbytes <= 1 << 20) or None)
     if not isinstance(array, Array):
         raise TypeError('a Table is not an array: take a column, as in t["name"]')
     return array

@@ -105,9 +105,7 @@ class Session(contextlib.ExitStack):
                 free += sum(file.stat().st_size for file in self.checkpoints.folder.iterdir())
             if needed > free:
                 problem = f"this job needs {format_size(needed)} of temporary space"
-                raise OSError(
-                    errno.ENOSPC, f"{problem} and {folder} has {format_size(free)}: set temp_dir"
-                )
+                raise OSError(errno.ENOSPC, f"{problem}, more than {folder} has free: set temp_dir")
 
     def _check_cluster(self, phase: Phase) -> None:
         """Also of what only later phases use, so that no work is done for a job that must fail."""

@@ -56,7 +56,7 @@ class Table:
         if isinstance(key, str):
             if key not in self._columns:
                 raise KeyError(f"there is no column {key!r}{suggestion(key, self.names)}")
-            return self._columns[key].copy()
+            return self._columns[key]
         if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
             return Table({name: self[name] for name in key}, self.attrs)
         if isinstance(key, int | np.integer):

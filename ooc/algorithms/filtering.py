@@ -177,10 +177,8 @@ class _Pruner:
 
 def _source_of(node: Node) -> Source | None:
     """The source whose chunk statistics bound this value, row for row."""
-    if isinstance(node.op, Cast) and np.can_cast(node.args[0].dtype, node.dtype):
-        if (
-            node.dtype.kind in "mM" and node.dtype != node.args[0].dtype
-        ):  # may overflow, so is not monotonic
+    if isinstance(node.op, Cast):  # only widening a number is sure to keep the order
+        if node.dtype.kind not in "iuf" or not np.can_cast(node.args[0].dtype, node.dtype):
             return None
         node = node.args[0]
     if isinstance(view := node.op, View):

@@ -106,21 +106,21 @@ class Concat(Reader):
             part.prefetch(first, end)
 
 
-def concatenated(parts: Sequence[Node]) -> Node:
+def concatenated(parts: Sequence[Node], cost: int | None = None) -> Node:
     """Along axis 0, of parts with one dtype and row shape."""
     flat = [
         piece
         for part in parts
         if part.rows
-        for piece in (part.args if _is(part, Concat) else [part])
+        for piece in (part.args if is_read_by(part, Concat) else [part])
     ]
     if len(flat) < 2:
         return flat[0] if flat else parts[0]
     shape = (sum(part.rows for part in flat), *flat[0].shape[1:])
-    return mapped(Concat, flat, shape, flat[0].dtype, cost=max(map(row_cost, parts)))
+    return mapped(Concat, flat, shape, flat[0].dtype, cost=cost or max(map(row_cost, parts)))
 
 
-def _is(node: Node, reader: type[Reader]) -> bool:
+def is_read_by(node: Node, reader: type[Reader]) -> bool:
     return isinstance(node.op, RowMapped) and node.op.reader is reader
 
 
@@ -166,7 +166,7 @@ def _reshape(rows: np.ndarray, row_shape: Shape) -> np.ndarray:
 
 
 def reshaped(x: Node, shape: Shape) -> Node:
-    x = x.args[0] if _is(x, Reshape) else x
+    x = x.args[0] if is_read_by(x, Reshape) else x
     if shape == x.shape:
         return x
     if 0 in shape:

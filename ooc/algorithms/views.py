@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ooc.algorithms.building import mapped, row_cost
 from ooc.algorithms.reductions import Reduction
-from ooc.algorithms.rows import sliced
+from ooc.algorithms.rows import Concat, concatenated, is_read_by, sliced
 from ooc.algorithms.transposing import TiledInput, stored, transposed
-from ooc.graph.kinds import Fold, known_value, leaf, resident
+from ooc.graph.kinds import Fold, Ordered, known_value, leaf, resident
 from ooc.graph.node import Limits, Node, Op, Shape, make
 from ooc.graph.rowwise import Elementwise, block
 from ooc.runtime.readers import Reader
@@ -143,6 +143,10 @@ def _select(x: Node, ranges: list[range]) -> Node:
     if isinstance(x.op, TiledInput):
         x, ranges = _narrow(x.op, ranges)
     rows, *columns = ranges
+    if isinstance(x.op, Ordered) and 2 * (needed := max(rows[0], rows[-1]) + 1) <= x.rows:
+        first, *others = x.args  # later rows cannot change earlier ones
+        head = selected(first, [range(needed), *map(range, first.shape[1:])])
+        x = make(x.op, (head, *others), head.shape, x.dtype)
     x = sliced(x, rows.start, len(rows), rows.step)
     if columns == [range(length) for length in x.shape[1:]]:
         return x
@@ -190,10 +194,22 @@ def view(
     steps = [
         step if n > 1 and axis is not None else 1 for axis, step, n in zip(sources, steps, shape)
     ]
-    if shape == x.shape and list(sources) == list(range(x.ndim)) and set(steps) <= {1}:
-        return x
+    if shape[1:] == x.shape[1:] and list(sources) == list(range(x.ndim)) and set(steps) <= {1}:
+        if shape == x.shape:
+            return x
+        if is_read_by(x, Concat):  # keeps `x[i] = v` in a loop flat
+            return concatenated(list(_parts_within(x, starts[0], shape[0])), x.op.cost)
     cost = row_cost(x) if sources and sources[0] == 0 else 0
     return make(View(tuple(sources), tuple(steps), tuple(starts), cost), (x,), shape, x.dtype)
+
+
+def _parts_within(joined: Node, start: int, rows: int) -> Iterator[Node]:
+    for part in joined.args:
+        if start <= 0 and start + rows >= part.rows:
+            yield part
+        elif used := range(max(start, 0), min(start + rows, part.rows)):
+            yield selected(part, [used, *map(range, part.shape[1:])])
+        start -= part.rows
 
 
 def selected(x: Node, ranges: Sequence[range]) -> Node:

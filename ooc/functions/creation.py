@@ -108,6 +108,7 @@ def linspace(
 ) -> Array:
     if operator.index(num) < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    start, stop = (x.compute() if isinstance(x, Array) else x for x in (start, stop))
     if num < 2:
         return asarray(np.linspace(start, stop, num, endpoint, dtype=dtype), device=device)
     first, last = np.linspace(start, stop, 2)

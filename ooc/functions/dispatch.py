@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 import ooc
 from ooc.array import Array
+from ooc.functions.scans import running
 
-_METHODS = {
-    ("add", "reduce"): "sum",
-    ("multiply", "reduce"): "prod",
-    ("maximum", "reduce"): "max",
-    ("minimum", "reduce"): "min",
-    ("logical_and", "reduce"): "all",
-    ("logical_or", "reduce"): "any",
-    ("add", "accumulate"): "cumsum",
-    ("multiply", "accumulate"): "cumprod",
+_REDUCTIONS = {
+    "add": "sum",
+    "multiply": "prod",
+    "maximum": "max",
+    "minimum": "min",
+    "logical_and": "all",
+    "logical_or": "any",
 }
+_RUNNING = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logical_and", "logical_or")
+_DEFAULTS = {"where": True, "dtype": None, "subok": True}
 _FROM_METADATA: dict[Any, Any] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
@@ -31,8 +35,8 @@ _FROM_METADATA: dict[Any, Any] = {
 
 def _lacking(name: str) -> TypeError:
     return TypeError(
-        f"ooc has no lazy {name}. Use ooc.map_chunks to apply it to blocks of rows, "
-        "or compute() to load the array"
+        f"ooc has no lazy {name}. Write it with ooc.map_chunks if each row stands alone, with "
+        "map_overlap if it needs its neighbours, or with scan; or load the array with compute()"
     )
 
 
@@ -45,27 +49,51 @@ def call_ufunc(
     if getattr(np, name, None) is not ufunc:
         raise _lacking(name)
     (out, *more) = options.pop("out", (None,))
-    if more or not isinstance(out, Array | None):
+    options = {key: value for key, value in options.items() if value is not _DEFAULTS.get(key, ...)}
+    if more:
+        raise TypeError(f"{name} has no lazy `out`")
+    if method == "accumulate" and name in _RUNNING:
+        function = functools.partial(running, ufunc, axis=0, dtype=None)
+    elif method == "reduce" and name in _REDUCTIONS:
+        function = functools.partial(getattr(ooc, _REDUCTIONS[name]), axis=0)
+    elif method == "__call__" and name in ooc.__all__:
+        function = getattr(ooc, name)
+    else:
+        raise _lacking(f"{name}.{method}".removesuffix(".__call__"))
+    return _into(out, function(*inputs, **options))
+
+
+def _into(out: Any, result: Any) -> Any:
+    if not isinstance(out, Array | None):
         raise TypeError(
             "a lazy result cannot be written into a NumPy array: use x = x + a, not x += a"
         )
-    if (name, method) in _METHODS:
-        name, options = (
-            _METHODS[name, method],
-            {"axis": 0} | {k: v for k, v in options.items() if v is not None or k == "axis"},
-        )
-    elif method != "__call__" or name not in ooc.__all__:
-        raise _lacking(f"{name}.{method}".removesuffix(".__call__"))
-    result = getattr(ooc, name)(*inputs, **options)
     return result if out is None else out._rebind(result)
 
 
 def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function in _FROM_METADATA:
         return _FROM_METADATA[function](*args, **options)
-    if function.__module__ != "numpy" or function.__name__ not in ooc.__all__:
-        raise _lacking(f"{function.__module__}.{function.__name__}")
-    given = {name: value for name, value in options.items() if name != "out" or value is not None}
-    if function.__name__.endswith("_like"):
-        given.pop("order", None)  # dask passes it, and a lazy array has no layout
-    return getattr(ooc, function.__name__)(*args, **given)
+    name = function.__name__
+    if function.__module__ != "numpy" or name not in ooc.__all__:
+        raise _lacking(f"{function.__module__}.{name}")
+    options, ours = dict(options), getattr(ooc, name)
+    out = options.pop("out", None)
+    options.pop("overwrite_input", None)
+    if name.endswith("_like"):
+        options.pop("order", None)  # dask passes it, and a lazy array has no layout
+    if options and name != "einsum":  # ours have the Array API's names, and fewer arguments
+        known = inspect.signature(ours).parameters
+        for theirs in list(_parameters(function))[len(args) :]:
+            if theirs.name in options and theirs.default is theirs.empty:
+                args += (options.pop(theirs.name),)
+            elif theirs.name not in known and options.get(theirs.name, ...) is theirs.default:
+                del options[theirs.name]
+    return _into(out, ours(*args, **options))
+
+
+def _parameters(function: Any) -> Iterable[inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters.values()
+    except ValueError:  # before NumPy 2.4, for those written in C
+        return ()

@@ -107,7 +107,14 @@ UFUNCS = {
 
 @defers
 def astype(
-    x: Any, dtype: Any, /, *, casting: Any = "unsafe", copy: bool = True, device: Any = None
+    x: Any,
+    dtype: Any,
+    /,
+    order: str = "K",
+    casting: Any = "unsafe",
+    *,
+    copy: bool = True,
+    device: Any = None,
 ) -> Array:
     node = as_node(x)
     dtype = np.empty(0, node.dtype).astype(dtype, casting=casting).dtype  # fills in a width or unit
@@ -190,14 +197,15 @@ def round(x: Any, /, decimals: int = 0) -> Array:
 around = round
 
 
-@defers
 def nan_to_num(
     x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:
+    if not copy and isinstance(x, Array):
+        return x._rebind(nan_to_num(x, True, nan, posinf, neginf))
     value = Array(as_node(x))
     if value.dtype.kind == "c":
         return from_parts(
-            *(nan_to_num(p, copy, nan, posinf, neginf) for p in (value.real, value.imag))
+            *(nan_to_num(p, True, nan, posinf, neginf) for p in (value.real, value.imag))
         )
     if value.dtype.kind != "f":
         return value

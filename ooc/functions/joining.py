@@ -155,10 +155,7 @@ def tile(x: Any, repetitions: Any, /) -> Array:
         if times != 1:
             length = result.shape[axis]
             positions = Array(iota(length * times)) % max(length, 1)
-            small = axis or result.nbytes < 1 << 24  # better held in memory than read again
-            result = (
-                ooc.take(result, positions, axis) if small else _take_steadily(result, positions, 0)
-            )
+            result = _take_steadily(result, positions, axis)
     return result
 
 

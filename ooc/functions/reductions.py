@@ -17,7 +17,7 @@ from ooc.algorithms.views import View, arranged, selected
 from ooc.array import Array
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import apply_ufunc, from_parts, where
-from ooc.functions.manipulation import broadcast_to, squeeze
+from ooc.functions.manipulation import squeeze
 from ooc.graph.rowwise import block, native
 from ooc.kernels.casts import is_fusible
 from ooc.opening import as_array, as_node
@@ -234,9 +234,11 @@ def average(x: Any, /, axis: Any = None, weights: Any = None, *, keepdims: bool 
         return mean(x, axis, keepdims=keepdims)
     x, weights = as_array(x), as_array(weights)
     if weights.shape != x.shape:
-        if not isinstance(axis, int) or weights.shape != (x.shape[axis],):
-            raise ValueError("weights must have the array's shape, or be 1-D along one given axis")
-        weights = broadcast_to(weights[(..., *[None] * (x.ndim - 1 - axis % x.ndim))], x.shape)
+        axes = () if axis is None else normalize_axis_tuple(axis, x.ndim)
+        if weights.shape != tuple(x.shape[at] for at in axes) or not axes:
+            raise ValueError("weights must have the shape of the array, or of the given axes")
+        sources = [axes.index(at) if at in axes else None for at in range(x.ndim)]
+        weights = Array(arranged(weights._node, sources, x.shape))
     weights = weights.astype(
         np.result_type(x.dtype, weights.dtype, 1.0 if x.dtype.kind in "fc" else float)
     )

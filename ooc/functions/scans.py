@@ -35,7 +35,7 @@ def _accumulate(rows: np.ndarray, ufunc: np.ufunc, axis: int) -> np.ndarray:
 
 
 @defers
-def _running(
+def running(
     ufunc: np.ufunc, x: Any, axis: int | None, dtype: Any, include_initial: bool = False
 ) -> Array:
     x = ravel(x) if axis is None else as_array(x)
@@ -53,11 +53,11 @@ def _running(
 
 
 def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
-    return _running(np.add, x, axis, dtype)
+    return running(np.add, x, axis, dtype)
 
 
 def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
-    return _running(np.multiply, x, axis, dtype)
+    return running(np.multiply, x, axis, dtype)
 
 
 def nancumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
@@ -77,13 +77,13 @@ def _only_axis(x: Any, axis: int | None) -> int | None:
 def cumulative_sum(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    return _running(np.add, x, _only_axis(x, axis), dtype, include_initial)
+    return running(np.add, x, _only_axis(x, axis), dtype, include_initial)
 
 
 def cumulative_prod(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    return _running(np.multiply, x, _only_axis(x, axis), dtype, include_initial)
+    return running(np.multiply, x, _only_axis(x, axis), dtype, include_initial)
 
 
 def _as_floats(x: Any, what: str) -> Array:
@@ -106,13 +106,20 @@ def ewm_mean(x: Any, /, alpha: float) -> Array:
     )
 
 
+def as_python(step: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """numba calls `max` or `np.maximum`, but does not compile them on their own."""
+    return (
+        step if hasattr(step, "__code__") or hasattr(step, "py_func") else lambda a, b: step(a, b)
+    )
+
+
 @defers
 def scan(step: Callable[[Any, Any], Any], x: Any, /, init: Any = 0.0) -> Array:
     """Every state of `state = step(state, x)` along axis 0. `init` is a scalar or a row.
 
     `step` is a scalar kernel or a plain function. The state's dtype is the one that it returns.
     """
-    code, node, first = Snapshot(step), for_numba(as_node(x)), for_numba(as_node(init))
+    code, node, first = Snapshot(as_python(step)), for_numba(as_node(x)), for_numba(as_node(init))
     if not node.ndim:
         raise ValueError("scan needs an array with at least one axis")
     dtype = getattr(step, "dtype", None)

@@ -54,6 +54,10 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], signature: str | None, dtype: Any) -> None:
         functools.update_wrapper(self, function)
         self.py_func = getattr(function, "py_func", function)
+        if not inspect.isfunction(self.py_func):
+            raise TypeError(
+                f"a kernel is made from a Python function: call {function!r} inside one"
+            )
         self.dtype = None if dtype is None else np.dtype(dtype)
         parameters = list(inspect.signature(self.py_func).parameters.values())
         self._cores: Cores = [[] for _ in range(len(parameters) + 1)]
@@ -104,7 +108,8 @@ def _call_kernel(code: Snapshot, cores: Cores, dtype: Any, *inputs: Any) -> Arra
     dtypes = [node.dtype for node in nodes]
     if ndims[-1]:
         result = np.dtype(np.float32) if dtype.char == "e" else dtype.newbyteorder("=")
-        if compile_function(code, tuple(map(ArgumentType, [*dtypes, result], ndims))).result:
+        out = ArgumentType(result, ndims[-1], writable=True)
+        if compile_function(code, (*map(ArgumentType, dtypes, ndims), out)).result:
             raise KernelError(f"{code.location()} must write its result into its last argument")
     else:
         result = returned_type(code, dtypes, ndims[:-1])

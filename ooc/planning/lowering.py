@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ooc.algorithms.views import View
 from ooc.graph.kinds import (
     Fold,
@@ -20,7 +22,8 @@ from ooc.graph.node import Limits, Node, Visit, transform
 from ooc.graph.rowwise import Elementwise
 
 _MOST_VIEWS = 12  # each view that moves below a value computes it again
-_MOST_READERS = 32  # nested below one row-mapped operation, before staging is cheaper
+# Each use of a value makes its own readers, so they multiply with depth until the value is staged.
+_SHALLOW, _DEEPEST, _MOST_READERS = 5, 32, 32
 _NONE: frozenset[Node] = frozenset()
 
 
@@ -36,7 +39,7 @@ class Lowering:
         self._views: dict[Node, int] = {}
         self._ordered: set[Node] = set()  # cannot give arbitrary rows
         self._mapped: dict[Node, frozenset[Node]] = {}  # the row-mapped nodes its program reads
-        self._weights: dict[Node, int] = {}
+        self._nesting: dict[Node, tuple[int, int]] = {}
 
     def lower(self, root: Node) -> Node:
         return transform(root, self._visit, self._done)
@@ -44,10 +47,19 @@ class Lowering:
     def lower_for_reading(self, root: Node) -> Node:
         """As `lower`, and able to give any rows in any order."""
         node = self.lower(root)
-        weight = sum(self._weights[mapped] for mapped in self._mapped.get(node, _NONE))
-        if node in self._ordered or weight > _MOST_READERS:
+        depth, readers = self._nesting_below([node])
+        if (
+            node in self._ordered
+            or depth > _DEEPEST
+            or (depth > _SHALLOW and readers > _MOST_READERS)
+        ):
             return self._held(staged(node))
         return node
+
+    def _nesting_below(self, nodes: Iterable[Node]) -> tuple[int, int]:
+        """How deep the readers under these nodes go, and how many there are."""
+        below = [self._nesting[m] for node in nodes for m in self._mapped.get(node, _NONE)]
+        return max((depth for depth, _ in below), default=0), sum(count for _, count in below)
 
     def _held(self, marker: Node) -> Node:
         """A marker around what is lowered already; a fold's result needs none."""
@@ -80,8 +92,8 @@ class Lowering:
             return node
         if isinstance(op, RowMapped):
             node = node.with_args(self.lower_for_reading(arg) for arg in node.args)
-            weights = [sum(self._weights[m] for m in self._mapped.get(a, _NONE)) for a in node.args]
-            self._weights[node] = 1 + max(weights, default=0)
+            depth, readers = self._nesting_below(node.args)
+            self._nesting[node] = depth + 1, readers + 1
             self._mapped[node] = frozenset([node])
             return node
         if not isinstance(op, Streaming):

@@ -79,7 +79,8 @@ def plan(
             needed = attempt(enough)[1]
         raise MemoryBudgetError(
             f"this job does not fit in memory={format_size(options.memory)}: "
-            f'it would run with memory="{format_size(enough).replace(" ", "")}"'
+            f'it would run with memory="{format_size(enough).replace(" ", "")}", '
+            "or perhaps with a smaller chunk_bytes"
         )
     for stage in phase.stages:
         work = stage.work

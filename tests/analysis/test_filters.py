@@ -80,6 +80,12 @@ def test_statistics_never_change_a_filters_answer(tmp_path):
                     assert_same(a[mask(a)].compute(chunk_bytes=40), data[mask(data)])
 
 
+def test_statistics_are_not_used_through_a_cast_that_changes_the_order(tmp_path):
+    ids = ooc.asarray([2, 9, 10, 100]).save(tmp_path / "ids")
+    assert ids[ids.astype(str) == "9"].tolist() == [9]
+    assert ids[ids.astype("i1") * 1 < 3].tolist() == ids[ids.astype("u2") < 3].tolist() == [2]
+
+
 def test_extremes_of_a_store_are_not_decoded_unless_bcolz_wrote_the_chunk(tmp_path):
     import bcolz
 

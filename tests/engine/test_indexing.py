@@ -32,6 +32,21 @@ def test_assignment_rebinds(key):
     check(assign, X, values(X[key].shape, seed=1))
 
 
+def test_assignments_in_a_loop_stay_cheap():
+    def fill(y):
+        for row in range(40):
+            y[row] = y[row - 1] + 1
+        for _ in range(12):
+            y[1:-1] = (y[2:] + y[:-2]) / 2
+        return y
+
+    check(fill, values((100, 2)), settings=[{}])
+
+
+def test_the_start_of_a_scan_needs_only_the_start():
+    assert ooc.arange(10**15).cumsum()[4:0:-2].tolist() == [10, 3]
+
+
 def test_assignment_leaves_the_input_alone(tmp_path):
     stored = ooc.asarray(X).save(tmp_path / "x")
     before = stored + 0

@@ -99,6 +99,13 @@ def test_maths_in_kernels_has_the_bits_of_the_ufuncs(dtype):
     assert_same(logs(x).compute(), np.log(x).compute(), rtol=0)
 
 
+def test_a_kernel_that_cannot_vectorise_says_nothing(capfd):
+    assert ooc.kernel(lambda x: math.erf(x))(np.zeros(40)).sum().compute() == 0
+    assert capfd.readouterr() == ("", "")
+    with pytest.raises(TypeError, match="Python function"):
+        ooc.kernel(math.erf)
+
+
 def test_a_changed_global_is_noticed_even_in_a_helper(monkeypatch):
     before = scaled(np.ones(2))
     monkeypatch.setitem(globals(), "SCALE", 3)
@@ -118,6 +125,16 @@ def test_code_that_does_not_compile_names_its_line():
         caught.value
     )
     assert "no_such_thing" in str(caught.value) and len(str(caught.value).splitlines()) <= 3
+
+
+def test_a_kernel_cannot_change_its_input():
+    @ooc.kernel("(n)->()")
+    def vandal(row):
+        row[0] = 0
+        return 0
+
+    with pytest.raises(ooc.KernelError, match="readonly"):
+        vandal(np.ones((2, 3)))
 
 
 def test_code_that_raises_names_its_line(tmp_path):
