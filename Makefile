@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled when first imported, which is much quicker than all of them at install.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 demo: .venv/has-core
@@ -21,9 +23,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-core: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

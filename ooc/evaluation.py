@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import warnings
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import ooc
 from ooc.errors import MemoryBudgetError
-from ooc.graph.kinds import Input
-from ooc.graph.node import Limits, Node, postorder
-from ooc.kernels.snapshot import describe
+from ooc.graph.node import Limits, Node
 from ooc.options import Options, format_size, resolve
 from ooc.planning.planner import Request
 from ooc.runtime.readers import Slot
 from ooc.session import Session
 from ooc.storage import system
 from ooc.storage.formats import create_output
-from ooc.storage.protocols import Output, Sink, Source
+from ooc.storage.protocols import Output, Sink
 from ooc.storage.staging import StagedOutput
 
 if TYPE_CHECKING:
@@ -79,7 +74,9 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
                 str(s.work_dir) for s in stores if isinstance(s, StagedOutput)
             ]
             if settings.write.resume:
-                _prepare_resume(session, stores, _identity(results, paths, settings))
+                from ooc.resuming import identity_of, pick_up
+
+                pick_up(session, stores, identity_of(results, paths, settings))
         results = _resolved(session, results)
         _check_fits_in_memory([columns for columns, to in zip(results, outputs) if not to])
         targets: list[dict[Any, Any]] = [
@@ -120,41 +117,6 @@ def _value(slots: dict[Any, Slot], mapped: bool) -> Any:
     for name, slot in slots.items():
         records[name] = slot.array
     return records
-
-
-def _identity(results: list[Columns], paths: Sequence[Any], options: Options) -> str:
-    """Changes with any input, kernel, expression or setting that the staged work depends on."""
-    order = {node: at for at, node in enumerate(postorder(n for c in results for n in c.values()))}
-    digest = hashlib.sha256()
-    for node in order:
-        op = node.op
-        stored = isinstance(op, Input) and isinstance(op.data, Source)
-        content = op.data.fingerprint() if stored else describe(op)  # type: ignore[attr-defined]
-        digest.update(f"{content}{[order[a] for a in node.args]}{node.shape}{node.dtype}".encode())
-    roots = [{name: order[node] for name, node in columns.items()} for columns in results]
-    layout = options.write._replace(attrs=None, storage_options=None, durable=None, overwrite=False)
-    in_memory = [path is None for path in paths]
-    digest.update(f"{ooc.__version__}{roots}{in_memory}{options.memory}{layout}".encode())
-    return digest.hexdigest()
-
-
-def _prepare_resume(session: Session, outputs: list[Output], identity: str) -> None:
-    from ooc.runtime.checkpoints import Checkpoints
-
-    markers = [output.work_dir / "job" for output in outputs]
-    found = {marker.read_text() if marker.exists() else "" for marker in markers}
-    if len(found) > 1 or not found.pop().startswith(identity):
-        if any(marker.exists() for marker in markers):
-            message = "an input, the expression or a setting has changed: starting over"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
-        attempt = (
-            identity + os.urandom(8).hex()
-        )  # tells these outputs from those of another attempt
-        for output, marker in zip(outputs, markers):
-            output.reset()
-            marker.write_text(attempt)
-    session.checkpoints = Checkpoints(outputs[0].work_dir)
-    session.temp_dir = str(session.checkpoints.folder)
 
 
 class _AssumedSink(Sink):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ooc.graph.kinds import RowMapped, leaf, scalar, streamed_nodes
-from ooc.graph.node import Limits, Node, Op, Shape, make
+from ooc.graph.kinds import RowMapped, leaf, scalar, streamed_args
+from ooc.graph.node import Limits, Node, Op, Shape, make, postorder
 from ooc.graph.rowwise import Apply, broadcast_shapes, cast
 from ooc.kernels.ops import OPS
 from ooc.runtime.readers import Reader
 from ooc.runtime.worker import Worker
 
 INDEX = np.dtype(np.int64)
+_costs: weakref.WeakKeyDictionary[Node, int] = weakref.WeakKeyDictionary()
 
 
 def apply(name: str, *operands: Any) -> Node:
@@ -31,7 +33,12 @@ def constant(value: Any, shape: Shape, dtype: Any) -> Node:
 
 def row_cost(root: Node) -> int:
     """Bytes that each row takes at the widest point of its computation. Steps are sized by it."""
-    return max([max(node.row_bytes, node.op.cost) for node in streamed_nodes([root])])
+    for node in postorder([root], lambda node: [] if node in _costs else streamed_args(node)):
+        if node not in _costs:
+            _costs[node] = max(
+                node.row_bytes, node.op.cost, *map(_costs.__getitem__, streamed_args(node))
+            )
+    return _costs[root]
 
 
 def mapped(

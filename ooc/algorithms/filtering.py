@@ -28,6 +28,7 @@ _AND, _OR, _NOT = (
     ("invert", "logical_not"),
 )
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_MOST_BLOCKS = 1 << 20  # each has a few numbers in memory
 Outcomes = tuple[np.ndarray, np.ndarray]  # for each block: may a row be true, and may one be false
 
 
@@ -41,7 +42,7 @@ def _find_candidates(node: Node, limits: Limits, values: object) -> Node:
     sources = filter(None, map(_source_of, streamed_nodes([mask])))
     step = limits.rows_per_step(cost)
     size = min((s.chunklen for s in sources if 1 < s.chunklen <= 2 * step), default=step)
-    size = min(size, mask.rows)
+    size = min(size * -(-mask.rows // (size * _MOST_BLOCKS)), mask.rows)
     blocks = leaf(np.flatnonzero(_Pruner(mask.rows, size).may_be_true(mask)))
     packed = mapped(
         Packed, [mask, blocks], (blocks.rows, -(-size // 8)), np.dtype("u1"), size, cost=size * cost

@@ -5,7 +5,7 @@ A shuffle has no class: it rewrites itself into row-mapped operations around a `
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -137,17 +137,17 @@ def deferred(
     )
 
 
-def streamed_nodes(roots: Iterable[Node], folds: Iterable[Node] = ()) -> list[Node]:
-    """What a program computes or reads by rows. Folds other than `folds` are already done."""
-    own = set(folds)
+def streamed_args(node: Node, own_folds: Container[Node] = ()) -> list[Node]:
+    """Those whose rows go with the node's. A fold is already done, unless it is one's own."""
+    op = node.op
+    if not isinstance(op, Streaming) or (isinstance(op, Fold) and node not in own_folds):
+        return []
+    return [arg for arg, streamed in zip(node.args, op.streamed(node)) if streamed]
 
-    def streamed_args(node: Node) -> Iterable[Node]:
-        op = node.op
-        if not isinstance(op, Streaming) or (isinstance(op, Fold) and node not in own):
-            return ()
-        return [arg for arg, streamed in zip(node.args, op.streamed(node)) if streamed]
 
-    return postorder(roots, streamed_args)
+def streamed_nodes(roots: Iterable[Node], own_folds: Container[Node] = ()) -> list[Node]:
+    """What a program computes or reads by rows."""
+    return postorder(roots, lambda node: streamed_args(node, own_folds))
 
 
 def leaf(data: Source | np.ndarray) -> Node:

@@ -44,7 +44,7 @@ def _path_format(folder: str) -> np.ndarray:
 
 def read_trailers(folder: str, first: int, stop: int) -> list[bytes] | None:
     """As `chunks.read_trailers`, in half the time, or None."""
-    if stop - first < _MANY_CHUNKS:
+    if stop - first < _MANY_CHUNKS or not os.path.exists(f"{folder}/data/__{stop - 1}.blp"):
         return None
     ends = np.zeros(stop - first, f"V{chunks.RECORD.itemsize}")
     done = Command(_entry("trailer_reader"), (ends, _path_format(folder)), b"")(first, stop)
