@@ -18,7 +18,7 @@ from workloads import field
 import ooc
 from ooc.storage.system import usable_memory
 
-BUDGET = 32_000_000
+BUDGET = 64_000_000
 JOB = """
 import ctypes, shutil, sys, time, numpy as np, ooc
 from ooc.storage.system import peak_rss
@@ -86,11 +86,11 @@ def growth():
 
 
 def budget():
-    sizes = [times * BUDGET // 8192 // 8 * 8 for times in (10, 100)]
+    sizes = [times * BUDGET // 8192 // 8 * 8 for times in (1, 10)]
     for rows in sizes:
         store(rows, "a")
     print(
-        "| with 32 MB | 320 MB: s | MB used | 3.2 GB: s | MB used | time ratio |\n"
+        "| with 64 MB | 64 MB: s | MB used | 640 MB: s | MB used | time ratio |\n"
         + "|---" * 6
         + "|"
     )
