@@ -167,7 +167,8 @@ def histogram(
     if weights is not None and as_array(weights).shape != x.shape:
         raise ValueError("weights should have the same shape as a.")
     x = x.astype(np.uint8) if x.dtype == bool else x
-    range = None if range is None else tuple(np.asarray(end)[()] for end in range)
+    if range is not None:
+        range = tuple(end.compute() if isinstance(end, Array) else end for end in range)
     known = np.histogram_bin_edges(np.empty(0, x.dtype), np.asarray(bins)[()], range)
     edges, count = as_array(known), len(known) - 1
     if range is None and not np.ndim(bins) and x.size:
