@@ -19,6 +19,9 @@ class ByteKernel(Module):
     def __init__(self) -> None:
         super().__init__()
         self.zero = self.function.constant(0, INDEX)
+        self.rows, self.first_row = (
+            Value(self.function, n, INDEX, 1) for n in ("%rows", "%first_row")
+        )
 
     def numbers(self, count: int) -> list[Value]:
         return [memory.word(self.function, "%numbers", at) for at in range(count)]

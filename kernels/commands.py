@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ooc.kernels.linking import Entry, link
+from ooc.kernels.linking import Entry, generated
 
 
 class Command(NamedTuple):
@@ -23,15 +22,18 @@ class Command(NamedTuple):
         return not self.entry(self.arrays, self.numbers, stop - start, start)
 
 
-def _write_repeater() -> list[str]:
+@generated
+def _repeater() -> list[str]:
     from ooc.kernels.addressing import ByteKernel
-    from ooc.kernels.values import INDEX, Value
+    from ooc.kernels.values import INDEX
 
     code = ByteKernel()
-    function, (table,) = code.function, code.arrays(1)
-    rows, first = (Value(function, name, INDEX, 1) for name in ("%rows", "%first_row"))
+    function, first, (table,) = code.function, code.first_row, code.arrays(1)
     step, count = code.number(table, INDEX), code.number(table + 8, INDEX)
-    with function.loop(first, first + rows, step) as row, function.loop(code.zero, count) as at:
+    with (
+        function.loop(first, first + code.rows, step) as row,
+        function.loop(code.zero, count) as at,
+    ):
         entry, *arguments = (code.number(table + (at * 3 + 2 + k) * 8, INDEX) for k in range(3))
         code.store(table, row, INDEX)
         code.store(table + 8, at, INDEX)
@@ -39,11 +41,6 @@ def _write_repeater() -> list[str]:
             code.call_c(entry, "i32 (ptr, ptr, i64, i64)", *arguments, step, row) != 0, 1
         )
     return code.finish()
-
-
-@functools.cache
-def _repeater() -> Entry:
-    return link("repeater", _write_repeater)
 
 
 def repeat(commands: Sequence[Command], start: int, stop: int, step: int) -> tuple[int, int] | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable
+from pathlib import Path
 
 from ooc.kernels import cache, jit, numpy_loops
 
@@ -37,3 +39,14 @@ def link(key: str, write_modules: Callable[[], list[str]]) -> Entry:
             del _loaded[next(iter(_loaded))]
         _loaded[key] = native.load_object(code, addresses, _PROTOTYPE)
         return _loaded[key]
+
+
+def generated(write_modules: Callable[[], list[str]]) -> Callable[[], Entry]:
+    """Decorates a function that writes one kernel. Calling it then gives that kernel, linked."""
+
+    @functools.cache
+    def entry() -> Entry:
+        source = Path(write_modules.__code__.co_filename).read_text()
+        return link(f"{write_modules.__name__} {source}", write_modules)
+
+    return entry

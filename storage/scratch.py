@@ -11,17 +11,35 @@ from typing import Any
 import numpy as np
 
 from ooc.errors import Error
-from ooc.storage.protocols import Sink, Source
+from ooc.kernels.linking import generated
+from ooc.storage.protocols import Sink, check_destination
 from ooc.storage.staging import write_at
 
 
-class Scratch(Source, Sink):
+@generated
+def _range_reader() -> list[str]:
+    """Its arrays are the target, and each "row's" offset and size. Its number is the file."""
+    from ooc.kernels.addressing import ByteKernel
+    from ooc.kernels.values import INDEX, Variable
+
+    code = ByteKernel()
+    (out, offsets, sizes), (fd,) = code.arrays(3), code.numbers(1)
+    target = Variable(out)
+    with code.function.loop(code.zero, code.rows) as at:
+        offset, size = (code.number(column + at * 8, INDEX) for column in (offsets, sizes))
+        done = code.call_c("pread", "i64 (i32, ptr, i64, i64)", fd, target.get(), size, offset)
+        code.function.fail_if(done != size, 1)
+        target.set(target.get() + size)
+    return code.finish()
+
+
+class Scratch(Sink):
     """Holds no space until it is opened."""
 
-    name, chunklen = "temporary rows", 1
+    chunklen = 1
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.shape, self.dtype, self.attrs = shape, dtype, {}
+        self.shape, self.dtype = shape, dtype
         self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
         self.nbytes = shape[0] * self._row_bytes
         self._path: str | None = None
@@ -52,8 +70,11 @@ class Scratch(Source, Sink):
                 raise Error(f"the temporary file {self._path} was cut short")
             into, offset = into[done:], offset + done
 
+    def read_ranges(self, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> bool:
+        """Fill `out` with these ranges of rows in one call. If it gives up, `read` tells why."""
+        check_destination(out, int(lengths.sum()) * self._row_bytes)
+        arrays = out, starts * self._row_bytes, lengths * self._row_bytes
+        return not _range_reader()(arrays, self._fd.to_bytes(8, "little"), len(starts), 0)
+
     def write(self, start: int, rows: np.ndarray) -> None:
         write_at(self._fd, rows.reshape(-1).view(np.uint8).data, start * self._row_bytes)
-
-    def fingerprint(self) -> str:
-        return self.name

@@ -11,13 +11,13 @@ from ooc.algorithms.building import INDEX, choice, constant, mapped
 from ooc.algorithms.filtering import positions
 from ooc.algorithms.rows import concatenated, iota, sliced
 from ooc.algorithms.sorting import sorted_pairs, sorted_values
-from ooc.algorithms.taking import WIDE_ROW, searched, taken
+from ooc.algorithms.taking import searched, taken
 from ooc.graph.kinds import Fold, State, deferred, leaf, staged
 from ooc.graph.node import Limits, Node, Shape, make
 from ooc.graph.rowwise import block
 from ooc.kernels.reducers import reducer
 from ooc.kernels.routine import Routine
-from ooc.runtime.readers import Chunked, Reader, spans
+from ooc.runtime.readers import WIDE_ROW, Chunked, Reader, spans
 from ooc.runtime.worker import Worker
 
 

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc.algorithms.building import INDEX, apply, choice, constant, mapped
+from ooc.algorithms.building import INDEX, apply, choice, mapped
 from ooc.algorithms.reductions import reduced
 from ooc.algorithms.rows import reshaped
 from ooc.algorithms.sorting import column_fits, sorted_along
 from ooc.algorithms.views import moved
-from ooc.graph.kinds import resident
 from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import block, cast
 from ooc.runtime.readers import Reader
@@ -95,7 +94,10 @@ def along_last_axis(x: Node, wanted: Quantiles) -> Node:
 
 
 class Ranks(Reader):
-    """A row for each column of a sorted table, of which it reads only the rows that it needs."""
+    """A row for each column of a sorted table, of which it reads only the rows that it needs.
+
+    To skip NaN, it has each column's count of other values as a second input.
+    """
 
     coverage = 0.0
 
@@ -104,7 +106,7 @@ class Ranks(Reader):
         self.wanted = wanted
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
-        ordered, valid = self.inputs
+        ordered, length = self.inputs[0], self.inputs[0].shape[0]
 
         def fetch(ranks: np.ndarray) -> np.ndarray:
             values = np.empty(ranks.shape, ordered.dtype)
@@ -113,7 +115,12 @@ class Ranks(Reader):
                 np.copyto(values, row, where=ranks == rank)
             return values
 
-        return self.wanted.of(fetch, valid.read(start, stop, worker)[:, None], ordered.shape[0])
+        if len(self.inputs) > 1:
+            valid = self.inputs[1].read(start, stop, worker)[:, None]
+        else:  # it only matters whether there is a NaN, and that would be last
+            last = fetch(np.full((stop - start, 1), length - 1))
+            valid = length - (last != last)
+        return self.wanted.of(fetch, valid, length)
 
     def memory(self, rows: int, aligned: bool = False) -> int:
         return 96 * rows * self.shape[1] + self.inputs[0].memory(1)
@@ -123,11 +130,10 @@ def _choose_quantiles(node: Node, limits: Limits, wanted: Quantiles) -> Node:
     (x,) = node.args
     if column_fits(x, limits):
         return along_last_axis(moved(x, 0, -1), wanted)
-    valid = constant(x.rows, x.shape[1:], INDEX)
-    if x.dtype.kind in "fcmM":
-        valid = reduced("sum", cast(apply("equal", x, x), INDEX), (0,), x.shape[1:])
-    ordered = sorted_along(x if x.shape[1] > 1 else reshaped(x, (x.rows,)), 0)
-    return mapped(Ranks, [ordered, resident(valid)], node.shape, node.dtype, wanted)
+    inputs = [sorted_along(x if x.shape[1] > 1 else reshaped(x, (x.rows,)), 0)]
+    if wanted.skip_nan and x.dtype.kind in "fcmM":
+        inputs.append(reduced("sum", cast(apply("equal", x, x), INDEX), (0,), x.shape[1:]))
+    return mapped(Ranks, inputs, node.shape, node.dtype, wanted)
 
 
 def down_columns(x: Node, wanted: Quantiles) -> Node:

@@ -141,8 +141,9 @@ class Reshape(Reader):
         return flat[skip : skip + (stop - start) * self.size].reshape(stop - start, *self.shape[1:])
 
     def memory(self, rows: int, aligned: bool = False) -> int:
-        needed = min(self._range(0, rows)[1] + 1, self.rows.shape[0])
-        return max(needed * self.rows.row_bytes, self.rows.memory(needed))
+        aligned &= rows * self.size % self.old_size == 0
+        needed = min(self._range(0, rows)[1] + (not aligned), self.rows.shape[0])
+        return max(needed * self.rows.row_bytes, self.rows.memory(needed, aligned))
 
     def prefetch(self, start: int, stop: int) -> None:
         self.rows.prefetch(*self._range(start, stop))

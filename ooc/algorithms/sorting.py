@@ -1,7 +1,8 @@
 """A stable external sort: bands are sorted into runs, and any band of the result is merged alone.
 
 Every run is sampled at a fixed stride, and the samples are sorted in the same way. Their order
-bounds, for each band of the result, the stretch of every run that can hold its values.
+bounds, for each band of the result, the stretch of every run that can hold its values. Where runs
+are too many for that, groups of them are first merged into longer ones.
 """
 
 from __future__ import annotations
@@ -10,106 +11,145 @@ import math
 
 import numpy as np
 
-from ooc.algorithms.building import INDEX, apply, choice, mapped
+from ooc.algorithms.building import INDEX, apply, choice, mapped, row_cost
+from ooc.algorithms.ordering import sort_in_place, sort_memory
 from ooc.algorithms.rows import iota, reshaped, sliced
 from ooc.algorithms.scans import accumulated
 from ooc.algorithms.views import moved, selected
-from ooc.graph.kinds import resident, staged
-from ooc.graph.node import Limits, Node
+from ooc.graph.kinds import staged
+from ooc.graph.node import Limits, Node, fan_in, power_of_two
 from ooc.graph.rowwise import block, field
-from ooc.runtime.readers import Chunked, Reader
+from ooc.runtime.readers import Chunked, Reader, spans
 from ooc.runtime.worker import Worker
 
-_LARGEST_BAND = 16 << 20  # larger ones are no faster, unless there would be too many
+_SAMPLES = 16  # in the piece that a band reads of a run; up to two more stretches are read in vain
 _FEW_COLUMNS = 4
 
 
-def _sorted(rows: np.ndarray) -> np.ndarray:
-    """Along the last axis. `rows` may be changed. Records are ordered by their key alone."""
-    if rows.dtype.names:
-        return rows[np.argsort(rows["key"], kind="stable")]
-    # The unstable sort is far faster, and differs only where equal values can be told apart.
-    distinct = rows.dtype.kind == "c" or (
-        rows.dtype.kind == "f" and np.signbit(rows[rows == 0]).any()
-    )
-    rows.sort(stable=bool(distinct))
-    return rows
+class SortedBands(Chunked):
+    def __init__(self, node: Node, inputs: list[Reader], band: int, step: int) -> None:
+        super().__init__(node, inputs, band)
+        self.step = min(step, self.chunklen)
 
-
-def _sort_memory(rows: int, dtype: np.dtype) -> int:
-    return rows * (2 * dtype.itemsize + 12 if dtype.names else dtype.itemsize + 2)
-
-
-class SortedRuns(Chunked):
     def fill(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
-        out[...] = self.inputs[0].read(start, stop, worker)
-        out[...] = _sorted(out)
+        for first, end in spans(start, stop, self.step):
+            out[first - start : end - start] = self.inputs[0].read(first, end, worker)
+        sort_in_place(out)
 
     def workspace(self) -> int:
-        return self.inputs[0].memory(self.chunklen) + _sort_memory(self.chunklen, self.dtype)
+        return self.inputs[0].memory(self.step, True) + sort_memory(self.chunklen, self.dtype)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        self.inputs[0].prefetch(start, stop)
 
 
-class Tally(Chunked):
+class Stretches(Reader):
+    """A 1-D array cut into rows. The last row is filled up with zeros."""
+
+    def __init__(self, node: Node, inputs: list[Reader]) -> None:
+        super().__init__(node, inputs)
+        self.band = max(1, inputs[0].band // node.shape[1])
+
+    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        (flat,), stride = self.inputs, self.shape[1]
+        rows = flat.read(start * stride, min(stop * stride, flat.shape[0]), worker)
+        if missing := -len(rows) % stride:
+            rows = np.concatenate([rows, np.zeros(missing, self.dtype)])
+        return rows.reshape(-1, stride)
+
+    def memory(self, rows: int, aligned: bool = False) -> int:
+        return rows * self.row_bytes + self.inputs[0].memory(rows * self.shape[1], aligned)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        (flat,), stride = self.inputs, self.shape[1]
+        flat.prefetch(start * stride, min(stop * stride, flat.shape[0]))
+
+
+class Tally(Reader):
     """For each band, how many more samples of each run lie surely before it, and before its end."""
 
-    def __init__(self, node: Node, inputs: list[Reader], per_band: int) -> None:
+    def __init__(self, node: Node, inputs: list[Reader], per_band: int, per_group: int) -> None:
         super().__init__(node, inputs, 1)
-        self.per_band = per_band
+        self.per_band, self.per_group = per_band, per_group
 
-    def fill(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
-        owners, runs, first = self.inputs[0], self.shape[2], start * self.per_band
-        for side, low in enumerate((first - self.per_band - runs, first)):
-            low, high = (min(max(at, 0), owners.shape[0]) for at in (low, low + self.per_band))
-            out[0, side] = np.bincount(owners.read(low, high, worker), minlength=runs)
+    def _edges(self, band: int) -> np.ndarray:
+        first = band * self.per_band
+        before = max(first - self.shape[2], first - first % self.per_group)
+        return np.clip([before, first + self.per_band], 0, self.inputs[0].shape[0])
 
-    def workspace(self) -> int:
-        return self.inputs[0].memory(self.per_band) + self.row_bytes
+    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        owners, out = self.inputs[0], self.empty(stop - start, worker)
+        for band, counts in zip(range(start, stop), out):
+            for side, low, high in zip(counts, self._edges(band - 1), self._edges(band)):
+                side[:] = np.bincount(owners.read(int(low), int(high), worker), minlength=len(side))
+        return out
+
+    def memory(self, rows: int, aligned: bool = False) -> int:
+        return (rows + 1) * self.row_bytes + self.inputs[0].memory(self.per_band + self.shape[2])
 
 
 class Merge(Chunked):
-    def __init__(self, node: Node, inputs: list[Reader], band: int, stride: int) -> None:
+    """Each group of runs, which are `run` stretches long, in order."""
+
+    def __init__(self, node: Node, inputs: list[Reader], band: int, run: int) -> None:
         super().__init__(node, inputs, band)
-        self.stride = stride
+        self.run, self.stride, self.runs = run, inputs[0].shape[1], inputs[1].shape[2]
 
     def fill(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
-        runs, bounds = self.inputs
-        before, until = bounds.read(start // self.band, start // self.band + 1, worker)[0]
-        firsts = np.arange(len(before)) * self.band
-        lows = firsts + before * self.stride
-        highs = np.minimum(firsts + np.minimum((until + 1) * self.stride, self.band), self.shape[0])
-        rows, at = self.empty(self._most_rows(), worker), 0
-        for low, high in zip(lows.tolist(), highs.tolist()):
-            rows[at : at + high - low] = runs.read(low, high, worker)
-            at += high - low
-        skip = start - int(before.sum()) * self.stride
-        out[...] = _sorted(rows[:at])[skip : skip + len(out)]
+        (stretches, bounds), run, stride = self.inputs, self.run, self.stride
+        band, group = start // self.band, start // (self.runs * run * stride)
+        before, until = bounds.read(band, band + 1, worker)[0] - group * run
+        firsts = (group * self.runs + np.arange(self.runs)) * run
+        lows = np.minimum(firsts + before, stretches.shape[0])
+        highs = np.minimum(firsts + np.minimum(until + 1, run), stretches.shape[0])
+        rows = stretches.empty(self._most_stretches(), worker)[: (highs - lows).sum()]
+        stretches.read_ranges(lows, highs - lows, rows, worker)
+        padded = ((lows < highs) & (highs == stretches.shape[0])).any()
+        rows = rows.reshape(-1)[: rows.size - padded * (-self.shape[0] % stride)]
+        sort_in_place(rows)
+        out[...] = rows[start - (firsts[0] + before.sum()) * stride :][: len(out)]
 
-    def _most_rows(self) -> int:
-        return min(self.shape[0], self.band + 2 * self.inputs[1].shape[2] * self.stride)
+    def _most_stretches(self) -> int:
+        return self.band // self.stride + 2 * self.runs
 
     def workspace(self) -> int:
-        runs, bounds = self.inputs
-        own = self._most_rows() * self.row_bytes + _sort_memory(self._most_rows(), self.dtype)
-        return own + runs.memory(self.band) + 8 * bounds.memory(1)
+        rows = self._most_stretches() * self.stride
+        return rows * self.row_bytes + sort_memory(rows, self.dtype) + 8 * self.inputs[1].row_bytes
+
+
+def _last_keys(stretches: np.ndarray) -> np.ndarray:
+    return stretches["key"][:, -1] if stretches.dtype.names else stretches[:, -1]
+
+
+def _sorted_groups(x: Node, length: int, limits: Limits) -> Node:
+    """Each `length` rows in order. That is all of them, or a power of two."""
+    weight = x.row_bytes + sort_memory(1, x.dtype) // 2
+    band = max(128, power_of_two(limits.shuffle_bytes(x) // weight))
+    if length <= band:
+        step = limits.rows_per_step(row_cost(x))
+        return mapped(SortedBands, [x], x.shape, x.dtype, length, step)
+    run, most = band, fan_in(band * min(x.row_bytes, 32))
+    while run * most < length:
+        run *= most
+    runs = -(-length // run)
+    stride = max(4, power_of_two(band // (_SAMPLES * runs)))
+    shape = (-(-x.rows // stride), stride)
+    stretches = mapped(Stretches, [_sorted_groups(x, run, limits)], shape, x.dtype)
+    keys = block(_last_keys, [stretches], shape[:1], x.dtype["key"] if x.dtype.names else x.dtype)
+    keys = sliced(staged(keys), 0, x.rows // stride)
+    owners = apply("remainder", apply("floor_divide", iota(keys.rows), run // stride), runs)
+    per_group = runs * run // stride
+    samples = _sorted_groups(_paired(keys, owners), min(per_group, keys.rows), limits)
+    table = (-(-x.rows // band), 2, runs)
+    tally = mapped(
+        Tally, [staged(field(samples, "value"))], table, INDEX, band // stride, per_group
+    )
+    bounds = staged(accumulated(np.add, tally))
+    return mapped(Merge, [staged(stretches), bounds], x.shape, x.dtype, band, run // stride)
 
 
 def _choose_sort(node: Node, limits: Limits) -> Node:
-    (x,) = node.args
-    band = limits.band(x.row_bytes + 8 * bool(x.dtype.names))
-    if x.rows <= max(band, 32):
-        return mapped(SortedRuns, [resident(x)], x.shape, x.dtype, x.rows)
-    band = max(32, min(band, max(_LARGEST_BAND // x.row_bytes, 64 * math.isqrt(x.rows))))
-    stride = 1 << max(2, (band * band // (16 * x.rows)).bit_length() - 1)
-    band -= band % (
-        limits.step(x) if band > limits.step(x) and limits.step(x) % stride == 0 else stride
-    )
-    count, per_band = -(-x.rows // band), band // stride
-    runs = staged(mapped(SortedRuns, [x], x.shape, x.dtype, band))
-    samples = sliced(runs, stride - 1, x.rows // stride, stride)
-    keys = field(samples, "key") if x.dtype.names else samples
-    owners = staged(sorted_by(keys, apply("floor_divide", iota(keys.rows), per_band)))
-    bounds = accumulated(np.add, mapped(Tally, [owners], (count, 2, count), INDEX, per_band))
-    return mapped(Merge, [runs, staged(bounds)], x.shape, x.dtype, band, stride)
+    return _sorted_groups(node.args[0], node.rows, limits)
 
 
 def sorted_values(x: Node) -> Node:
@@ -123,10 +163,14 @@ def _pair(keys: np.ndarray, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return records
 
 
+def _paired(keys: Node, values: Node) -> Node:
+    dtype = np.dtype([("key", keys.dtype), ("value", values.dtype, values.shape[1:])])
+    return block(_pair, [keys, values], keys.shape, dtype, dtype)
+
+
 def sorted_pairs(keys: Node, values: Node) -> tuple[Node, Node]:
     """The 1-D `keys` in order, and the rows of `values` with them."""
-    dtype = np.dtype([("key", keys.dtype), ("value", values.dtype, values.shape[1:])])
-    records = sorted_values(block(_pair, [keys, values], keys.shape, dtype, dtype))
+    records = sorted_values(_paired(keys, values))
     return field(records, "key"), field(records, "value")
 
 
@@ -135,7 +179,9 @@ def sorted_by(keys: Node, values: Node) -> Node:
 
 
 def _sort(rows: np.ndarray, axis: int) -> np.ndarray:
-    return np.moveaxis(_sorted(np.moveaxis(rows, axis, -1).copy()), -1, axis)
+    rows = np.moveaxis(rows, axis, -1).copy()
+    sort_in_place(rows)
+    return np.moveaxis(rows, -1, axis)
 
 
 def _argsort(rows: np.ndarray, axis: int) -> np.ndarray:

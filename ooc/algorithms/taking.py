@@ -17,10 +17,8 @@ from ooc.algorithms.sorting import sorted_by, sorted_pairs
 from ooc.graph.kinds import in_memory, known_value, resident, staged
 from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import block
-from ooc.runtime.readers import Reader
+from ooc.runtime.readers import WIDE_ROW, Reader
 from ooc.runtime.worker import Worker
-
-WIDE_ROW = 2048  # bytes; such rows are worth a read each
 
 
 class Take(Reader):

@@ -1,6 +1,7 @@
 """Shuffles that change which axis is outermost: tiles go to temporary space, and rows come back.
 
 Each tile is stored with the new axis 0 outermost, so a band of rows is one read from every tile.
+Where those reads would be too many and too small, the tiles are first cut anew, shorter and wider.
 Inputs whose chunks are long and thin take the same way, with their axes left as they are.
 """
 
@@ -8,61 +9,122 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.algorithms.building import choice, mapped
+from ooc.algorithms.building import choice, mapped, row_cost
 from ooc.algorithms.rows import sliced
 from ooc.graph.kinds import Input, leaf, resident, staged
-from ooc.graph.node import Limits, Node, make
+from ooc.graph.node import Limits, Node, fan_in, make, power_of_two
 from ooc.runtime.readers import Chunked, Reader, spans
 from ooc.runtime.worker import Worker
 from ooc.storage.protocols import Source
 
 Axes = tuple[int, ...]
-_CACHED_BYTES = 256 << 10  # transposed at once
-_LARGEST_TILE = 16 << 20  # beyond this, only the number of tiles is a reason to grow them
+Box = tuple[slice, ...]
+_CACHED_BYTES = 256 << 10  # moved at once
 
 
-class _Grid:
-    """Tiles of shape `tile` over `shape`. Each takes a whole tile's room, also at the edges."""
+class _Grid(NamedTuple):
+    """Tiles over the result, stored in a row. Each takes a whole tile's room, also at the edges."""
 
-    def __init__(self, shape: Sequence[int], tile: Axes) -> None:
-        self.shape, self.tile, self.size = shape, tile, math.prod(tile)
-        self.counts = [-(-length // side) for length, side in zip(shape, tile)]
+    shape: Axes
+    tile: Axes
 
-    def box(self, place: Sequence[Any]) -> tuple[slice, ...]:
+    @property
+    def size(self) -> int:
+        return math.prod(self.tile)
+
+    @property
+    def counts(self) -> list[int]:
+        return [-(-length // side) for length, side in zip(self.shape, self.tile)]
+
+    @property
+    def finest(self) -> int:
+        """The trailing axis with the most tiles."""
+        return 1 + int(np.argmax(self.counts[1:]))
+
+    def box(self, place: Sequence[Any]) -> Box:
         sides = zip(map(int, place), self.tile, self.shape)
         return tuple(slice(at * side, min((at + 1) * side, length)) for at, side, length in sides)
 
+    def batches(self, box: Box, most: int) -> Iterator[tuple[Box, int]]:
+        """The box cut into runs of up to `most` equal pieces of tiles, along the finest axis."""
+        axis = self.finest
+        side, start, stop = self.tile[axis], box[axis].start, box[axis].stop
+        cuts = [spans(at.start, at.stop, length) for at, length in zip(box, self.tile)]
+        whole = stop - stop % side
+        cuts[axis] = itertools.chain(spans(start, whole, most * side), spans(whole, stop, side))
+        for ends in itertools.product(*cuts):
+            yield tuple(slice(*end) for end in ends), -(-(ends[axis][1] - ends[axis][0]) // side)
 
-class Tiles(Chunked):
-    """The tiles as a flat array, each with its axes in the new order."""
+    def batch_size(self, rows: int, itemsize: int) -> tuple[int, int]:
+        """How many pieces of `rows` rows to move at once, and their bytes."""
+        piece = min(rows, self.tile[0]) * math.prod(self.tile[1:]) * itemsize
+        most = max(1, min(_CACHED_BYTES // piece, self.counts[self.finest]))
+        return most, most * (piece + 32)
 
-    def __init__(self, node: Node, inputs: list[Reader], tile: Axes, order: Axes) -> None:
-        self.grid, self.order = _Grid(inputs[0].shape, tile), order
-        super().__init__(node, inputs, self.grid.size)
-        self.step = min(tile[0], max(inputs[0].grain, _CACHED_BYTES // inputs[0].row_bytes))
+    def assemble(self, tiles: Reader, box: Box, out: np.ndarray, worker: Worker) -> None:
+        """Fill `out` from a box that cuts through tiles only along axis 0."""
+        axis, counts = self.finest, self.counts
+        strides = [self.size * math.prod(counts[at + 1 :]) for at in range(len(counts))]
+        for batch, count in self.batches(box, self.batch_size(len(out), out.itemsize)[0]):
+            worker.check()
+            part = out[*(slice(b.start - o.start, b.stop - o.start) for b, o in zip(batch, box))]
+            part = part.reshape(*part.shape[:axis], count, -1, *part.shape[axis + 1 :])
+            part = np.moveaxis(part, axis, 0)
+            first = sum(b.start // side * n for b, side, n in zip(batch, self.tile, strides))
+            first += batch[0].start % self.tile[0] * part[0, 0].size
+            starts, pieces = (
+                first + np.arange(count) * strides[axis],
+                tiles.empty(part.size, worker),
+            )
+            tiles.read_ranges(starts, np.full(count, part[0].size), pieces, worker)
+            part[...] = pieces.reshape(part.shape)
+
+
+class _Tiles(Chunked):
+    """The tiles of a grid, as a flat array."""
+
+    def __init__(self, node: Node, inputs: list[Reader], grid: _Grid) -> None:
+        super().__init__(node, inputs, grid.size)
+        self.grid = grid
 
     def fill(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
         box = self.grid.box(np.unravel_index(start // self.chunklen, self.grid.counts))
         lengths = [side.stop - side.start for side in box]
         out[math.prod(lengths) :] = np.zeros((), out.dtype)
-        tile = out[: math.prod(lengths)].reshape([lengths[axis] for axis in self.order])
-        self.read_box(box, tile.transpose(np.argsort(self.order)), worker)
+        self.read_box(box, out[: math.prod(lengths)].reshape(lengths), worker)
 
-    def read_box(self, box: tuple[slice, ...], out: np.ndarray, worker: Worker) -> None:
-        first = box[0].start
-        for start, stop in spans(first, box[0].stop, self.step):
+    def read_box(self, box: Box, out: np.ndarray, worker: Worker) -> None:
+        raise NotImplementedError
+
+
+class Transposed(_Tiles):
+    """Each tile is some whole rows of the input."""
+
+    def __init__(
+        self, node: Node, inputs: list[Reader], grid: _Grid, order: Axes, step: int
+    ) -> None:
+        super().__init__(node, inputs, grid)
+        self.order, self.step = order, step
+
+    def read_box(self, box: Box, out: np.ndarray, worker: Worker) -> None:
+        rows, out = box[self.order.index(0)], out.transpose(np.argsort(self.order))
+        for start, stop in spans(rows.start, rows.stop, self.step):
             worker.check()
-            _copy_in_cache(
-                out[start - first : stop - first], self.inputs[0].read(start, stop, worker)
-            )
+            part = out[start - rows.start : stop - rows.start]
+            _copy_in_cache(part, self.inputs[0].read(start, stop, worker))
 
     def workspace(self) -> int:
-        return self.inputs[0].memory(self.step)
+        return self.inputs[0].memory(self.step, aligned=True)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        (rows,), side = self.inputs, self.grid.tile[self.order.index(0)]
+        first, end = start // self.chunklen * side, -(-stop // self.chunklen) * side
+        rows.prefetch(first, min(end, rows.shape[0]))
 
 
 def _copy_in_cache(out: np.ndarray, rows: np.ndarray) -> None:
@@ -72,16 +134,13 @@ def _copy_in_cache(out: np.ndarray, rows: np.ndarray) -> None:
         out[start : start + step] = rows[start : start + step]
 
 
-class SourceTiles(Tiles):
-    def __init__(
-        self, node: Node, inputs: list[Reader], tile: Axes, order: Axes, rows: range
-    ) -> None:
-        super().__init__(node, inputs, tile, order)
+class SourceTiles(_Tiles):
+    def __init__(self, node: Node, inputs: list[Reader], grid: _Grid, first: int) -> None:
+        super().__init__(node, inputs, grid)
         self.source: Source = inputs[0].chunked.source  # type: ignore[attr-defined]
-        self.first, self.grid = rows.start, _Grid((len(rows), *self.source.shape[1:]), tile)
-        self.coverage = len(rows) / self.source.shape[0]
+        self.first, self.coverage = first, grid.shape[0] / self.source.shape[0]
 
-    def read_box(self, box: tuple[slice, ...], out: np.ndarray, worker: Worker) -> None:
+    def read_box(self, box: Box, out: np.ndarray, worker: Worker) -> None:
         self.source.narrow(box[1:]).read(self.first + box[0].start, self.first + box[0].stop, out)
 
     def workspace(self) -> int:
@@ -92,31 +151,29 @@ class SourceTiles(Tiles):
         return corner.read_overhead
 
 
-class Untiled(Chunked):
-    def __init__(
-        self, node: Node, inputs: list[Reader], tile: Axes, order: Axes, band: int
-    ) -> None:
-        super().__init__(node, inputs, band)
-        self.grid, self.order = _Grid([node.shape[at] for at in np.argsort(order)], tile), order
+class Retiled(_Tiles):
+    def __init__(self, node: Node, inputs: list[Reader], grid: _Grid, earlier: _Grid) -> None:
+        super().__init__(node, inputs, grid)
+        self.earlier = earlier
 
-    def fill(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
-        grid, outer = self.grid, self.order[0]
-        places = [range(count) for count in grid.counts]
-        places[outer] = range(start // grid.tile[outer], (stop - 1) // grid.tile[outer] + 1)
-        strides = [grid.size * math.prod(grid.counts[axis + 1 :]) for axis in range(len(places))]
-        for place in itertools.product(*places):
-            worker.check()
-            box = grid.box(place)
-            rows, *columns = (box[axis] for axis in self.order)
-            first, end = max(start, rows.start), min(stop, rows.stop)
-            part = out[(slice(first - start, end - start), *columns)]
-            offset = sum(at * stride for at, stride in zip(place, strides))
-            offset += (first - rows.start) * part[0].size
-            part[...] = self.inputs[0].read(offset, offset + part.size, worker).reshape(part.shape)
+    def read_box(self, box: Box, out: np.ndarray, worker: Worker) -> None:
+        self.earlier.assemble(self.inputs[0], box, out, worker)
 
     def workspace(self) -> int:
-        per_row = self.grid.size // self.grid.tile[self.order[0]]
-        return self.inputs[0].memory(min(self.grid.size, self.chunklen * per_row))
+        return self.earlier.batch_size(self.grid.tile[0], self.dtype.itemsize)[1]
+
+
+class Untiled(Chunked):
+    def __init__(self, node: Node, inputs: list[Reader], grid: _Grid, band: int) -> None:
+        super().__init__(node, inputs, band)
+        self.grid = grid
+
+    def fill(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
+        box = (slice(start, stop), *(slice(0, length) for length in self.shape[1:]))
+        self.grid.assemble(self.inputs[0], box, out, worker)
+
+    def workspace(self) -> int:
+        return self.grid.batch_size(self.chunklen, self.dtype.itemsize)[1]
 
 
 class Permuted(Reader):
@@ -134,30 +191,36 @@ class Permuted(Reader):
         return rows * self.row_bytes
 
 
-def _tile_bytes(x: Node, limits: Limits) -> int:
-    """Pieces are tile * band / total bytes, and should not be much under 256 KiB."""
-    return min(limits.band_bytes, max(_LARGEST_TILE, math.isqrt(x.nbytes << 18)))
+def _tiled(reader: type[_Tiles], x: Node, grid: _Grid, *parameters: Any) -> Node:
+    shape = (math.prod(grid.counts) * grid.size,)
+    return staged(mapped(reader, [x], shape, x.dtype, grid, *parameters))
 
 
-def _through_tiles(like: Node, tiles: Node, tile: Axes, order: Axes, limits: Limits) -> Node:
-    band, step = max(1, _tile_bytes(like, limits) // like.row_bytes), limits.step(like)
-    band -= band % step if band > step else 0
-    return mapped(Untiled, [staged(tiles)], like.shape, like.dtype, tile, order, band)
+def _untiled(like: Node, tiles: Node, grid: _Grid, limits: Limits) -> Node:
+    band = _band(like, limits)
+    most = fan_in(limits.shuffle_bytes(like))
+    while grid.tile[0] > band and math.prod(grid.counts[1:]) > most:
+        tile, axis = list(grid.tile), grid.finest
+        joined = min(most, grid.counts[axis], tile[0])
+        tile[0], tile[axis] = tile[0] // joined, min(tile[axis] * joined, like.shape[axis])
+        earlier, grid = grid, _Grid(like.shape, tuple(tile))
+        tiles = _tiled(Retiled, tiles, grid, earlier)
+    return mapped(Untiled, [tiles], like.shape, like.dtype, grid, band)
 
 
-def _flat_shape(shape: Sequence[int], tile: Axes) -> tuple[int]:
-    grid = _Grid(shape, tile)
-    return (math.prod(grid.counts) * grid.size,)
+def _band(x: Node, limits: Limits) -> int:
+    """Rows to hold at once. As a power of two, they line up with steps and chunks."""
+    return power_of_two(limits.shuffle_bytes(x) // x.row_bytes)
 
 
 def _choose_transposition(node: Node, limits: Limits, order: Axes) -> Node:
     (x,) = node.args
     if limits.fits(x) or x.rows == 1:
         return mapped(Permuted, [resident(x)], node.shape, node.dtype, order)
-    count = -(-x.rows // max(1, _tile_bytes(x, limits) // x.row_bytes))
-    tile = (-(-x.rows // count), *x.shape[1:])
-    tiles = mapped(Tiles, [x], _flat_shape(x.shape, tile), x.dtype, tile, order)
-    return _through_tiles(node, tiles, tile, order, limits)
+    band = min(_band(x, limits), x.rows)
+    grid = _Grid(node.shape, tuple(x.shape[axis] if axis else band for axis in order))
+    step = min(band, limits.rows_per_step(row_cost(x)))
+    return _untiled(node, _tiled(Transposed, x, grid, order, step), grid, limits)
 
 
 def transposed(x: Node, order: Axes) -> Node:
@@ -181,12 +244,10 @@ class TiledInput(Input):
         if tile[0] * node.row_bytes <= limits.band_bytes or tuple(tile[1:]) == node.shape[1:]:
             return sliced(whole, self.rows.start, len(self.rows))
         for axis in reversed(range(1, node.ndim)):
-            room = _tile_bytes(node, limits) // (math.prod(tile) * node.dtype.itemsize)
+            room = limits.shuffle_bytes(node) // (math.prod(tile) * node.dtype.itemsize)
             tile[axis] = min(tile[axis] * max(1, room), node.shape[axis])
-        box, order = tuple(tile), tuple(range(node.ndim))
-        shape = _flat_shape(node.shape, box)
-        tiles = mapped(SourceTiles, [whole], shape, node.dtype, box, order, self.rows)
-        return _through_tiles(node, tiles, box, order, limits)
+        grid = _Grid(node.shape, tuple(tile))
+        return _untiled(node, _tiled(SourceTiles, whole, grid, self.rows.start), grid, limits)
 
 
 def stored(source: Source, rows: range | None = None) -> Node:

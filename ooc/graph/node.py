@@ -11,13 +11,14 @@ from typing import Any, NamedTuple, dataclass_transform
 import numpy as np
 
 Shape = tuple[Any, ...]  # of ints; only a Deferred node has None, for a length that data decides
+_ROOMY_BAND, _GOOD_PIECE, _LEAST_PIECE = 4 << 20, 64 << 10, 1 << 10  # bytes
 
 
 class Limits(NamedTuple):
     """What an op may consider when it chooses how to run."""
 
     chunk_bytes: int  # the only size that may influence rounding
-    band_bytes: int  # a share of the budget: how much to sort or transpose at once
+    band_bytes: int  # a share of the budget
 
     def fits(self, node: Node) -> bool:
         """Whether the whole value may stay in memory."""
@@ -28,10 +29,28 @@ class Limits(NamedTuple):
 
     def rows_per_step(self, row_bytes: int) -> int:
         """A power of two, like the default chunk lengths, so that the two line up."""
-        return 1 << max(0, (self.chunk_bytes // max(1, row_bytes)).bit_length() - 1)
+        return power_of_two(self.chunk_bytes // max(1, row_bytes))
 
     def band(self, row_bytes: int) -> int:
         return max(1, self.band_bytes // max(1, row_bytes))
+
+    def shuffle_bytes(self, node: Node) -> int:
+        """How much to sort or transpose at once. Small bands leave room for threads.
+
+        A band of the result reads a piece of every band of the input, so many rows need large ones.
+        """
+        wanted = max(min(self.band_bytes, _ROOMY_BAND), math.isqrt(node.nbytes * _GOOD_PIECE))
+        return min(wanted, 3 * self.band_bytes)
+
+
+def fan_in(band_bytes: int) -> int:
+    """The most pieces to read for one band. A shuffle that would need more takes another level."""
+    return power_of_two(max(16, band_bytes // _LEAST_PIECE))
+
+
+def power_of_two(limit: int) -> int:
+    """The largest up to `limit`, and at least 1."""
+    return 1 << max(0, limit.bit_length() - 1)
 
 
 @dataclass_transform(eq_default=False)

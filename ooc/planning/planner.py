@@ -8,20 +8,19 @@ from typing import NamedTuple
 
 from ooc.errors import MemoryBudgetError
 from ooc.graph.kinds import Input, RowMapped, Staged, known_value, streamed_nodes
-from ooc.graph.node import Limits, Node
+from ooc.graph.node import Limits, Node, power_of_two
 from ooc.options import Options, format_size
 from ooc.planning.fusion import ProgramBuilder
 from ooc.planning.lowering import Lowering, ends_pass
 from ooc.planning.schedule import Job, schedule
 from ooc.runtime.passes import Pass
 from ooc.runtime.program import Computed
-from ooc.runtime.readers import Chunked, Cursor, Reader, Slot, Stored
+from ooc.runtime.readers import Chunked, Cursor, Reader, Slot, Stored, Temporary
 from ooc.storage.protocols import Sink, Source
 from ooc.storage.scratch import Scratch
 
 Held = Slot | Scratch
-# Of the budget. One long sort needs a large band, and several sorts at once need small ones.
-_BAND_SHARES = (16, 8, 32, 64, 256)
+_BAND_SHARES = (16, 32, 64, 256)  # of the budget; several sorts at once need the small ones
 _MOST_RUN_STEPS = 64
 
 
@@ -93,7 +92,7 @@ def plan(
 class _Planner:
     def __init__(self, limits: Limits, held: dict[Node, Held]) -> None:
         self.limits, self.held = limits, held
-        self.shared: dict[Node, Chunked] = {}  # within one pass
+        self.shared: dict[Node, Reader] = {}  # within one pass
         self.work = Pass(0, 1)
 
     def plan(self, requests: Sequence[Request], last: bool) -> Phase:
@@ -149,34 +148,36 @@ class _Planner:
         work.program, _ = ProgramBuilder(work, self.reader).build(nodes, targets, folds)
         if not work.carried:  # a long run would hold the carry up
             steps = math.isqrt(work.rows // step) // 2
-            work.run_rows *= min(_MOST_RUN_STEPS, 1 << max(0, steps.bit_length() - 1))
+            work.run_rows *= min(_MOST_RUN_STEPS, power_of_two(steps))
             band = 1 if folds else max([1, *(reader.band for reader in work.program.readers)])
             work.run_rows = max(work.run_rows, band + -band % step)
         return work, makes
 
     def reader(self, node: Node) -> Reader:
+        reader = self.shared.get(node) or self._new_reader(node)
+        if isinstance(reader, Chunked | Temporary):
+            self.shared[node] = reader
+        return Cursor(reader) if isinstance(reader, Chunked) else reader
+
+    def _new_reader(self, node: Node) -> Reader:
         op = node.op
-        if node in self.shared:
-            return Cursor(self.shared[node])
         if (value := known_value(node)) is not None:
             return Slot(node, value)
-        reader: Reader
-        if ends_pass(node) or isinstance(op, Input):
-            data = op.data if isinstance(op, Input) else self.held[node]
-            reader = Stored(data) if isinstance(data, Source) else data  # type: ignore[assignment]
-        elif isinstance(op, RowMapped):
+        if isinstance(op, Input):
+            assert isinstance(op.data, Source)
+            return Stored(op.data)
+        if ends_pass(node):
+            held = self.held[node]
+            return Temporary(held) if isinstance(held, Scratch) else held
+        if isinstance(op, RowMapped):
             reader = op.reader(node, [self.reader(arg) for arg in node.args], *op.parameters)
             self.work.uses_blas |= reader.uses_blas
-        else:
-            nodes = streamed_nodes([node])
-            inner = Pass(node.rows, min(self.limits.step(other) for other in nodes))
-            program, result = ProgramBuilder(inner, self.reader).build(nodes, {}, {}, node)
-            self.work.uses_blas |= inner.uses_blas
-            reader = Computed(node, program, result, inner.step)
-        if isinstance(reader, Chunked):
-            self.shared[node] = reader
-            return Cursor(reader)
-        return reader
+            return reader
+        nodes = streamed_nodes([node])
+        inner = Pass(node.rows, min(self.limits.step(other) for other in nodes))
+        program, result = ProgramBuilder(inner, self.reader).build(nodes, {}, {}, node)
+        self.work.uses_blas |= inner.uses_blas
+        return Computed(node, program, result, inner.step)
 
 
 def _in_memory(values: set[Held]) -> int:

@@ -9,7 +9,7 @@ from ooc.options import format_size
 from ooc.planning.planner import Stage
 from ooc.runtime.accumulators import Kept, Written
 from ooc.runtime.program import Computed, Fused, NumpyStep, Program
-from ooc.runtime.readers import Cursor, Reader, Slot, Stored
+from ooc.runtime.readers import Cursor, Reader, Slot, Stored, Temporary
 from ooc.storage.scratch import Scratch
 
 _MOST_LINES = 24  # for one pass
@@ -25,7 +25,9 @@ class PassSummary:
         readers = [pair for reader in work.program.readers for pair in reader.walk()]
         reads: dict[Reader, float] = {}
         for reader, share in readers:
-            if isinstance(reader, Stored) or (isinstance(reader, Slot) and reader.is_input):
+            if isinstance(reader, Stored | Temporary) or (
+                isinstance(reader, Slot) and reader.is_input
+            ):
                 reads[reader] = max(share, reads.get(reader, 0))
         sizes = {reader: _bytes_read(reader, share) for reader, share in reads.items()}
         self.bytes_read = sum(sizes.values())
@@ -35,7 +37,7 @@ class PassSummary:
         self._lines = [
             f"read    {reader.label()}: {format_size(size)}" for reader, size in sizes.items()
         ]
-        plain = Computed | Cursor | Slot | Stored
+        plain = Computed | Cursor | Slot | Stored | Temporary
         self._lines += [
             f"rows    {r.label()}" for r, _ in readers if not isinstance(r, plain) and r.label()
         ]

@@ -18,7 +18,7 @@ import numpy as np
 from ooc.graph.kinds import Fold, Ordered, State
 from ooc.runtime.accumulators import Accumulator, Folded
 from ooc.runtime.program import Carry, Program, Task
-from ooc.runtime.readers import SMALL_CHUNK_STEPS, Slot, spans
+from ooc.runtime.readers import Slot, spans
 from ooc.runtime.worker import Crew, StoppedError, Worker
 
 Merge = Callable[[list[State]], None]
@@ -141,11 +141,9 @@ class _Execution:
         for start, stop in spans(first, end, work.step):
             worker.next_step()
             work.program.run(Task(start, stop, worker, states, self.carries))
-            if (
-                held is None
-            ):  # the run before this one ends in these chunks, and may get there later
-                small = SMALL_CHUNK_STEPS * work.step
-                held = [ends[min(ends)] for at, ends in worker.pins.items() if at.grain <= small]
+            if held is None:
+                pins = worker.pins.items()
+                held = [ends[min(ends)] for at, ends in pins if at.keeps_first_chunk(work.step)]
         return states, held
 
     def _repeat(self, start: int, end: int, worker: Worker, states: list[State]) -> int:

@@ -220,7 +220,9 @@ class Computed(Reader):
 
     def memory(self, rows: int, aligned: bool = False) -> int:
         return rows * self.row_bytes + self.program.memory(
-            min(rows, self.step), aligned=False, nested=True
+            min(rows, self.step),
+            aligned and (self.step % max(1, rows) == 0 or rows % self.step == 0),
+            nested=True,
         )
 
     def prefetch(self, start: int, stop: int) -> None:

@@ -11,9 +11,11 @@ import numpy as np
 
 from ooc.runtime.worker import Chunk, Worker
 from ooc.storage.protocols import Source
+from ooc.storage.scratch import Scratch
 
 _PIECE_BYTES = 64 << 10  # reading less than this at once costs more in calls than it saves
-SMALL_CHUNK_STEPS = 8  # chunks up to this many steps long are kept for the run before this one
+_SMALL_CHUNK_STEPS = 8
+WIDE_ROW = 2048  # bytes; such rows are worth a read each
 
 
 def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
@@ -82,6 +84,15 @@ class Reader:
             del piece
         return out
 
+    def read_ranges(
+        self, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, worker: Worker
+    ) -> None:
+        """Fill the contiguous `out` with these ranges of rows, one after the other."""
+        at = 0
+        for start, length in zip(starts.tolist(), lengths.tolist()):
+            out[at : at + length] = self.read(start, start + length, worker)
+            at += length
+
     def gather_memory(self, rows: int) -> int:
         return rows * (2 * self.row_bytes + 25) + self.memory(min(self.grain, self.shape[0]))
 
@@ -119,6 +130,38 @@ class Slot(Reader):
 
     def gather_memory(self, rows: int) -> int:
         return 2 * rows * self.row_bytes
+
+
+class Temporary(Reader):
+    """A value in temporary space, where any range of rows costs only its own bytes."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        super().__init__(scratch)
+        self.scratch = scratch
+
+    def label(self) -> str:
+        return "temporary rows"
+
+    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        out = self.empty(stop - start, worker)
+        self.scratch.read(start, stop, out)
+        return out
+
+    def read_ranges(
+        self, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, worker: Worker
+    ) -> None:
+        if not self.scratch.read_ranges(starts, lengths, out):
+            super().read_ranges(starts, lengths, out, worker)
+
+    def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
+        if self.row_bytes < WIDE_ROW:
+            return super().gather(rows, worker)
+        out = self.empty(len(rows), worker)
+        self.read_ranges(rows, np.ones_like(rows), out, worker)
+        return out
+
+    def memory(self, rows: int, aligned: bool = False) -> int:
+        return min(rows, self.shape[0]) * self.row_bytes
 
 
 class Chunked(Reader):
@@ -218,14 +261,19 @@ class Cursor(Reader):
                 chunk.rows = rows
             return chunk.rows
 
+    def keeps_first_chunk(self, step: int) -> bool:
+        """Whether a run holds on to it, since the run before ends there and may get there later."""
+        return isinstance(self.chunked, Stored) and self.grain <= _SMALL_CHUNK_STEPS * step
+
     def memory(self, rows: int, aligned: bool = False) -> int:
         chunked, size, length = self.chunked, self.chunked.chunklen, self.shape[0]
         rows = min(rows, length)
         whole_chunks = aligned and (rows % size == 0 or rows == length)
         if not (self.unchunked or (whole_chunks and chunked.cursors == 1)):
+            within_one = size == length or (aligned and size % max(1, rows) == 0)
             middle = 0 if chunked.cursors == 1 else rows // size
-            pinned = 2 + middle + 2 * (size <= SMALL_CHUNK_STEPS * rows)
-            rows += min(pinned * size, length)
+            pinned = (1 if within_one else 2 + middle) + 2 * self.keeps_first_chunk(rows)
+            rows = min(pinned * size, length) + (0 if within_one else rows)
         return rows * self.row_bytes + chunked.workspace()
 
     def prefetch(self, start: int, stop: int) -> None:

@@ -43,16 +43,15 @@ class _ChunkKernel(ByteKernel):
     def __init__(self, typesize: int, arm: bool) -> None:
         super().__init__()
         self.typesize, self.arm = typesize, arm
-        self.rows, self.file, self.scratch, self.path_format = self.arrays(4)
+        self.elements, self.file, self.scratch, self.path_format = self.arrays(4)
         self.lz4, self.acceleration, self.identifier, self.chunklen, self.nbytes, *self.header = (
             self.numbers(7)
         )
 
     def chunks(self) -> Iterator[tuple[Value, Value]]:
         """The index and the elements of each chunk in the call's rows."""
-        rows, first = (Value(self.function, name, INDEX, 1) for name in ("%rows", "%first_row"))
-        with self.function.loop(self.zero, rows / self.chunklen) as at:
-            yield first / self.chunklen + at, self.rows + at * self.nbytes
+        with self.function.loop(self.zero, self.rows / self.chunklen) as at:
+            yield self.first_row / self.chunklen + at, self.elements + at * self.nbytes
 
     def transfer(self, call: str, index: Value, flags: int, nbytes: Value) -> Value:
         """Open the chunk's file, `read` or `write` it with one call, and close it."""
@@ -103,9 +102,8 @@ def trailer_reader() -> list[str]:
     """Its arrays are a zeroed trailer for each "row", which is a chunk, and the path's format."""
     code = ByteKernel()
     function, (ends, path_format) = code.function, code.arrays(2)
-    rows, first = (Value(function, name, INDEX, 1) for name in ("%rows", "%first_row"))
-    with function.loop(code.zero, rows) as at:
-        fd = _open(code, path_format, first + at, os.O_RDONLY | os.O_NONBLOCK)
+    with function.loop(code.zero, code.rows) as at:
+        fd = _open(code, path_format, code.first_row + at, os.O_RDONLY | os.O_NONBLOCK)
         size = code.call_c("lseek", "i64 (i32, i64, i32)", fd, 0, os.SEEK_END)
         arguments = fd, ends + at * _TRAILER, _TRAILER, size - _TRAILER
         code.call_c("pread", "i64 (i32, ptr, i64, i64)", *arguments)
