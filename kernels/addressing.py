@@ -64,10 +64,10 @@ class ByteKernel(Module):
         call = f"call {prototype} {target}({', '.join(words)})"
         return self.zero.derive(call, INT32 if result == "i32" else INDEX).convert(INDEX)
 
-    def vectors(self, count: Value) -> Iterator[tuple[Value, int]]:
+    def vectors(self, count: Value, width: int = WIDE) -> Iterator[tuple[Value, int]]:
         """The body of a `for` over this is written twice: for whole vectors, and for the rest."""
-        whole = count & -WIDE
-        for start, stop, lanes in ((self.zero, whole, WIDE), (whole, count, 1)):
+        whole = count & -width
+        for start, stop, lanes in ((self.zero, whole, width), (whole, count, 1)):
             with self.function.loop(start, stop, lanes) as at:
                 yield at, lanes
 

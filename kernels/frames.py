@@ -112,7 +112,7 @@ class Frame:
         self, source: Value, count: Value, every: Value, visit: Callable[[Value], None]
     ) -> Value:
         """Put the planes that vary, or `every` one, in scratch. Gives a mask of their bytes."""
-        code, function, shifts = self.code, self.function, self.code.stack(8 * self.typesize)
+        code, function = self.code, self.function
         first = code.load(source, self.element)
         changes = {lanes: Variable(first.like(0).splat(lanes)) for lanes in (1, WIDE)}
         for at, lanes in code.vectors(count):
@@ -120,15 +120,22 @@ class Frame:
             changes[lanes].set(changes[lanes].get() | elements ^ first.splat(lanes))
             visit(elements)
         changed = (code.across("or", changes[WIDE].get()) | changes[1].get()).convert(INDEX)
-        changed, varying = where(every, -1, changed), Variable(self.zero)
-        for shift in range(0, 8 * self.typesize, 8):
-            code.store(shifts + varying.get() * 8, shift, INDEX)
-            varying.set(varying.get() + (changed >> shift & 255 != 0).convert(INDEX))
+        changed, planes = where(every, -1, changed), [self.scratch]
+        for byte in range(self.typesize - 1):
+            planes.append(planes[-1] + where(changed >> 8 * byte & 255 != 0, count, 0))
+
+        def split(part: Value, byte: int, at: Value) -> None:
+            """By halves, which takes half the instructions of picking each byte on its own."""
+            size = part.dtype.itemsize
+            with function.when(changed >> 8 * byte << 64 - 8 * size != 0):
+                if size == 1:
+                    code.store(planes[byte] + at, part, BYTE)
+                else:
+                    split(part.convert(f"u{size // 2}"), byte, at)
+                    split((part >> 4 * size).convert(f"u{size // 2}"), byte + size // 2, at)
+
         for at, lanes in code.vectors(count):
-            elements = code.load(source + at * self.typesize, self.element, lanes)
-            with function.loop(self.zero, varying.get()) as plane:
-                part = elements >> code.load(shifts + plane * 8, self.element).splat(lanes)
-                code.store(self.scratch + plane * count + at, part, BYTE)
+            split(code.load(source + at * self.typesize, self.element, lanes), 0, at)
         return changed
 
     def encode(self, acceleration: Value, visit: Callable[[Value], None] = lambda _: None) -> Value:

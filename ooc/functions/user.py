@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc.algorithms.windows import call_on_blocks, overlapped
+from ooc.algorithms.overlap import call_on_blocks, overlapped
 from ooc.array import Array
 from ooc.errors import KernelError
 from ooc.functions.deferring import defers

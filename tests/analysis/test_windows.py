@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import assert_same, check, values
+from oracle import SPILLING, assert_same, check, values
 from scipy import ndimage
 
 import ooc
@@ -39,6 +39,24 @@ def test_rolling_bits_do_not_depend_on_chunks_and_nothing_drifts():
     assert ooc.rolling(x.astype("f4"), 2).sum().dtype == "f4"
     with pytest.raises(ValueError, match="min_count"):
         ooc.rolling(x, 3, min_count=4)
+
+
+@pytest.mark.parametrize("statistic", ["mean", "max", "std"])
+@pytest.mark.parametrize(
+    ("shape", "window", "center"),
+    [
+        ((9000,), 4000, False),
+        ((500, 19), 333, True),
+        ((500, 19), 250, False),
+        ((90, 6, 9), 700, True),
+    ],
+)
+def test_a_window_beyond_the_budget_gives_the_same_bits(statistic, shape, window, center):
+    x = values(shape, nan=0.1)
+    x[::7] = 0
+    lazy = getattr(ooc.rolling(x, window, min_count=3, center=center), statistic)()
+    assert ooc.explain(lazy, **SPILLING).temp_bytes > 0 == ooc.explain(lazy).temp_bytes
+    assert lazy.compute(**SPILLING).tobytes() == lazy.compute().tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "f2", "f4", "c16", "m8[s]"])
