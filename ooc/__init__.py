@@ -14,6 +14,7 @@ from ooc.array import Array
 from ooc.errors import CorruptError, Error, FormatError, KernelError, MemoryBudgetError
 from ooc.evaluation import evaluate, explain
 from ooc.functions.creation import *
+from ooc.functions.derived import *
 from ooc.functions.dtypes import *
 from ooc.functions.elementwise import *
 from ooc.functions.elementwise import UFUNCS as _UFUNCS

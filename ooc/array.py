@@ -47,6 +47,20 @@ def _method(name: str) -> Callable[..., Array]:
     return method
 
 
+class _ProbedByXarray:
+    """A method that xarray looks for on whatever it wraps: the first sign that the two have met."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __get__(self, array: Array | None, owner: type) -> Any:
+        if array is not None and sys.modules.get("xarray"):
+            from ooc.interop.xarray_wrappers import install
+
+            install()
+        return self.method.__get__(array, owner)
+
+
 class Array:
     """A value that is computed when it is asked for. Make one with `ooc.open` or `ooc.asarray`."""
 
@@ -72,6 +86,7 @@ class Array:
 
     @property
     def size(self) -> Any:
+        """None if a length depends on the data. `np.size` then gives a lazy count."""
         return None if None in self.shape else math.prod(self.shape)
 
     @property
@@ -97,10 +112,6 @@ class Array:
     @property
     def chunks(self) -> tuple[tuple[Any], ...]:
         """For xarray, which takes an array with chunks to be lazy. Each axis is one chunk."""
-        if "xarray" in sys.modules:  # it asks just before it hands a group-by to flox
-            from ooc.interop.flox import intercept
-
-            intercept()
         return tuple((length,) for length in self.shape)
 
     def compute(self, **options: Any) -> Any:
@@ -155,6 +166,7 @@ class Array:
 
         return call_ufunc(ufunc, method, inputs, kwargs)
 
+    @_ProbedByXarray
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         from ooc.functions.dispatch import call_function
 
@@ -272,6 +284,7 @@ class Array:
     take, repeat, nonzero = _method("take"), _method("repeat"), _method("nonzero")
     argsort, searchsorted = _method("argsort"), _method("searchsorted")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+    diagonal, trace = _method("diagonal"), _method("trace")
     ravel = flatten = _method("ravel")
 
     __add__, __radd__, __iadd__ = _operators("add")

@@ -94,7 +94,7 @@ def _trials(call: _Call, nodes: list[Node]) -> tuple[list[Any], int | None]:
     except (ValueError, IndexError) as error:
         others: list[Any] = list(nodes)
         _replace(call.arguments, np.ndarray, others.append)
-        lengths = {n for other in others for n in other.shape if n is not None}
+        lengths = {1, *(n for other in others for n in other.shape if n is not None)}
         if (found := first_that_works(sorted(lengths, reverse=True)))[0]:
             return found
         raise type(error)(str(error).replace(str(_TRIAL_LENGTHS[0]), "None")) from None

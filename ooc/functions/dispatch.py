@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 import ooc
 from ooc.array import Array
+from ooc.functions.deferring import defers
 from ooc.functions.scans import running
 
 _REDUCTIONS = {
@@ -23,14 +25,26 @@ _REDUCTIONS = {
 }
 _RUNNING = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logical_and", "logical_or")
 _DEFAULTS = {"where": True, "dtype": None, "subok": True}
+_IN_SUBMODULES = (np.linalg.norm, np.lib.stride_tricks.sliding_window_view)
 _FROM_METADATA: dict[Any, Any] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.size: lambda a, axis=None: _size(a, axis),
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.isrealobj: lambda x: x.dtype.kind != "c",
     np.copy: lambda a: a.copy(),
 }
+
+
+def _size(x: Array, axis: Any) -> Any:
+    """Lazy, if it depends on the data."""
+    shape = x.shape if axis is None else [x.shape[at] for at in np.ravel(axis)]
+    return _measured(x, axis) if None in shape else math.prod(shape)
+
+
+@defers
+def _measured(x: Array, axis: Any) -> Array:
+    return ooc.asarray(_size(x, axis))
 
 
 def _lacking(name: str) -> TypeError:
@@ -75,7 +89,9 @@ def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any])
     if function in _FROM_METADATA:
         return _FROM_METADATA[function](*args, **options)
     name = function.__name__
-    if function.__module__ != "numpy" or name not in ooc.__all__:
+    if (
+        function.__module__ != "numpy" or name not in ooc.__all__
+    ) and function not in _IN_SUBMODULES:
         raise _lacking(f"{function.__module__}.{name}")
     options, ours = dict(options), getattr(ooc, name)
     out = options.pop("out", None)

@@ -12,6 +12,7 @@ import numpy as np
 from ooc.algorithms.building import constant
 from ooc.array import Array
 from ooc.functions.deferring import defers
+from ooc.functions.manipulation import not_none
 from ooc.graph import rowwise
 from ooc.graph.kinds import Scalar, known_value, scalar
 from ooc.graph.node import Node, make
@@ -30,7 +31,7 @@ _POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}  # NumPy's shortcuts, and
 
 
 def _operand(x: Any) -> Any:
-    return x._node if type(x) is Array else x if type(x) in _WEAK else as_node(x)
+    return x._node if type(x) is Array else x if type(x) in _WEAK else as_node(not_none(x))
 
 
 def _as(x: Any, dtype: np.dtype) -> Node:

@@ -23,8 +23,18 @@ __all__ = [
 ]  # fmt: skip
 
 
+def not_none(value: Any) -> Any:
+    if value is None:
+        raise TypeError(
+            "None is not a number. A length that depends on the data, as after a filter, is None "
+            "in `size` and `shape`: np.size(x) and np.size(x, axis) count it lazily"
+        )
+    return value
+
+
 def _integers(values: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, values if np.iterable(values) else [values]))
+    items = values if np.iterable(values) else [values]
+    return tuple(operator.index(not_none(item)) for item in items)
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
@@ -95,8 +105,16 @@ def expand_dims(x: Any, /, axis: Any = 0) -> Array:
     return Array(arranged(node, [None if at in new else next(old) for at in range(ndim)]))
 
 
-@defers
 def squeeze(x: Any, /, axis: Any = None) -> Array:
+    if axis is None and None in (shape := as_node(x).shape):
+        raise ValueError(
+            f"which axes of shape {shape} have length 1 depends on the data: give `axis`"
+        )
+    return _squeeze(x, axis)
+
+
+@defers
+def _squeeze(x: Any, axis: Any) -> Array:
     node = as_node(x)
     ones = [at for at, length in enumerate(node.shape) if length == 1]
     dropped = ones if axis is None else normalize_axis_tuple(axis, node.ndim)

@@ -15,6 +15,7 @@ from ooc.algorithms.building import INDEX
 from ooc.algorithms.reductions import reduced
 from ooc.algorithms.views import View, arranged, selected
 from ooc.array import Array
+from ooc.functions.creation import full_like
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import apply_ufunc, from_parts, where
 from ooc.functions.manipulation import squeeze
@@ -229,10 +230,16 @@ def ptp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 
 @defers
-def average(x: Any, /, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Array:
+def average(
+    x: Any, /, axis: Any = None, weights: Any = None, returned: bool = False, *,
+    keepdims: bool = False,
+) -> Any:  # fmt: skip
+    x = as_array(x)
     if weights is None:
-        return mean(x, axis, keepdims=keepdims)
-    x, weights = as_array(x), as_array(weights)
+        result = mean(x, axis, keepdims=keepdims)
+        count = x.size / (result.size or 1)
+        return (result, full_like(result, count)) if returned else result
+    weights = as_array(weights)
     if weights.shape != x.shape:
         axes = () if axis is None else normalize_axis_tuple(axis, x.ndim)
         if weights.shape != tuple(x.shape[at] for at in axes) or not axes:
@@ -242,4 +249,6 @@ def average(x: Any, /, axis: Any = None, weights: Any = None, *, keepdims: bool 
     weights = weights.astype(
         np.result_type(x.dtype, weights.dtype, 1.0 if x.dtype.kind in "fc" else float)
     )
-    return sum(x * weights, axis, keepdims=keepdims) / sum(weights, axis, keepdims=keepdims)
+    total = sum(weights, axis, keepdims=keepdims)
+    result = sum(x * weights, axis, keepdims=keepdims) / total
+    return (result, total) if returned else result

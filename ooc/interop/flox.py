@@ -7,7 +7,6 @@ for others. So its reduction is wrapped, to pass on everything but Arrays.
 from __future__ import annotations
 
 import functools
-import importlib.util
 import math
 from typing import Any
 
@@ -19,21 +18,20 @@ from ooc.array import Array
 _IN_ONE_PASS = ("sum", "mean", "min", "max", "var", "std")
 
 
-@functools.cache
-def intercept() -> None:
-    if importlib.util.find_spec("flox") is None:
-        return
-    import flox.xarray
+def groupby_reduce(original: Any, array: Any, *by: Any, **options: Any) -> Any:
+    if isinstance(array, Array):
+        return _reduce(array, *map(np.asarray, by), **options)
+    return original(array, *(k.compute() if isinstance(k, Array) else k for k in by), **options)
 
-    original = flox.xarray.groupby_reduce
 
-    @functools.wraps(original)
-    def groupby_reduce(array: Any, *by: Any, **options: Any) -> Any:
-        if isinstance(array, Array):
-            return _reduce(array, *map(np.asarray, by), **options)
-        return original(array, *(k.compute() if isinstance(k, Array) else k for k in by), **options)
+def groupby_scan(original: Any, array: Any, *by: Any, **options: Any) -> Any:
+    if isinstance(array, Array):
+        raise _lacking(options["func"])
+    return original(array, *by, **options)
 
-    flox.xarray.groupby_reduce = groupby_reduce
+
+def _lacking(func: str) -> NotImplementedError:
+    return NotImplementedError(f"ooc has no {func} for flox: use xr.set_options(use_flox=False)")
 
 
 def _reduce(
@@ -87,5 +85,5 @@ def reduce_rows(func: str, rows: Array, options: dict[str, Any]) -> Array:
             return rows[0]
         return ooc.take_along_axis(rows, ooc.argmax(rows == rows, axis=0, keepdims=True), axis=0)[0]
     if "arg" in func or not hasattr(ooc, func):
-        raise NotImplementedError(f"ooc has no {func} for flox: use xr.set_options(use_flox=False)")
+        raise _lacking(func)
     return getattr(ooc, func)(rows, axis=0, **options)

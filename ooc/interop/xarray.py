@@ -100,22 +100,24 @@ class ChunkManager(ChunkManagerEntrypoint):
             sizes.update(zip(core, x.shape[x.ndim - len(core) :]))
         loops = np.broadcast_shapes(*(x.shape[: x.ndim - len(c)] for x, c in zip(arrays, inputs)))
         rows = loops or (1,)
+        # An operand without the first loop dimension is given whole, as xarray's functions expect.
+        added = [len(rows) + len(core) - x.ndim for x, core in zip(arrays, inputs)]
         arrays = [
-            ooc.broadcast_to(x, rows + x.shape[x.ndim - len(core) :])
-            for x, core in zip(arrays, inputs)
+            ooc.broadcast_to(x, (rows[0], *x.shape[not lacks :])) for x, lacks in zip(arrays, added)
         ]
         if vectorize:
             func = np.vectorize(func, signature=signature, otypes=output_dtypes)
 
         def output(at: int) -> Array:
             def call(*values: np.ndarray) -> Any:
-                return func(*values)[at] if len(outputs) > 1 else func(*values)
+                result = func(*(x[0] if lacks else x for x, lacks in zip(values, added)))
+                result = np.asarray(result[at] if len(outputs) > 1 else result)
+                return result if loops else result[None]
 
             core = tuple(sizes[name] for name in outputs[at])
             dtype = output_dtypes[at] if output_dtypes else None
             if dtype is None:
-                shapes = [(1,) * len(rows) + x.shape[len(rows) :] for x in arrays]
-                dtype = call(*(np.ones(s, x.dtype) for s, x in zip(shapes, arrays))).dtype
+                dtype = call(*(np.ones((1, *x.shape[1:]), x.dtype) for x in arrays)).dtype
             result = ooc.map_chunks(call, *arrays, dtype=dtype, row_shape=rows[1:] + core)
             return result if loops else result[0]
 

@@ -146,7 +146,7 @@ def test_mistakes_show_when_the_expression_is_built():
     with pytest.raises(TypeError):
         a & a
     with pytest.raises(TypeError, match="objects"):
-        a + None
+        a + object()
     with pytest.raises(TypeError, match=r"no lazy numpy\.fft\.fft"):
         np.fft.fft(a)
     with pytest.raises(ValueError, match="ambiguous"):

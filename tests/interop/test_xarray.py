@@ -35,6 +35,30 @@ LAZY = {
     "coarsen": lambda d: d.coarsen(time=5).mean(),
     "dot": lambda d: xr.dot(d.fillna(0), d.x, dim="x"),
     "zeros_like": lambda d: xr.zeros_like(d) + d,
+    "points": lambda d: d.isel(x=points(0, 3, 1), y=points(2, 2, 0)),
+    "points on axes apart": lambda d: d.isel(time=points(50, 3, 1), y=points(2, 2, 0)),
+    "nearest points": lambda d: d.sel(x=points(0.2, 2.9), method="nearest").isel(y=points(1, 0)),
+    "idxmax": lambda d: d.idxmax("time"),
+    "argmax over two": lambda d: d.argmax(["x", "y"])["x"],
+    "drop by label": lambda d: d.where(d.x > 1, drop=True),
+    "rolling median": lambda d: d.rolling(time=5, min_periods=3).median(),
+    "rolling in two": lambda d: d.rolling(time=3, x=2, min_periods=1).mean(),
+    "rolling construct": lambda d: d.rolling(time=3, center=True).construct("w", stride=2),
+    "rolling a Dataset": lambda d: d.to_dataset(name="t").rolling(time=3).std(ddof=1).t,
+    "rolling a mask": lambda d: (d > 0).rolling(time=3).sum(),
+    "interp": lambda d: d.interp(x=[0.5, 1.5]),
+    "interp in time": lambda d: d.interp(time=TIME[:5] + pd.Timedelta("1D")),
+    "interpolate_na": lambda d: d.interpolate_na("time"),
+    "differentiate": lambda d: d.differentiate("time", datetime_unit="D"),
+    "integrate": lambda d: d.integrate("x"),
+    "polyfit": lambda d: d.polyfit("time", 1, skipna=True).polyfit_coefficients,
+    "stack": lambda d: d.stack(z=["x", "y"]).isel(z=[0, 4, 5]).unstack(),
+    "reindex": lambda d: d.reindex(x=[1, 7]).roll(x=1),
+    "corr": lambda d: xr.corr(d, d.mean("x"), "time"),
+    "a function of one series": lambda d: xr.apply_ufunc(
+        lambda v: v[::-1], d[:, 0, 0],
+        input_core_dims=[["time"]], output_core_dims=[["time"]], dask="parallelized",
+    ),
     "apply_ufunc": lambda d: xr.apply_ufunc(
         lambda v: np.sort(v, -1), d,
         input_core_dims=[["x"]], output_core_dims=[["x"]], dask="parallelized",
@@ -71,15 +95,19 @@ def source(values, tmp_path):
     return Counted(values, tmp_path / "a.bcolz")
 
 
+def points(*values):
+    return xr.DataArray(list(values), dims="point")
+
+
 def labelled(data):
     return xr.DataArray(data, {"time": TIME, "x": np.arange(4)}, ("time", "x", "y"))
 
 
-def assert_lazy_and_right(expression, source, values):
+def assert_lazy_and_right(expression, source, values, passes=0, **options):
     lazy = expression(labelled(source.array))
     assert isinstance(lazy.data, ooc.Array) and "ooc" in repr(lazy)
-    assert source.rows_read == 0
-    result = lazy.compute()
+    assert source.rows_read == passes * len(values)
+    result = lazy.compute(**options)
     assert type(result.data) is np.ndarray and source.rows_read > 0
     with xr.set_options(use_flox=False, use_numbagg=False, use_bottleneck=False):
         expected = expression(labelled(values))
@@ -98,6 +126,64 @@ def test_reductions_skip_nan(name, dim, source, values):
     assert_lazy_and_right(lambda d: getattr(d, name)(dim), source, values)
 
 
+@pytest.mark.parametrize("name", ["sum", "mean", "min", "max", "var", "std", "count"])
+@pytest.mark.parametrize(
+    "window", [{"time": 5}, {"time": 14, "center": True, "min_periods": 2}, {"x": 2}], ids=str
+)
+def test_rolling_statistics(name, window, source, values):
+    def expression(d):
+        return getattr(d.rolling(**window), name)()
+
+    assert_lazy_and_right(expression, source, values, chunk_bytes=400)
+
+
+def test_windows_stream_within_the_budget():
+    d = xr.DataArray(ooc.ones((10**7, 100)), dims=("time", "x"), attrs={"units": "K"})
+    mean = d.rolling(time=1000).mean(keep_attrs=True)
+    assert mean.attrs == d.attrs
+    for result in (mean, d.rolling(time=30).median(), d.ffill("time", limit=3)):
+        assert len(ooc.explain(result.max().data, memory="50MB").passes) == 1
+
+
+@pytest.mark.parametrize("name", ["ffill", "bfill"])
+@pytest.mark.parametrize("dim, limit", [("time", None), ("time", 1), ("x", None), ("y", 1)])
+def test_filling_gaps(name, dim, limit, values, tmp_path):
+    values = np.where(values > 0, values, np.nan).astype("f4")
+    source = Counted(values, tmp_path / "a.bcolz")
+    lazy = getattr(labelled(source.array), name)(dim, limit)
+    assert source.rows_read == 0
+    expected = np.apply_along_axis(
+        lambda series: getattr(pd.Series(series), name)(limit=limit), lazy.dims.index(dim), values
+    )
+    np.testing.assert_array_equal(lazy.compute(chunk_bytes=200), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda d: d.where(d > 2, drop=True),
+        lambda d: d.where(d > 20, drop=True),
+        lambda d: d.sel(time=d.mean(["x", "y"]) > 0),
+        lambda d: d.isel(time=(d[:, 0, 0] > 0).data),
+        lambda d: d.isel(time=d.argmax("time")),
+    ],
+)
+def test_a_lazy_indexer_takes_one_pass_and_the_data_stays_lazy(expression, source, values):
+    assert_lazy_and_right(expression, source, values, passes=1)
+
+
+@pytest.mark.parametrize("last", ["2021-03-04T05", "NaT"])
+def test_times(last):
+    times = xr.DataArray(np.array(["2020-12-31T23", "1969-07-20", last], "M8[s]"), dims="row")
+    lazy = times.copy(data=ooc.asarray(times.data))
+    for field in (lambda d: d.dt.month, lambda d: d.dt.season, lambda d: d.dt.floor("D")):
+        assert isinstance(field(lazy).data, ooc.Array)
+        xr.testing.assert_identical(field(lazy).compute(chunk_bytes=8), field(times))
+    assert lazy.ffill("row").values[-1] == times.dropna("row").values[-1]
+    with pytest.raises(NotImplementedError, match="compute"):
+        lazy.dt.strftime("%Y")
+
+
 @pytest.mark.parametrize("name", GROUPED)
 @pytest.mark.parametrize("flox", [False, True])
 def test_groups_stay_lazy(name, flox, source, values):
@@ -105,6 +191,14 @@ def test_groups_stay_lazy(name, flox, source, values):
         pytest.importorskip("flox")
     with xr.set_options(use_flox=flox):
         assert_lazy_and_right(GROUPED[name], source, values)
+
+
+def test_running_totals_of_groups_need_flox_turned_off(source, values):
+    pytest.importorskip("flox")
+    with pytest.raises(NotImplementedError, match="use_flox=False"):
+        labelled(source.array).groupby("time.month").cumsum()
+    with xr.set_options(use_flox=False):
+        assert_lazy_and_right(lambda d: d.groupby("time.month").cumsum(), source, values)
 
 
 def test_with_flox_an_anomaly_reads_twice_and_stages_nothing(source):
@@ -214,6 +308,8 @@ def test_in_a_new_process(hidden):
         sys.modules.update(dict.fromkeys(sys.argv[1:]))
         import numpy as np, ooc, xarray as xr
         d = xr.DataArray(ooc.arange(6.0), {"k": ("t", [0, 1] * 3)}, "t")
+        assert d.rolling(t=2, min_periods=1).sum().values.tolist() == [0, 1, 3, 5, 7, 9]
+        assert d.where(d % 2 == 0).ffill("t").values.tolist() == [0, 0, 2, 2, 4, 4]
         anomaly = d.groupby("k") - d.groupby("k").mean()
         assert isinstance(anomaly.data, ooc.Array)
         assert anomaly.compute().data.tolist() == [-2, -2, 0, 0, 2, 2]
