@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import pytest
 
@@ -9,3 +10,22 @@ def private_compile_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ.setdefault("OOC_CACHE_DIR", str(shared / "compiled"))
+
+
+@pytest.fixture(scope="session")
+def s3_options():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = "http://127.0.0.1:{1}".format(*server.get_host_and_port())
+    yield {"endpoint_url": endpoint, "region": "us-east-1", "key": "test", "secret": "hush"}
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_options):
+    from s3 import Bucket, isolated
+
+    with mock.patch.dict(os.environ, isolated(os.environ), clear=True):
+        yield Bucket(s3_options)

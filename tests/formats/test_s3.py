@@ -1,15 +1,10 @@
-"""Against moto's server. Endpoint, region and keys are always given, so no other host is asked."""
-
-import itertools
 import os
 import pickle
 from contextlib import closing
 
-import boto3
 import numpy as np
 import pytest
 import zarr
-from moto.server import ThreadedMotoServer
 from samples import sample, scatter
 from stores import get, identical, put
 
@@ -17,58 +12,6 @@ import ooc
 from ooc.errors import Error
 from ooc.storage.formats import create_output, open_store
 from ooc.storage.protocols import WriteOptions
-
-numbers = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def options():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = "http://127.0.0.1:{1}".format(*server.get_host_and_port())
-    yield {"endpoint_url": endpoint, "region": "us-east-1", "key": "test", "secret": "hush"}
-    server.stop()
-
-
-class Bucket:
-    def __init__(self, options):
-        self.options, self.name = options, f"bucket-{next(numbers)}"
-        self.url = f"s3://{self.name}/a.zarr"
-        self.client = boto3.client(
-            "s3",
-            endpoint_url=options["endpoint_url"],
-            region_name=options["region"],
-            aws_access_key_id=options["key"],
-            aws_secret_access_key=options["secret"],
-        )
-        self.client.create_bucket(Bucket=self.name)
-
-    def put(self, values, write=put, **options):
-        return write(self.url, values, storage_options=self.options, **options)
-
-    def open(self, member=None):
-        return open_store(self.url, member, storage_options=self.options)
-
-    def keys(self):
-        listed = self.client.list_objects_v2(Bucket=self.name).get("Contents", [])
-        return [entry["Key"] for entry in listed]
-
-    def download(self, folder):
-        for key in self.keys():
-            (folder / key).parent.mkdir(parents=True, exist_ok=True)
-            body = self.client.get_object(Bucket=self.name, Key=key)["Body"]
-            (folder / key).write_bytes(body.read())
-        return zarr.open(folder / "a.zarr", mode="r")
-
-
-@pytest.fixture
-def bucket(options, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
-    return Bucket(options)
 
 
 @pytest.mark.parametrize("layout", [{"zarr_format": 2}, {"shards": 8}])
@@ -143,10 +86,10 @@ def test_refusals(bucket):
     assert bucket.keys() == ["a.zarr/thesis.pdf"]
 
 
-def test_settings_from_the_environment(bucket, monkeypatch):
+def test_settings_from_the_environment(bucket):
     names = ["ENDPOINT_URL", "REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY"]
     for name, value in zip(names, bucket.options.values()):
-        monkeypatch.setenv(f"AWS_{name}", value)
+        os.environ[f"AWS_{name}"] = value  # which `bucket` restores
     put(bucket.url, np.arange(3))
     assert get(bucket.url).tolist() == [0, 1, 2]
 

@@ -7,8 +7,11 @@ import time
 import numpy as np
 import pytest
 from counting import Counted
+from s3 import isolated
 
 import ooc
+from ooc.cli import main
+from ooc.kernels import native
 from ooc.storage import staging
 from ooc.storage.formats import create_output
 from ooc.storage.protocols import WriteOptions
@@ -127,10 +130,10 @@ def test_resume(suffix, client, tmp_path):
 
 @pytest.mark.parametrize(("name", "suffix"), [("zscore", "bcolz"), ("ordered", "zarr")])
 def test_a_worker_is_killed_midway(name, suffix, a, client, tmp_path):
-    flag, fatal, main = tmp_path / "killed", VALUES[3000, 0], os.getpid()
+    flag, fatal, caller = tmp_path / "killed", VALUES[3000, 0], os.getpid()
 
     def die_once(x):
-        if fatal in x and os.getpid() != main and not flag.exists():
+        if fatal in x and os.getpid() != caller and not flag.exists():
             flag.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return x
@@ -184,6 +187,66 @@ def test_a_worker_unpickles_a_pass_once_and_tasks_are_few(a, client, tmp_path):
         scheduler.remove_plugin("watch")
     assert log.read_text().split() == ["unpickled"] * 2
     assert watch.finished > 40 and watch.most <= 24
+
+
+def test_a_worker_compiles_each_kernel_once(a, client, tmp_path):
+    (tmp_path / "file").touch()
+
+    def watch():
+        original, cache = native.compile_object, os.environ["OOC_CACHE_DIR"]
+        os.environ["OOC_CACHE_DIR"] = str(tmp_path / "file")  # a cache would hide repeats
+
+        def counting(modules):
+            counting.compiled.append(hash(tuple(modules)))
+            return original(modules)
+
+        counting.compiled, counting.before, native.compile_object = [], (original, cache), counting
+
+    def stop_watching():
+        counting = native.compile_object
+        native.compile_object, os.environ["OOC_CACHE_DIR"] = counting.before
+        return counting.compiled
+
+    client.run(watch)
+    try:
+        for scale in (2.0, 3.0):  # two jobs of many tasks, with a kernel that no other test has
+            total = ooc.maximum(a * scale, abs(a) - 1).sum().compute(executor=client, **SMALL)
+            assert total == pytest.approx(np.maximum(VALUES * scale, abs(VALUES) - 1).sum())
+    finally:
+        compiled = client.run(stop_watching)
+    assert [len(kernels) for kernels in compiled.values()] == [1, 1]
+
+
+def test_workers_read_and_write_s3(a, client, bucket, tmp_path):
+    def replace_environment(environment):
+        os.environ.clear()
+        os.environ.update(environment)
+
+    client.run(replace_environment, isolated(os.environ))
+    values, remote = VALUES[:3000], {"storage_options": bucket.options}
+    settings = {"executor": client, "temp_dir": tmp_path, **SMALL, **remote}
+    stored = a[:1001].save(bucket.url, chunklen=250, shards=500, **settings)
+    assert_same_bits(stored.compute(executor=client, **SMALL), values[:1001])
+    stored = a[1001:3000].save(bucket.url, append=True, **settings)
+    lazy = (stored - stored.mean(axis=0))[::-1]
+    expected = lazy.compute(**SMALL)
+    lazy.save(bucket.url, overwrite=True, chunklen=700, **settings)
+    assert_same_bits(bucket.download(tmp_path / "copy")[:], expected)
+    np.testing.assert_allclose(expected, (values - values.mean(axis=0))[::-1], atol=1e-12)
+    assert len(bucket.keys()) == 5 + 1
+
+
+def test_the_command_line_takes_the_schedulers_address(a, client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # which is not the workers' folder
+    scheduler = client.cluster.scheduler
+    before, options = (
+        scheduler.n_tasks,
+        ["--scheduler", scheduler.address, "--chunk-bytes", "65536"],
+    )
+    assert main(["eval", "a - a.mean(0)", "a=a.bcolz", "-o", "z.bcolz", *options]) == 0
+    assert scheduler.n_tasks > before + 4
+    assert main(["convert", "z.bcolz", "z.zarr", *options]) == 0
+    assert_same_bits(ooc.open("z.zarr"), (a - a.mean(0)).compute(**SMALL))
 
 
 @pytest.fixture
