@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,7 @@ class Hdf5Source(MemberSource):
 
     def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
         self.check()  # so that h5py is never asked for a member that went with its file
+        out.reshape(-1).view(np.uint8).fill(0)  # with filling off, HDF5 skips what is unwritten
         with opened(self._file, self.name) as file:
             limit_cache(file)
             dataset = file[self._member]
@@ -96,6 +97,14 @@ class Hdf5Source(MemberSource):
         return repr((self._member, self._window, self._stamp[1:]))
 
     def describe(self) -> dict[str, Any]:
+        self.check()
+        # A dataset that was copied from another file refers to dimensions that are not there.
+        with opened(self._file, self.name) as file, suppress(RuntimeError, KeyError):
+            dataset = file[self._member]
+            scales = [axis.values() or [dataset] * dataset.is_scale for axis in dataset.dims]
+            names = [found[0].name.rpartition("/")[2] for found in scales if found]
+            if names and len(set(names)) == len(self.shape):
+                return self._facts | {"dimensions": names}
         return self._facts
 
 

@@ -10,6 +10,7 @@ import base64
 import json
 import math
 import os
+import re
 import struct
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
@@ -151,7 +152,7 @@ class Handle:
         type_key, fill = "data_type" if version == 3 else "dtype", document.get("fill_value")
         if dtype.kind in "mM":
             document[type_key] = "int64" if version == 3 else dtype.str[0] + "i8"
-            document["fill_value"] = -(2**63) if fill == "NaT" else fill
+            document["fill_value"] = -(2**63) if fill in ("NaT", None) else fill
         elif dtype.kind in "SUV":
             document[type_key] = f"r{8 * dtype.itemsize}" if version == 3 else f"|V{dtype.itemsize}"
             if dtype.kind == "U":
@@ -183,7 +184,7 @@ def user_attrs(node: Node, dtype: np.dtype | None = None) -> dict[str, Any]:
     fill = node.document.get("fill_value")
     if node.version == 2 and DIMENSIONS in node.attrs and fill is not None:
         attrs["_FillValue"] = float(fill) if dtype.kind == "f" else fill
-    elif isinstance(text := attrs.get("_FillValue"), str) and len(text) == 12 and text[-1] == "=":
+    elif re.fullmatch("[A-Za-z0-9+/]{11}=", text := str(attrs.get("_FillValue"))):
         attrs["_FillValue"] = struct.unpack("<d", base64.b64decode(text))[0]
     return attrs
 

@@ -184,3 +184,13 @@ def test_unsupported_and_damaged(tmp_path, path):
     os.truncate(path, 900)
     with pytest.raises(CorruptError, match=r"a\.h5"):
         open_store(path, "x")
+
+
+def test_what_was_never_written_nor_filled_reads_as_in_h5py(tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.set_fill_off()
+        file.createDimension("x", 6)
+        file.createVariable("v", "i4", "x", chunksizes=[2])[:2] = 1
+    open_store(tmp_path / "a.nc").read(0, 6, out := np.full(6, 9, "i4"))
+    with h5py.File(tmp_path / "a.nc") as file:
+        assert identical(out, file["v"][:])

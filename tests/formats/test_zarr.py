@@ -281,3 +281,8 @@ def test_a_forked_child_is_told_instead_of_aborted(path):
     process.start()
     process.join(30)
     assert process.exitcode == 0
+
+
+def test_absent_times_with_no_fill_value_are_nat(path):
+    theirs = zarr.create_array(path, shape=(3,), dtype="M8[s]", zarr_format=2, fill_value=None)
+    assert identical(get(path), theirs[:]) and np.isnat(get(path)).all()
