@@ -111,13 +111,16 @@ def dataframe_columns(frame: Any) -> dict[str, np.ndarray]:
     for label, series in [*index, *frame.items()]:
         if (name := str(label)) in columns:
             raise ValueError(f"the DataFrame has two columns named {name!r}")
-        if isinstance(series.dtype, np.dtype) and not series.dtype.hasobject:
-            columns[name] = series.to_numpy()
-            continue
-        try:
-            array = pa.array(series, from_pandas=True)
-        except (pa.ArrowException, OverflowError) as error:
-            raise FormatError(f"column {name!r} is not of one type: {error}") from None
-        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-        columns[name] = to_numpy(array, find_dtype(f"column {name!r}", array.type, [array], True))
+        columns[name] = series_values(series, f"column {name!r}")
     return columns
+
+
+def series_values(series: Any, name: str) -> np.ndarray:
+    if isinstance(series.dtype, np.dtype) and not series.dtype.hasobject:
+        return np.asarray(series)
+    try:
+        array = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        raise FormatError(f"{name} is not of one type: {error}") from None
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return to_numpy(array, find_dtype(name, array.type, [array], True))

@@ -131,8 +131,8 @@ def open_store(
         except ValueError as error:
             problem = str(error).replace("{name:", f"{{{name!r}:")
             raise FormatError(f"{path}: column {name!r} {problem}") from None
-        if name not in given and set(profiles[name].counts) == {"amount"}:
-            message = f"{path}: column {name!r} stays text, as its numbers carry a unit"
+        if name not in given and (reason := profiles[name].surprise()):
+            message = f"{path}: column {name!r} stays text, as {reason}"
             warnings.warn(f"{message}; dtypes={{{name!r}: str}} accepts that", stacklevel=2)
     while chosen is layout.names and len(readings) > 1:  # delimiters at the ends of lines
         name = next(reversed(readings))

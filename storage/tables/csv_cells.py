@@ -225,6 +225,8 @@ class Profile:
             if wanted in "M" and (self._formats or (kinds and kinds <= _TIMES)):
                 found = self._time_reading()._replace(missing=absent)
                 return found._replace(dtype=dtype) if dtype and dtype != "M8" else found
+            if dtype is not None and wanted == "M" and not kinds:
+                return Reading(np.dtype("M8[D]") if dtype == "M8" else dtype, absent)
             if kinds == {"boolean"} and wanted in "bf" and not (absent and wanted == "b"):
                 return Reading(dtype or np.dtype(float if absent else bool), absent, truths=True)
             if wanted in "iuf" and kinds <= (_NUMBERS | {"code"} if wanted else _NUMBERS):
@@ -254,6 +256,14 @@ class Profile:
         elif kinds & family <= {"integer", "boolean"} and odd <= {"word", "code"}:
             return
         raise ValueError(f"holds {self._example(family)} but also {self._example(odd)}. {advice}")
+
+    def surprise(self) -> str | None:
+        """Why a column that one would take for numbers is text, if it is."""
+        if set(self.counts) == {"amount"}:
+            return "its numbers carry a unit"
+        if "word" in self.counts and 2 * self.counts["integer"] > self.counts.total():
+            return f"it holds {self._example({'word'})} among integers, which missing could name"
+        return None
 
     def _decimal_mark(self, given: str | None, likely: Mapping[str, str]) -> str:
         proven = {".", ","} & set(self.counts)

@@ -271,7 +271,8 @@ class Layout:
 
     def check_rows(self, columns: list[Any]) -> None:
         """Refuse the header of a second file that was joined to the first."""
-        if len(self.names) > 1:
+        # A saved matrix has positions for names, which are likely values too.
+        if len(self.names) > 1 and list(self.names[:2]) != ["0", "1"]:
             same = True
             for name, column in zip(self.names[:8], columns):
                 same = pc.and_(same, pc.equal(pc.utf8_trim(column, " \ufeff"), name))

@@ -20,6 +20,7 @@ pq: Any = require("pyarrow.parquet", "tables")
 _ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`
 _CODECS = {codec: codec for codec in ("lz4", "zstd", "snappy", "gzip", "brotli", "none")}
 _CODECS["zlib"] = "gzip"
+_UNNAMED = re.compile(r"__index_level_\d+__")
 _STEP_BYTES = 512 << 10
 _LARGEST_PAGE = 8 << 20  # the metadata does not say; the usual writers stop at 1 MiB
 
@@ -41,10 +42,18 @@ class _ParquetFile(TableFile):
             self.attrs = json.loads((schema.metadata or {}).get(_ATTRS, "{}"))
         if len(set(schema.names)) < len(schema.names):
             raise FormatError(f"{path} has two columns of one name")
-        if names is None:  # an index that pandas found no name for is not data
-            names = [name for name in schema.names if not re.match(r"__index_level_\d+__", name)]
-        if unknown := [name for name in names if name not in schema.names]:
-            raise KeyError(f"{path} has no column {unknown[0]!r}; it has {', '.join(schema.names)}")
+        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+        self._ranges = {  # pandas stores an evenly spaced index as its bounds alone
+            str(index["name"]): range(index["start"], index["stop"], index["step"])
+            for index in indexes
+            if isinstance(index, dict) and index["name"] not in (None, *schema.names)
+        }
+        self._ranges = {k: rows for k, rows in self._ranges.items() if len(rows) == footer.num_rows}
+        kinds = dict(zip(schema.names, schema.types)) | dict.fromkeys(self._ranges, pa.int64())
+        if names is None:  # row numbers that pandas found no name for are not data
+            names = [n for n in kinds if not (_UNNAMED.match(n) and pa.types.is_integer(kinds[n]))]
+        if unknown := [name for name in names if name not in kinds]:
+            raise KeyError(f"{path} has no column {unknown[0]!r}; it has {', '.join(kinds)}")
         self.rows, self._steps, nulls, largest = footer.num_rows, dict[str, int](), set(), 0
         for group in map(footer.row_group, range(footer.num_row_groups)):
             for chunk in map(group.column, range(group.num_columns)):
@@ -61,18 +70,30 @@ class _ParquetFile(TableFile):
         # A page as stored, decompressed and the dictionary, then a batch in several forms.
         self.overhead = 3 * min(largest, _LARGEST_PAGE) + 2 * footer.serialized_size + (4 << 20)
         self.dtypes = {}
+        # Spark's and Hive's times reach beyond the years of nanoseconds, where Arrow wraps around.
+        self._far = {leaf.path for leaf in footer.schema if leaf.physical_type == "INT96"}
+        self._far = {name for name in self._far.intersection(names) if self._exceeds_ns(name)}
+        kinds |= dict.fromkeys(self._far, pa.timestamp("us"))
         for name in names:
-            kind, arrays = schema.field(name).type, (batch[name] for batch in self.batches(name))
+            kind, arrays = kinds[name], (batch[name] for batch in self.batches(name))
             if known and known[name].kind in "SU":
                 self.dtypes[name] = known[name]
             else:
                 self.dtypes[name] = find_dtype(f"{path}::{name}", kind, arrays, name in nulls)
 
+    def _exceeds_ns(self, name: str) -> bool:
+        times = (batch[name].cast("int64").fill_null(0).to_numpy() for batch in self.batches(name))
+        return any(np.abs(microseconds).max(initial=0) >= 2**63 // 1000 for microseconds in times)
+
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self, unit: str = "ns") -> Iterator[Any]:
         if not _has_magic(self.path):
             raise FormatError(f"{self.name} is not a Parquet file")
-        settings = {"buffer_size": 64 << 10, "pre_buffer": False}
+        settings = {
+            "buffer_size": 64 << 10,
+            "pre_buffer": False,
+            "coerce_int96_timestamp_unit": unit,
+        }
         try:
             with pq.ParquetFile(self.path, page_checksum_verification=True, **settings) as file:
                 yield file
@@ -82,10 +103,15 @@ class _ParquetFile(TableFile):
             raise CorruptError(f"{self.name}: {error}") from None
 
     def batches(self, column: str) -> Iterator[dict[str, Any]]:
+        if (rows := self._ranges.get(column)) is not None:
+            for start in range(0, len(rows), step := _STEP_BYTES // 8):
+                part = rows[start : start + step]
+                yield {column: pa.array(np.arange(part.start, part.stop, part.step))}
+            return
         step = self._steps.get(column, 1)
         if column in self.dtypes:  # a dictionary can hide how long the values are
             step = min(step, max(_STEP_BYTES // self.dtypes[column].itemsize, 1))
-        with self._opened() as file:
+        with self._opened("us" if column in self._far else "ns") as file:
             for group in range(file.num_row_groups):  # one reader of all keeps what it has read
                 for batch in file.iter_batches(step, [group], [column], use_threads=False):
                     yield {column: batch.column(column)}

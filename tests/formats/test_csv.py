@@ -114,7 +114,8 @@ def one_column(cells, delimiter=","):
         (["1", "2"], {"dtypes": str}, ["1", "2"]),
         (["1", "", "NA", " 3 "], {}, [1, nan, nan, 3]),
         (["", ""], {}, [nan, nan]),
-        (["1", "2", "A3"], {}, ["1", "2", "A3"]),
+        (["1", "A2", "A3"], {}, ["1", "A2", "A3"]),
+        (["", "NA"], {"dtypes": {"x": "M8[s]"}}, np.array(["", ""], "M8[s]")),
         (["0x10", "1_000"], {}, ["0x10", "1_000"]),
         (["-inf", "1e3"], {}, [-np.inf, 1000]),
         ([str(2**63 - 1), "+1"], {}, [2**63 - 1, 1]),
@@ -196,9 +197,12 @@ def test_other_columns_show_the_files_habits(read):
     assert read('a,b\n"NA",1\n"DE",NA\n')["a"].tolist() == ["NA", "DE"]
 
 
-def test_numbers_with_a_unit_stay_text_with_a_warning(read):
-    with pytest.warns(UserWarning, match="'x' stays text"):
-        assert read(one_column(["$1.50", "$2"]))["x"].tolist() == ["$1.50", "$2"]
+@pytest.mark.parametrize(
+    ("cells", "reason"), [(["$1.50", "$2"], "unit"), (["1", "2", "n.a."], r"'n.a.' \(row 3\)")]
+)
+def test_what_looks_like_numbers_stays_text_with_a_warning(read, cells, reason):
+    with pytest.warns(UserWarning, match=f"'x' stays text.*{reason}"):
+        assert read(one_column(cells))["x"].tolist() == cells
 
 
 def test_names(read, tmp_path):
@@ -206,6 +210,7 @@ def test_names(read, tmp_path):
     assert list(table) == ["Unnamed: 0", "a", "a.2", "km/h", "a.1"]
     assert identical(get(put(tmp_path / "t.bcolz", table)), table)
     assert list(read("land,2019,2020\nx,1,2\n")) == ["land", "2019", "2020"]
+    assert read("0,1\n0,1\n")["1"].tolist() == [1]  # as a matrix is saved
     assert list(read("1,2\n", header=False)) == ["0", "1"]
     assert list(read(CLEAN, columns=["day", "id"])) == ["day", "id"]
     assert [column.shape for column in read("a,b\n").values()] == [(0,), (0,)]

@@ -135,3 +135,28 @@ def test_replaced_damaged_and_refused(path):
         file.write(b"rubbish")
     with pytest.raises(CorruptError, match=r"a\.parquet"):
         get(path)
+
+
+@pytest.mark.parametrize(
+    ("index", "name"),
+    [
+        (pd.RangeIndex(2020, 2000, -10, name="year"), "year"),
+        (pd.date_range("2020-01-01", periods=2), "__index_level_0__"),
+        (pd.Index([7, 3, 1]), None),
+    ],
+)
+def test_an_index_is_kept_unless_it_is_mere_row_numbers(path, index, name):
+    pd.DataFrame({"x": 1}, index).to_parquet(path)
+    table = get(path)
+    assert list(table) == ["x", name][: 1 + bool(name)]
+    if name:
+        np.testing.assert_array_equal(table[name], index)
+
+
+def test_int96_times_do_not_wrap_around(path):
+    columns = {
+        "far": np.array(["9999-12-31", "NaT"], "M8[us]"),
+        "fine": np.array([1, "NaT"], "M8[ns]"),
+    }
+    pq.write_table(pa.table(columns), path, use_deprecated_int96_timestamps=True)
+    assert identical(get(path), columns)
