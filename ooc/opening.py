@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import datetime
+import functools
+import itertools
 import os
 import re
-import sys
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,14 +16,17 @@ import numpy as np
 import ooc
 from ooc.algorithms.transposing import stored
 from ooc.array import Array
-from ooc.errors import CorruptError
+from ooc.errors import CorruptError, FormatError
 from ooc.graph.kinds import leaf, scalar
 from ooc.graph.node import Node
 from ooc.kernels.snapshot import describe
 from ooc.storage import live
-from ooc.storage.formats import open_store
+from ooc.storage.formats import cast_exactly, open_store
+from ooc.storage.live import is_instance
 from ooc.storage.protocols import Source, TableSource
 from ooc.table import Table
+
+PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
 def from_store(store: Source | TableSource) -> Any:
@@ -38,18 +44,11 @@ def open(path: Any, member: str | None = None, *, decode: bool = False, **option
     along axis 0 in natural order. `decode` applies the attributes `scale_factor`, `add_offset`,
     `_FillValue` and `missing_value`. Other options are the format's: see docs/formats.md.
     """
-    parts = [
-        from_store(open_store(match, member, **options)) for match in _matches(os.fspath(path))
-    ]
-    if not isinstance(parts[0], Table):
-        return _joined([_decoded(part) if decode else part for part in parts])
-    if any(not isinstance(part, Table) or part.names != parts[0].names for part in parts):
-        raise ValueError(f"the stores that match {path} do not all have the same columns")
-    columns = {n: _joined([_decoded(p[n]) if decode else p[n] for p in parts]) for n in parts[0]}
-    return Table(columns, parts[0].attrs)
+    paths = matches(os.fspath(path))
+    return join({match: open_store(match, member, **options) for match in paths}, decode)
 
 
-def _matches(path: str) -> list[str]:
+def matches(path: str) -> list[str]:
     if "://" in path or not re.search(r"[*?[]", path) or os.path.exists(path):
         return [path]
     import glob
@@ -60,30 +59,95 @@ def _matches(path: str) -> list[str]:
     return sorted(sorted(glob.glob(path)), key=natural) or [path]
 
 
-def _joined(parts: list[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else ooc.concat(parts)
+def join(stores: Mapping[str, Source | TableSource], decode: bool) -> Any:
+    """The stores, by path, as one Array or Table."""
+    parts = {path: from_store(store) for path, store in stores.items()}
+    first = next(iter(parts))
+    names = getattr(parts[first], "names", None)
+    for path, part in parts.items():
+        if getattr(part, "names", None) != names:
+            raise ValueError(f"{first} and {path} do not have the same columns")
+    if names is None:
+        return _joined(parts, decode)
+    columns = {
+        name: _joined({f"{path}::{name}": table[name] for path, table in parts.items()}, decode)
+        for name in names
+    }
+    return Table(columns, parts[first].attrs)
+
+
+def _joined(parts: dict[str, Array], decode: bool) -> Array:
+    if len(parts) > 1:
+        # A CSV with no rows has no types to speak of.
+        parts = {name: a for name, a in parts.items() if a.shape[:1] != (0,)} or parts
+        if problem := disagreement({name: kept_attrs(a, decode) for name, a in parts.items()}):
+            warnings.warn(problem, stacklevel=4)
+        _check_kinds(parts)
+    arrays = [_decoded(part) if decode else part for part in parts.values()]
+    if len(arrays) == 1:
+        return arrays[0]
+    dtype = np.result_type(*(a.dtype for a in arrays))
+    exactly = functools.partial(cast_exactly, dtype=dtype)
+    risky = [a.dtype != dtype and a.dtype.kind in "iuMm" and a.itemsize == 8 for a in arrays]
+    return ooc.concat(
+        [ooc.map_chunks(exactly, a, dtype=dtype) if risk else a for a, risk in zip(arrays, risky)]
+    )
+
+
+def _check_kinds(parts: Mapping[str, Array]) -> None:
+    """NumPy would turn the numbers of one part into text, to go with another's."""
+    kinds = {re.sub("[biufc]", "n", a.dtype.kind): (name, a.dtype) for name, a in parts.items()}
+    if len(kinds) > 1:
+        held = " and ".join(f"{name} holds {dtype}" for name, dtype in kinds.values())
+        raise ValueError(f"{held}, so they cannot be joined. For CSV files, give dtypes")
+
+
+def kept_attrs(store: Array | Source | TableSource, decode: bool) -> dict[str, Any]:
+    """Without those that decoding applies."""
+    return {key: value for key, value in store.attrs.items() if not (decode and key in PACKING)}
+
+
+def disagreement(described: Mapping[str, Mapping[str, Any]]) -> str | None:
+    """Why the first store's attributes would give another's values the wrong meaning."""
+    (first, ours), *others = described.items()
+    for (name, theirs), key in itertools.product(others, (*PACKING, "units", "calendar")):
+        wanted, found = ours.get(key), theirs.get(key)
+        unsaid = found is None and key not in ("scale_factor", "add_offset", "_Unsigned")
+        if unsaid or found != found or found == wanted:  # NaN needs no attribute to be missing
+            continue
+        problem = f"{first} has {key} {wanted!r} and {name} has {found!r}"
+        if key in PACKING:
+            return f"{problem}: they only go together once unpacked, with decode=True"
+        if wanted is not None:
+            return f"{problem}: their values do not go together"
+    return None
 
 
 def _decoded(raw: Array) -> Array:
     """The CF conventions' packing, undone by fused ops."""
     attrs = raw.attrs
-    missing = [v for key in ("_FillValue", "missing_value") for v in np.ravel(attrs.get(key, []))]
-    packed = "scale_factor" in attrs or "add_offset" in attrs
-    if raw.dtype.kind not in "iuf" or not (missing or packed):
+    if raw.dtype.kind not in "iuf":
         return raw
-    values = raw
-    if raw.dtype.kind == "i" and attrs.get("_Unsigned") == "true":
-        values = raw.astype(f"u{raw.itemsize}")
-    values = values.astype(
-        np.result_type(raw.dtype, np.float32 if raw.dtype.kind == "f" else float)
-    )
-    if packed:
-        values = values * attrs.get("scale_factor", 1) + attrs.get("add_offset", 0)
-    for value in missing:
-        values = ooc.where(
-            raw == value.astype(raw.dtype if raw.dtype.kind == "f" else value.dtype), np.nan, values
-        )
+    unsigned = raw.dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true"
+    whole = values = raw.astype(f"u{raw.itemsize}") if unsigned else raw
+    missing = [v for key in ("_FillValue", "missing_value") for v in _numbers(attrs, key)]
+    if missing or "scale_factor" in attrs or "add_offset" in attrs:
+        values = values.astype(np.result_type(raw.dtype, "f4" if raw.dtype.kind == "f" else "f8"))
+    for factor in _numbers(attrs, "scale_factor"):
+        values = values * factor
+    for offset in _numbers(attrs, "add_offset"):
+        values = values + offset
+    for marker in missing:  # a Python number is compared in the precision of stored floats
+        values = ooc.where((raw if marker < 0 else whole) == marker, np.nan, values)
     return values
+
+
+def _numbers(attrs: Mapping[str, Any], key: str) -> list[float]:
+    """Some writers give them as text, and JSON has no other way to spell NaN."""
+    try:
+        return [v if type(v) is int else float(v) for v in np.ravel(attrs.get(key, [])).tolist()]
+    except (TypeError, ValueError):
+        raise FormatError(f"cannot decode: {key} is {attrs[key]!r}, not a number") from None
 
 
 class _ChunkedMemory(Source):
@@ -102,16 +166,12 @@ class _ChunkedMemory(Source):
         return describe(self.array)
 
 
-def _is_from(obj: Any, module: str, name: str) -> bool:
-    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
-
-
 def columns_of(obj: Any) -> tuple[dict[str, Array], dict[str, Any]]:
     """The columns and attributes of anything that can be a Table."""
-    if _is_from(obj, "pandas", "DataFrame"):
+    if is_instance(obj, "pandas", "DataFrame"):
         from ooc.storage.tables.columns import dataframe_columns
 
-        return {name: asarray(column) for name, column in dataframe_columns(obj).items()}, {}
+        return {name: asarray(rows) for name, rows in dataframe_columns(obj).items()}, obj.attrs
     value = obj if isinstance(obj, Table) else asarray(obj)
     names = value.dtype.names
     if names is None:
@@ -135,11 +195,11 @@ def asarray(
     if device not in (None, "cpu"):
         raise ValueError(f'the only device is "cpu", not {device!r}')
     if not isinstance(obj, Array):
-        if _is_from(obj, "xarray", "DataArray"):
+        if is_instance(obj, "xarray", "DataArray"):
             return asarray(obj.data, dtype, chunklen=chunklen, copy=copy)
-        if isinstance(obj, Table) or _is_from(obj, "pandas", "DataFrame"):
+        if isinstance(obj, Table) or is_instance(obj, "pandas", "DataFrame"):
             return Table(obj)
-        if _is_from(obj, "dask.array", "Array"):
+        if is_instance(obj, "dask.array", "Array"):
             from ooc.interop.dask import DaskSource
 
             obj = from_store(DaskSource(obj))
@@ -157,8 +217,14 @@ def asarray(
 
 
 def _from_numpy(obj: Any, dtype: Any, chunklen: int | None, copy: bool | None) -> Node:
-    if _is_from(obj, "numpy.ma", "MaskedArray"):
+    if is_instance(obj, "numpy.ma", "MaskedArray"):
         raise TypeError("ooc has no masked arrays: fill it first, as in x.filled(np.nan)")
+    if is_instance(obj, "pandas", "Series") and (
+        not isinstance(obj.dtype, np.dtype) or obj.dtype.hasobject
+    ):
+        from ooc.storage.tables.columns import series_values
+
+        obj = series_values(obj, "the Series")
     if isinstance(obj, datetime.date | datetime.timedelta) and not getattr(obj, "tzinfo", None):
         kind = np.datetime64 if isinstance(obj, datetime.date) else np.timedelta64
         obj = obj.asm8 if hasattr(obj, "asm8") else kind(obj)  # pandas has nanoseconds

@@ -96,7 +96,9 @@ class Table:
         values = ooc.evaluate(list(self._columns.values()), **options)
         columns = [v.astype(v.dtype.newbyteorder("="), copy=False) for v in values]
         data = {name: c if c.ndim == 1 else list(c) for name, c in zip(self.names, columns)}
-        return pandas.DataFrame(data, copy=False)
+        frame = pandas.DataFrame(data, copy=False)
+        frame.attrs = self.attrs
+        return frame
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.compute(), dtype)

@@ -23,24 +23,24 @@ os.register_at_fork(
 )
 
 
-def _is_instance(obj: Any, module: str, name: str) -> bool:
+def is_instance(obj: Any, module: str, name: str) -> bool:
     return isinstance(obj, getattr(sys.modules.get(module), name, ()))
 
 
 def wrap(obj: Any) -> Source | TableSource | None:
     """A source that reads through `obj`, or None if it is of no kind known here."""
-    if _is_instance(obj, "bcolz", "carray"):
+    if is_instance(obj, "bcolz", "carray"):
         return CarraySource(obj, "carray")
-    if _is_instance(obj, "bcolz", "ctable"):
+    if is_instance(obj, "bcolz", "ctable"):
         columns: dict[str, Source] = {
             name: CarraySource(obj.cols[name], f"ctable::{name}") for name in obj.names
         }
         if len({column.shape[0] for column in columns.values()}) > 1:
             raise FormatError("the ctable's columns differ in length")
         return TableSource(columns, dict(obj.attrs.getall()))
-    if _is_instance(obj, "zarr", "Array"):
+    if is_instance(obj, "zarr", "Array"):
         return DatasetSource(obj, "zarr.Array", obj.chunks, obj.dtype, dict(obj.attrs))
-    if _is_instance(obj, "h5py", "Dataset"):
+    if is_instance(obj, "h5py", "Dataset"):
         from ooc.storage.hdf5.source import wrap_dataset
 
         return wrap_dataset(obj)

@@ -24,6 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         cli.main(prog_name="ooc")
     if arguments is None:  # the process is ours: spare its exit a walk over every module
         atexit.register(gc.freeze)
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     context = None
     try:
         with warnings.catch_warnings():

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 import ooc
-from ooc.cli import expression
-from ooc.cli.job import Job, results, split_member
+from ooc.cli import converting
+from ooc.cli.job import Job, results
 from ooc.cli.parameters import COUNT, DECODING, PATH, READING, RUNNING, WRITING, Command, size
 from ooc.cli.printing import printable
-from ooc.errors import CorruptError, KernelError, suggestion
-from ooc.storage.formats import find_format, open_store
+from ooc.errors import CorruptError, FormatError, KernelError, suggestion
 
 COMPLETION_VARIABLE = "_OOC_COMPLETE"
-_PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
 
+_text = click.argument("text", metavar="EXPRESSION")
+_operands = click.argument("operands", metavar="[NAME=PATH]...", type=PATH, nargs=-1)
+_index = click.argument("index", metavar="[SLICE]", required=False)
+_paths = click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
 _outputs = click.option(
     "-o", "--output", "outputs", type=PATH, multiple=True, help="Store the result; one for each."
 )
@@ -44,8 +45,8 @@ def _command(name: str, *sections: list[click.Parameter]) -> Callable[[Any], cli
 
 
 @_command("eval", WRITING, RUNNING, DECODING)
-@click.argument("text", metavar="EXPRESSION")
-@click.argument("operands", metavar="[NAME=PATH]...", type=PATH, nargs=-1)
+@_text
+@_operands
 @_outputs
 @_everything
 def evaluate(
@@ -58,18 +59,17 @@ def evaluate(
     ooc eval "a.min(), a.max()" a=climate.nc::air_temperature
     """
     job = Job(settings, outputs)
-    job.deliver(expression.build(text, job.named_operands(operands)), everything)
+    job.deliver(job.build(text, operands), everything)
 
 
 @_command("explain", WRITING, RUNNING, DECODING)
-@click.argument("text", metavar="EXPRESSION")
-@click.argument("operands", metavar="[NAME=PATH]...", type=PATH, nargs=-1)
+@_text
+@_operands
 @_outputs
 def explain(text: str, operands: list[str], outputs: list[str], **settings: Any) -> None:
     """Print the plan of an expression, and run nothing."""
     job = Job(settings, outputs)
-    value = expression.build(text, job.named_operands(operands))
-    click.echo(ooc.explain(results(value), **job.options(connect=False)))
+    click.echo(ooc.explain(results(job.build(text, operands)), **job.options(connect=False)))
 
 
 @_command("run", WRITING, RUNNING, DECODING)
@@ -119,49 +119,21 @@ def convert(source: str, target: str, **settings: Any) -> None:
     ooc convert flights.csv flights.bcolz
     ooc convert "tas_*.nc::tas" tas.zarr --codec zstd --chunklen 365
     """
-    job = Job(settings, [target])
-    value = job.open(source)
-    path = split_member(target)[0]
-    if not (settings["append"] and os.path.exists(path)):
-        kept = _attributes(job, source, value, find_format(path, settings["format"]).name)
-        kept = {k: item for k, item in kept.items() if not (settings["decode"] and k in _PACKING)}
-        job.writing["attrs"] = kept | job.writing.get("attrs", {}) or None
-    job.deliver(value)
-
-
-def _attributes(job: Job, source: str, value: Any, target_format: str) -> dict[str, Any]:
-    """Those of the first store, since an array that was joined or decoded has none."""
-    kept: dict[str, Any] = value.attrs
-    path, member, options = next(job.stores([source]))
-    if (
-        isinstance(value, ooc.Array)
-        and find_format(path, options["format"], existing=True).name != "csv"
-    ):
-        store: Any = open_store(path, member, **options)
-        kept, names = dict(store.attrs), store.describe().get("dimensions")
-        if target_format == "zarr" and names and all(names):
-            kept["_ARRAY_DIMENSIONS"] = names
-    if kept and target_format in ("npy", "csv"):
-        warnings.warn(
-            f"{target_format} has no place for attributes: {', '.join(kept)}", stacklevel=1
-        )
-        return {}
-    return kept
+    converting.convert(source, target, settings)
 
 
 @_command("show", RUNNING, DECODING)
 @click.argument("path", type=PATH)
-@click.argument("index", metavar="[SLICE]", required=False)
+@_index
 @_everything
 def show(path: str, index: str | None, everything: bool, **settings: Any) -> None:
     """Print an array or a table, or a slice such as "10:20, 3"."""
     job = Job(settings)
-    value = job.open(path)
-    job.deliver(expression.select(value, index) if index else value, everything)
+    job.deliver(job.open(path, index), everything)
 
 
 @_command("info", READING)
-@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+@_paths
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each store.")
 def info(paths: list[str], as_json: bool, **settings: Any) -> None:
     """Describe stores from their metadata and chunk statistics."""
@@ -175,17 +147,22 @@ def info(paths: list[str], as_json: bool, **settings: Any) -> None:
 
 
 @_command("verify", READING)
-@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+@_paths
 def verify(paths: list[str], **settings: Any) -> None:
     """Read everything, and list all damage."""
     from ooc.cli.facts import members
     from ooc.storage.verify import verify
 
-    job, damaged = Job(settings), []
+    job, damaged, unread = Job(settings), [], []
     for path, chosen, options in job.stores(paths):
         every: Any = not chosen and members(path, options)
         for member in every or [chosen]:
-            name, report = f"{path}::{member}" if member else path, verify(path, member, **options)
+            name = f"{path}::{member}" if member else path
+            try:
+                report = verify(path, member, **options)
+            except FormatError as error:  # one of an unsupported type does not hide the others
+                unread.append(str(error))
+                continue
             state = f"{len(report.damage):,} damaged" if report.damage else "no damage"
             counts = f"{report.checked:,} checked, {report.unchecked:,} read without a checksum"
             for line in [*report.damage, f"{name}: {state}; chunks: {counts}"]:
@@ -193,12 +170,14 @@ def verify(paths: list[str], **settings: Any) -> None:
             damaged += [name] * bool(report.damage)
     if damaged:
         raise CorruptError(f"damage in {', '.join(damaged)}")
+    if unread:
+        raise FormatError("; ".join(unread))
     job.check_all_used()
 
 
 @_command("plot", RUNNING, DECODING)
 @click.argument("path", type=PATH)
-@click.argument("index", metavar="[SLICE]", required=False)
+@_index
 @click.option("-o", "--output", type=PATH, required=True, help="A .png, .svg or .pdf file.")
 @click.option(
     "--kind",
@@ -212,8 +191,7 @@ def verify(paths: list[str], **settings: Any) -> None:
 def plot(path: str, index: str | None, output: str, replace: bool, **settings: Any) -> None:
     """Draw a line, a heat map or a histogram of an array."""
     job = Job(settings)
-    value = job.open(path)
-    value = expression.select(value, index) if index else value
+    value = job.open(path, index)
     if isinstance(value, ooc.Table):
         if len(value.names) != 1:
             raise click.UsageError(f"name a column, as in {path}::NAME: {', '.join(value.names)}")

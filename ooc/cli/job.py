@@ -12,11 +12,12 @@ from typing import Any
 import click
 
 import ooc
-from ooc.cli import printing
+from ooc.cli import expression, printing
 from ooc.cli.parameters import CSV_DIALECT, DECODING, RUNNING, WRITING, flag, given
 from ooc.errors import FormatError, require
-from ooc.opening import _matches
-from ooc.storage.formats import Format, find_format
+from ooc.opening import join, matches
+from ooc.storage.formats import Format, find_format, open_store
+from ooc.storage.protocols import Source, TableSource
 
 _CONNECT_SECONDS = 10
 
@@ -41,7 +42,7 @@ class Job:
         if {"overwrite", "append"} <= self.writing.keys():
             raise click.UsageError("--overwrite and --append exclude each other")
 
-    def format_of(self, path: str) -> Format | None:
+    def _format_of(self, path: str) -> Format | None:
         try:
             return find_format(path, self._reading.get("input_format"), existing=True)
         except FormatError:  # opening it says why
@@ -53,20 +54,28 @@ class Job:
 
     def _options_for(self, path: str) -> dict[str, Any]:
         options = {"format": self._take("input_format").get("input_format")}
-        if self._reading and (found := self.format_of(path)):
+        if self._reading and (found := self._format_of(path)):
             options |= self._take(*inspect.signature(found.load().open_store).parameters)
         return options
 
     def stores(self, texts: Sequence[str]) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
         """The arguments of `open_store` for each path, and each match of a pattern."""
         for pattern, member in map(split_member, texts):
-            for path in _matches(pattern):
+            for path in matches(pattern):
                 yield path, member, self._options_for(path)
 
-    def open(self, text: str) -> Any:
-        path, member = split_member(text)
-        options = self._options_for(_matches(path)[0]) | self._take("decode")
-        value = ooc.open(path, member, **options)
+    def open_stores(self, text: str) -> dict[str, Source | TableSource]:
+        return {
+            path: open_store(path, member, **options)
+            for path, member, options in self.stores([text])
+        }
+
+    def open(self, text: str, index: str | None = None) -> Any:
+        value = self.join(self.open_stores(text))
+        return expression.select(value, index) if index else value
+
+    def join(self, stores: dict[str, Source | TableSource]) -> Any:
+        value = join(stores, bool(self._take("decode")))
         if isinstance(value, ooc.Table) and (chosen := self._take("columns")):
             return value[chosen["columns"]]
         return value
@@ -80,17 +89,18 @@ class Job:
                 continue
         return self.open(text)
 
-    def named_operands(self, texts: Sequence[str]) -> dict[str, Any]:
+    def build(self, text: str, operands: Sequence[str]) -> Any:
+        """The value of an expression, whose operands are NAME=PATH."""
         paths: dict[str, str] = {}
-        for text in texts:
-            name, _, path = text.partition("=")
+        for operand in operands:
+            name, _, path = operand.partition("=")
             name = unicodedata.normalize("NFKC", name)  # as Python's parser does
             if not (path and name.isidentifier()) or keyword.iskeyword(name):
-                raise click.UsageError(f"give an operand as NAME=PATH, not as {text.strip()!r}")
+                raise click.UsageError(f"give an operand as NAME=PATH, not as {operand.strip()!r}")
             if name in paths:
                 raise click.UsageError(f"the operand {name!r} is given twice")
             paths[name] = path
-        return {name: self.operand(path) for name, path in paths.items()}
+        return expression.build(text, {name: self.operand(path) for name, path in paths.items()})
 
     def check_all_used(self) -> None:
         for name in sorted(self._unused):

@@ -63,10 +63,6 @@ def _names(text: str) -> list[str]:
     return text.split(",")
 
 
-def _character(text: str) -> str:
-    return "\t" if text in ("\\t", "tab") else text
-
-
 def _json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
@@ -119,7 +115,7 @@ WRITING = _section(
     _option("--attrs", "An attribute. Repeatable.", "KEY=VALUE", **_mapping(_json_or_text)),
     _option("--zarr-format", "Default: 3.", "2|3", type=click.IntRange(2, 3)),
     _option("--shards", "Rows in a Zarr shard.", "ROWS", type=COUNT),
-    _option("--output-delimiter", "Of a CSV that is written.", "CHAR", type=_character),
+    _option("--output-delimiter", "Of a CSV that is written.", "CHAR"),
     _option("--output-encoding", "Of a CSV that is written.", "NAME"),
     _option("--output-decimal", "Of a CSV that is written.", "CHAR"),
 )
@@ -131,7 +127,7 @@ READING = _section(
             **_mapping(lambda text: {"true": True, "false": False}.get(text.lower(), text))),
 ) + _section(
     "CSV",
-    _option("--delimiter", "One character, or 'tab'.", "CHAR", type=_character),
+    _option("--delimiter", "One character, or 'tab'.", "CHAR"),
     _option("--encoding", "Default: UTF-8.", "NAME"),
     _option("--decimal", "The decimal mark.", "CHAR"),
     _option("--skip-rows", "Lines above the header.", "N", type=click.IntRange(0)),

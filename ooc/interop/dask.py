@@ -106,4 +106,11 @@ class DaskSource(DatasetSource):
         # ooc's threads are the parallelism, unless the user has a scheduler, such as a cluster's.
         scheduler = get_scheduler() or "synchronous"
         for stored, inside in tiles:
-            out[inside] = self._dataset[stored].compute(scheduler=scheduler)
+            rows = np.asarray(self._dataset[stored].compute(scheduler=scheduler))
+            tile = out[*inside, ...]
+            if rows.shape != tile.shape or not np.can_cast(rows.dtype, tile.dtype, "same_kind"):
+                raise ValueError(
+                    f"the dask array promised {tile.dtype} of shape {tile.shape} and gave "
+                    f"{rows.dtype} of shape {rows.shape}: correct the dtype or chunks of map_blocks"
+                )
+            tile[...] = rows

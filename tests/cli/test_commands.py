@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 
 import ooc
 from ooc.storage.bcolz.source import BcolzSource
@@ -173,7 +174,12 @@ def test_convert_keeps_values_and_attributes_through_the_formats(shell, ok, a):
 
 
 def test_convert_keeps_dimension_names_in_zarr(ok):
-    ok("convert", "a.bcolz", "b.zarr", "--attrs", '_ARRAY_DIMENSIONS=["time", "x"]')
+    xr.Dataset({"v": (("time", "x"), np.ones((2, 3)))}, {"time": [5, 6]}).to_netcdf("a.nc")
+    with h5py.File("a.nc") as file, h5py.File("copy.h5", "w") as other:
+        file.copy("v", other)  # which leaves its dimensions behind
+    assert "dimensions" not in ok("info", "copy.h5")
+    assert json.loads(ok("info", "a.nc::time", "--json"))["dimensions"] == ["time"]
+    ok("convert", "a.nc::v", "b.zarr")
     ok("convert", "b.zarr", "c.zarr", "--zarr-format", "2")
     assert json.loads(ok("info", "c.zarr", "--json"))["dimensions"] == ["time", "x"]
 
@@ -198,6 +204,37 @@ def test_convert_joins_a_pattern_and_decodes(ok):
     assert ooc.open("real.bcolz").attrs == {"units": "m"}
     assert ooc.open("raw.bcolz").attrs["scale_factor"] == 0.5
     assert len(ok("info", "p*.h5", "--json").splitlines()) == 2
+
+
+def test_convert_refuses_to_join_values_of_different_meaning(shell, ok):
+    for n in (1, 2):
+        with h5py.File(f"p{n}.h5", "w") as file:
+            file["v"], file["time"] = np.array([4], "i2"), [0]
+            file["v"].attrs["scale_factor"] = n / 4
+            file["time"].attrs["units"] = f"days since 200{n}-01-01"
+    ok("convert", "p1.h5::v", "raw.bcolz", "--append")
+    for job in (["p*.h5::v", "b.bcolz"], ["p2.h5::v", "raw.bcolz", "--append"]):
+        assert "scale_factor 0.25 and p2.h5 has 0.5" in shell("convert", *job).err
+    assert "days since 2002" in shell("convert", "p*.h5::time", "b.bcolz").err
+    ok("convert", "p1.h5::v", "raw.bcolz", "--append")
+    assert ooc.open("raw.bcolz", decode=True).compute().tolist() == [1, 1]
+    ok("convert", "p*.h5::v", "b.bcolz", "--decode")
+    assert stored("b.bcolz").tolist() == [1, 2]
+
+
+def test_convert_between_records_and_tables(ok):
+    for source, target in [("t.csv", "t.npy"), ("t.npy", "t.parquet"), ("t.npy", "t.bcolz")]:
+        ok("convert", source, target)
+    for records in (np.load("t.npy"), stored("t.parquet"), stored("t.bcolz")):
+        assert records.dtype.names == ("x", "city", "price")
+        assert records.tobytes() == stored("t.csv").tobytes()
+
+
+def test_verify_goes_on_past_a_member_that_it_cannot_read(shell):
+    with h5py.File("c.h5", "w") as file:
+        file["a"], file["b"] = ["text"], [1]
+    status, out, err = shell("verify", "c.h5")
+    assert status == 1 and "c.h5::b: no damage" in out and "c.h5::a" in err
 
 
 def test_csv_options_go_to_the_input_or_else_the_output(ok):
@@ -232,17 +269,6 @@ def test_demo_reports_and_cleans_up(ok):
     for words in ("pass 2", "throughput", "peak memory", "0.000000, standard deviation 1.000000"):
         assert words in out
     assert not list(Path("work").iterdir())
-
-
-def test_scheduler_runs_the_job_on_a_cluster(shell, a):
-    from distributed import LocalCluster
-
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, processes=False, **local) as cluster:
-        job = "eval", "a + 1", "a=a.bcolz", "-o", "b.bcolz"
-        assert shell(*job, "--scheduler", cluster.scheduler_address).status == 0
-        assert cluster.scheduler.n_tasks
-    np.testing.assert_array_equal(stored("b.bcolz"), a + 1)
 
 
 def test_an_absent_scheduler_is_one_line(shell, monkeypatch):

@@ -46,6 +46,12 @@ def test_light_commands_import_nothing_heavy(a):
     assert "numba" not in imported("eval", "a * 2 + 1", "a=a.bcolz")
 
 
+def test_text_that_the_terminal_lacks_is_escaped(a):
+    Path("t.csv").write_text("city\nZürich\n", "utf-8")
+    done = run(*OOC, "show", "t.csv", "--all", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.stdout == "city\nZ\\xfcrich\n"
+
+
 def test_a_closed_pipe_is_one_line():
     with subprocess.Popen([*OOC, "eval", "arange(10**12)", "--all"], **PIPES) as process:
         assert process.stdout.readline() == "0\n"

@@ -1,5 +1,7 @@
 """The formats under the engine: every pair of them, with awkward chunks."""
 
+import datetime
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -67,3 +69,50 @@ def test_format_options_reach_the_format(tmp_path):
     assert pd.read_parquet(tmp_path / "t.parquet")["s"].tolist() == ["é", "b"]
     table["x"].save(tmp_path / "x.zarr", chunklen=1, shards=2)
     assert zarr.open_array(tmp_path / "x.zarr").shards == (2,)
+
+
+@pytest.mark.parametrize(
+    ("values", "attrs", "expected"),
+    [
+        (np.int16([2, -9]), {"scale_factor": "0.5", "missing_value": "-9"}, [1, np.nan]),
+        (np.int8([2, 1]), {"add_offset": 1, "missing_value": [1, 258]}, [3, np.nan]),
+        (np.int8([-56, -1]), {"_Unsigned": "true"}, np.uint8([200, 255])),
+        (np.int8([-56, -1]), {"_Unsigned": "true", "_FillValue": -1}, [200, np.nan]),
+        (np.int8([-56, -1]), {"_Unsigned": "true", "_FillValue": 255}, [200, np.nan]),
+        (np.float32([1, 1e20]), {"_FillValue": 1e20}, np.float32([1, np.nan])),
+    ],
+)
+def test_decoding(tmp_path, values, attrs, expected):
+    ooc.asarray(values).save(tmp_path / "a.nc", attrs=attrs)
+    assert identical(ooc.open(tmp_path / "a.nc").compute(), values)
+    assert identical(ooc.open(tmp_path / "a.nc", decode=True).compute(), np.asarray(expected))
+
+
+def test_a_pattern_warns_of_parts_that_are_packed_differently(tmp_path):
+    for n in (2, 10):
+        ooc.asarray([1]).save(tmp_path / f"{n}.h5", attrs={"scale_factor": n})
+    with pytest.warns(UserWarning, match="scale_factor.*decode=True"):
+        assert ooc.open(tmp_path / "*.h5").compute().tolist() == [1, 1]
+    assert ooc.open(tmp_path / "*.h5", decode=True).compute().tolist() == [2, 10]
+
+
+def test_a_pattern_of_csv_files_whose_types_differ(tmp_path):
+    for n, rows in enumerate(["", "1,007,2024-01-31\n", "2.5,12,\n"]):
+        (tmp_path / f"{n}.csv").write_text("n,zip,day\n" + rows)
+    with pytest.raises(ValueError, match=r"1\.csv::zip holds <U3.*dtypes"):
+        ooc.open(tmp_path / "*.csv")
+    table = ooc.open(tmp_path / "*.csv", dtypes={"zip": str, "day": "M8[D]"})
+    rows = table.save(tmp_path / "t.bcolz", resume=True).compute().tolist()
+    assert rows == [(1, "007", datetime.date(2024, 1, 31)), (2.5, "12", None)]
+    (tmp_path / "3.csv").write_text(f"n,zip,day\n{2**53 + 1},1,\n")
+    with pytest.raises(TypeError, match="without loss"):
+        ooc.open(tmp_path / "*.csv", "n").compute()
+
+
+def test_series_and_the_attributes_of_dataframes():
+    frame = pd.DataFrame({"city": ["Oslo", None], "id": pd.array([2**53 + 1, None], "Int64")})
+    frame.attrs = {"by": "me"}
+    assert ooc.Table({"city": frame["city"]}).compute().tolist() == [("Oslo",), ("",)]
+    with pytest.raises(ooc.FormatError, match="lose digits"):
+        ooc.asarray(frame["id"])
+    assert ooc.Table(frame[["city"]]).to_pandas().attrs == {"by": "me"}

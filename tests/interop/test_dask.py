@@ -92,6 +92,9 @@ def test_unusual_dask_arrays():
         ooc.asarray(x[x[:, 0] > 0])
     with pytest.raises(TypeError, match="masked"):
         ooc.asarray(da.ma.masked_less(x, 0))
+    for misdeclared in (x.map_blocks(np.sin, dtype=int), x[:50].map_blocks(lambda b: b[:1])):
+        with pytest.raises(ValueError, match="promised"):
+            ooc.asarray(misdeclared).compute()
 
 
 def test_dask_arrays_and_clusters(client):
