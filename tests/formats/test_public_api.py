@@ -11,6 +11,7 @@ from samples import sample
 from stores import identical
 
 import ooc
+from ooc.storage.zarr.source import ZarrSource
 
 ARRAYS = ["bcolz", "zarr", "h5", "nc"]
 TABLES = ["bcolz", "zarr", "h5", "parquet", "csv"]
@@ -58,6 +59,21 @@ def test_chunks_along_other_axes_and_live_objects(tmp_path):
         dataset = file.create_dataset("x", data=values, chunks=(300, 3, 2))
         for array in (ooc.open(tmp_path / "a.zarr"), ooc.asarray(theirs), ooc.asarray(dataset)):
             assert identical((array[:, 2:7] + 1).compute(chunk_bytes=500), values[:, 2:7] + 1)
+
+
+def test_chunks_along_other_axes_are_decoded_once_within_a_small_budget(tmp_path, monkeypatch):
+    values = sample("f4", (2000, 40, 40))
+    zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(2000, 5, 5))
+    fill, decoded = ZarrSource._fill, []
+
+    def counting(source, tiles, out):
+        decoded.append(out.size)
+        assert len(out) == 2000  # so whole chunks are used
+        fill(source, tiles, out)
+
+    monkeypatch.setattr(ZarrSource, "_fill", counting)
+    result = ooc.open(tmp_path / "a.zarr").max(axis=(1, 2)).compute(memory="10MB", threads=1)
+    assert identical(result, values.max(axis=(1, 2))) and sum(decoded) == values.size
 
 
 def test_format_options_reach_the_format(tmp_path):

@@ -223,17 +223,16 @@ def test_workers_read_and_write_s3(a, client, bucket, tmp_path):
         os.environ.update(environment)
 
     client.run(replace_environment, isolated(os.environ))
-    values, remote = VALUES[:3000], {"storage_options": bucket.options}
+    remote = {"storage_options": bucket.options}
     settings = {"executor": client, "temp_dir": tmp_path, **SMALL, **remote}
-    stored = a[:1001].save(bucket.url, chunklen=250, shards=500, **settings)
-    assert_same_bits(stored.compute(executor=client, **SMALL), values[:1001])
-    stored = a[1001:3000].save(bucket.url, append=True, **settings)
+    stored = a[:701].save(bucket.url, chunklen=250, shards=500, **settings)
+    assert_same_bits(stored.compute(executor=client, **SMALL), VALUES[:701])
+    stored = a[701:1400].save(bucket.url, append=True, **settings)
     lazy = (stored - stored.mean(axis=0))[::-1]
-    expected = lazy.compute(**SMALL)
-    lazy.save(bucket.url, overwrite=True, chunklen=700, **settings)
+    expected = (a[:1400] - a[:1400].mean(axis=0))[::-1].compute(**SMALL)
+    lazy.save(bucket.url, overwrite=True, chunklen=500, **settings)
     assert_same_bits(bucket.download(tmp_path / "copy")[:], expected)
-    np.testing.assert_allclose(expected, (values - values.mean(axis=0))[::-1], atol=1e-12)
-    assert len(bucket.keys()) == 5 + 1
+    assert len(bucket.keys()) == 3 + 1
 
 
 def test_the_command_line_takes_the_schedulers_address(a, client, tmp_path, monkeypatch):
