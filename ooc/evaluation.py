@@ -62,6 +62,8 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
     """
     settings = resolve(options)
     results, paths = _operands(arrays, storage)
+    for name in set(settings.write.column_attrs or ()).difference(*results):
+        raise ValueError(f"column_attrs names {name!r}, which is not a column")
     with Session(settings) as session:
         outputs: list[Output | None] = []
         for path in paths:

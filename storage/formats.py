@@ -118,6 +118,9 @@ def create_output(path: str | os.PathLike[str], options: WriteOptions) -> Output
         options = options._replace(chunklen=int(options.chunklen))
     if options.attrs is not None:
         options = options._replace(attrs=json_attrs(options.attrs))
+    if options.column_attrs is not None:
+        by_column = json_attrs(options.column_attrs).items()
+        options = options._replace(column_attrs={k: json_attrs(v) for k, v in by_column})
     existing = options.append and os.path.isdir(path) and bool(os.listdir(path))
     output: Output = (
         find_format(path, options.format, existing=existing).load().create_output(path, options)

@@ -98,6 +98,12 @@ class WriteOptions(NamedTuple):
     delimiter: str | None = None  # this and the next two are for CSV
     encoding: str | None = None
     decimal: str | None = None
+    column_attrs: Mapping[str, Mapping[str, Any]] | None = None  # of a new table's columns
+
+    def attrs_of(self, column: str | None) -> dict[str, Any]:
+        """The attributes of the array, or of one column."""
+        found = self.attrs if column is None else (self.column_attrs or {}).get(column)
+        return dict(found or {})
 
 
 class Sink(ABC):

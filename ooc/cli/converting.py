@@ -12,7 +12,7 @@ import numpy as np
 import ooc
 from ooc.cli.job import Job, split_member
 from ooc.opening import disagreement, kept_attrs
-from ooc.storage.formats import find_format, open_store
+from ooc.storage.formats import find_format, json_attrs, open_store
 from ooc.storage.protocols import Source, TableSource
 
 Store = Source | TableSource
@@ -28,6 +28,7 @@ def convert(source: str, target: str, settings: dict[str, Any]) -> None:
         if problem := disagreement({at: each.get(column, {}) for at, each in described.items()}):
             raise ValueError(problem if column is None else f"column {column!r}: {problem}")
     value, path = job.join(stores), split_member(target)[0]
+    by_column = {k: v for k, v in _attrs_by_column(first, decode).items() if k and v and k in value}
     format = find_format(path, settings["format"], existing=bool(old)).name
     if isinstance(value, ooc.Table) and format == "npy":
         records = functools.partial(_records, value.dtype)
@@ -36,7 +37,15 @@ def convert(source: str, target: str, settings: dict[str, Any]) -> None:
     elif isinstance(value, ooc.Array) and value.dtype.names and format not in ("npy", "hdf5"):
         value = ooc.Table(value)
     if not old:
-        job.writing["attrs"] = _kept(first, format, decode) | job.writing.get("attrs", {}) or None
+        attrs = kept_attrs(first, decode and isinstance(first, Source)) | _dimensions(first, format)
+        lost = [*attrs, *(f"{name}.{key}" for name in by_column for key in by_column[name])]
+        if lost and format in ("npy", "csv"):
+            warnings.warn(f"{format} has no place for attributes: {', '.join(lost)}", stacklevel=1)
+            attrs, by_column = {}, {}
+        for name, given in job.writing.get("column_attrs", {}).items():
+            by_column[name] = by_column.get(name, {}) | json_attrs(given)
+        job.writing["attrs"] = attrs | job.writing.get("attrs", {}) or None
+        job.writing["column_attrs"] = by_column or None
     job.deliver(value)
 
 
@@ -63,12 +72,6 @@ def _records(dtype: np.dtype, *columns: np.ndarray) -> np.ndarray:
     return records
 
 
-def _kept(store: Store, format: str, decode: bool) -> dict[str, Any]:
-    kept = kept_attrs(store, decode and isinstance(store, Source))
-    if format == "zarr" and isinstance(store, Source):
-        names = store.describe().get("dimensions")
-        kept |= {"_ARRAY_DIMENSIONS": names} if names and all(names) else {}
-    if kept and format in ("npy", "csv"):
-        warnings.warn(f"{format} has no place for attributes: {', '.join(kept)}", stacklevel=1)
-        return {}
-    return kept
+def _dimensions(store: Store, format: str) -> dict[str, Any]:
+    names = format == "zarr" and isinstance(store, Source) and store.describe().get("dimensions")
+    return {"_ARRAY_DIMENSIONS": names} if names and all(names) else {}

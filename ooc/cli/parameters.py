@@ -113,6 +113,8 @@ WRITING = _section(
     _option("--level", "Of compression.", "N", type=int),
     _option("--byte-shuffle/--no-byte-shuffle", "Default: on."),
     _option("--attrs", "An attribute. Repeatable.", "KEY=VALUE", **_mapping(_json_or_text)),
+    _option("--column-attrs", "Those of a column. Repeatable.", "COLUMN=JSON",
+            **_mapping(_json_or_text)),
     _option("--zarr-format", "Default: 3.", "2|3", type=click.IntRange(2, 3)),
     _option("--shards", "Rows in a Zarr shard.", "ROWS", type=COUNT),
     _option("--output-delimiter", "Of a CSV that is written.", "CHAR"),

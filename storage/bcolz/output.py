@@ -209,10 +209,11 @@ class BcolzOutput(StagedOutput):
         if self.appending:
             self._append()
         else:
-            for sink in self._sinks.values():
+            for column, sink in self._sinks.items():
                 sizes = metadata.sizes_json(sink.sizes(), sink.layout)
                 write_file(f"{sink.folder}/meta/sizes", sizes)
-                write_file(f"{sink.folder}/__attrs__", b"{}\n")
+                attrs = metadata.to_json(self.options.attrs_of(column))
+                write_file(f"{sink.folder}/__attrs__", attrs)
             if None not in self._sinks:
                 names = metadata.to_json({"names": list(self._sinks)})
                 write_file(self.staged / "__rootdirs__", names)

@@ -164,6 +164,8 @@ class Hdf5Output(StagedOutput):
             }
         netcdf = self.target.suffix.lower() in (".nc", ".nc4")
         dataset = encoding.create_dataset(self._file, name, shape, dtype, netcdf, layout)
+        if column is not None:
+            encoding.write_attrs(dataset, self.options.attrs_of(column))
         if column is None and self._scales and shape == self._old_shape:
             for axis, scales in zip(dataset.dims, self._scales):
                 for scale in scales:

@@ -162,7 +162,7 @@ class CsvOutput(SpooledOutput):
         usual = "\t" if self.target.suffix.lower() == ".tsv" else ",;"[self._decimal == ","]
         self._delimiter = _check_marks(options.delimiter, options.decimal) or usual
         self._codec = _reading_codec(options.encoding)
-        if options.attrs:
+        if options.attrs or options.column_attrs:
             warnings.warn(
                 f"{self.target}: CSV holds no attributes, so they are left out", stacklevel=2
             )

@@ -18,6 +18,7 @@ from ooc.storage.tables.spool import SpooledOutput, TableFile
 
 pq: Any = require("pyarrow.parquet", "tables")
 _ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`
+_COLUMN_ATTRS = b"ooc_attrs"  # as JSON, since a field's metadata holds only text
 _CODECS = {codec: codec for codec in ("lz4", "zstd", "snappy", "gzip", "brotli", "none")}
 _CODECS["zlib"] = "gzip"
 _UNNAMED = re.compile(r"__index_level_\d+__")
@@ -40,6 +41,7 @@ class _ParquetFile(TableFile):
         with self._opened() as file:
             schema, footer = file.schema_arrow, file.metadata
             self.attrs = json.loads((schema.metadata or {}).get(_ATTRS, "{}"))
+        self._metadata = {field.name: field.metadata or {} for field in schema}
         if len(set(schema.names)) < len(schema.names):
             raise FormatError(f"{path} has two columns of one name")
         indexes = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -80,6 +82,14 @@ class _ParquetFile(TableFile):
                 self.dtypes[name] = known[name]
             else:
                 self.dtypes[name] = find_dtype(f"{path}::{name}", kind, arrays, name in nulls)
+
+    def attrs_of(self, column: str) -> dict[str, Any]:
+        metadata = self._metadata.get(column, {})
+        return json.loads(metadata.get(_COLUMN_ATTRS, "{}")) | {
+            key.decode(errors="replace"): value.decode(errors="replace")
+            for key, value in metadata.items()
+            if not key.startswith((_COLUMN_ATTRS, b"ARROW:", b"PARQUET:"))
+        }
 
     def _exceeds_ns(self, name: str) -> bool:
         times = (batch[name].cast("int64").fill_null(0).to_numpy() for batch in self.batches(name))
@@ -142,7 +152,11 @@ class ParquetOutput(SpooledOutput):
         options = self.options
         groups = self.batches(8 * options.chunk_bytes, options.chunklen)
         first = next(groups)
-        schema = first.schema.with_metadata({_ATTRS: json.dumps(options.attrs or {})})
+        fields = [
+            field.with_metadata({_COLUMN_ATTRS: json.dumps(attrs)} if attrs else {})
+            for field, attrs in zip(first.schema, map(options.attrs_of, first.column_names))
+        ]
+        schema = pa.schema(fields, {_ATTRS: json.dumps(options.attrs or {})})
         level = options.level if self._codec not in ("snappy", "none") else None
         settings = {"compression": self._codec, "compression_level": level}
         with pq.ParquetWriter(self.staged, schema, write_page_checksum=True, **settings) as writer:

@@ -58,6 +58,9 @@ class TableFile(ABC):
     def columns(self) -> dict[str, Source]:
         return {name: SpooledColumn(self, name) for name in self.dtypes}
 
+    def attrs_of(self, column: str) -> dict[str, Any]:
+        return {}
+
     def check(self) -> None:
         if file_stamp(self.path) != self.stamp:
             raise Error(f"{self.name} was replaced or removed since it was opened, or is not here")
@@ -105,7 +108,7 @@ class SpooledColumn(Source):
 
     def __init__(self, table: TableFile, column: str) -> None:
         self._table, self._column = table, column
-        self.name, self.attrs = f"{table.name}::{column}", {}
+        self.name, self.attrs = f"{table.name}::{column}", table.attrs_of(column)
         self.shape, self.dtype = (table.rows,), table.dtypes[column]
         self.read_overhead = 0 if table.is_unpacked(column) else table.overhead
         if self.dtype.kind in "SU":

@@ -117,7 +117,7 @@ class _Writer:
             node = old._replace(document={**old.document, "shape": [offset + shape[0], *shape[1:]]})
         else:
             node = metadata.new_array(self.version, shape, dtype, self.options)
-        attrs = dict(self.options.attrs or {}) if column is None else {}
+        attrs = self.options.attrs_of(column)
         name = "".join(self.parts[-1:])
         if column is not None:
             name = containers.column_nodes([*filter(None, self.arrays), column])[-1]

@@ -173,6 +173,23 @@ def test_convert_keeps_values_and_attributes_through_the_formats(shell, ok, a):
     np.testing.assert_array_equal(stored("c.nc", "air"), a)
 
 
+def test_convert_keeps_the_attributes_of_columns(shell, ok):
+    attrs = {"units": "EUR", "scale_factor": 2.0, "more": {"n": [1, None]}}
+    ok("convert", "t.csv", "t.bcolz", "--column-attrs", f"price={json.dumps(attrs)}")
+    for source, target in itertools.pairwise(["t.bcolz", "t.zarr", "t.h5", "t.parquet", "u.bcolz"]):
+        ok("convert", source, target)
+        table = ooc.open(target)
+        assert [table.attrs, table["x"].attrs, table["price"].attrs] == [{}, {}, attrs]
+    ok("convert", "t.h5", "u.bcolz", "--append")
+    ok("convert", "u.bcolz", "v.bcolz", "--decode", "--column-attrs", 'price={"more": 1}')
+    assert ooc.open("v.bcolz", "price").attrs == {"units": "EUR", "more": 1}
+    assert stored("v.bcolz", "price")[3] == 3
+    ok("convert", "t.bcolz", "x.csv", "--columns", "x")
+    for target in ("u.csv", "u.npy"):
+        assert "no place for attributes: price.units" in shell("convert", "t.bcolz", target).err
+    assert "'prize'" in shell("convert", "t.csv", "w.bcolz", "--column-attrs", "prize={}").err
+
+
 def test_convert_keeps_dimension_names_in_zarr(ok):
     xr.Dataset({"v": (("time", "x"), np.ones((2, 3)))}, {"time": [5, 6]}).to_netcdf("a.nc")
     with h5py.File("a.nc") as file, h5py.File("copy.h5", "w") as other:

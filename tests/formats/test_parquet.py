@@ -160,3 +160,9 @@ def test_int96_times_do_not_wrap_around(path):
     }
     pq.write_table(pa.table(columns), path, use_deprecated_int96_timestamps=True)
     assert identical(get(path), columns)
+
+
+def test_a_fields_metadata_is_its_columns_attributes(path):
+    field = pa.field("x", pa.int64(), metadata={"units": "m", "PARQUET:field_id": "1"})
+    pq.write_table(pa.table([[1]], pa.schema([field])), path)
+    assert open_store(path, "x").attrs == {"units": "m"}
