@@ -51,6 +51,11 @@ class ByteKernel(Module):
         pointers = f"ptr {self.pointer(to)}, ptr {self.pointer(source)}"
         self.function.do(f"call void @llvm.memcpy({pointers}, {nbytes}, i1 0)")
 
+    def prefetch(self, address: Value, nbytes: int) -> None:
+        for line in range(0, nbytes, 64):
+            pointer = self.pointer(address + line)
+            self.function.do(f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 2, i32 1)")
+
     def call_c(self, callee: str | Value, prototype: str, *arguments: Operand) -> Value:
         """By name or address. The prototype is LLVM's, as in "i32 (ptr, i64)"; `...` takes i32."""
         result, types = prototype[:3], prototype[5:-1].replace("...", "i32").split(", ")

@@ -37,6 +37,12 @@ class _Windows(ByteKernel):
             self.lanes = lanes
             yield column
 
+    def fetch_next(self, address: Value) -> None:
+        """The processor does not foresee a walk down one vector of columns after another."""
+        if self.lanes > 1:
+            nbytes = self.lanes * self.dtype.itemsize
+            self.prefetch(address + 2 * nbytes, nbytes)
+
     def empty(self) -> Partial:
         return [self.function.constant(number, _FLOAT, self.lanes) for number in self.nothing]
 
@@ -51,6 +57,7 @@ class _Windows(ByteKernel):
 
     def add(self, state: list[Variable], address: Value, present: Value | None = None) -> None:
         x = self.load(address, self.dtype, self.lanes).convert(_FLOAT)
+        self.fetch_next(address)
         valid = x == x if present is None else (x == x) & present.splat(self.lanes)
         before = [field.get() for field in state]
         after = self.join(before, [x.like(1), x, x.like(0)][: len(state)])
@@ -64,6 +71,7 @@ class _Windows(ByteKernel):
             value = squares[0] / (count - ddof) if squares else value / count
         value = intrinsic("sqrt", value) if self.statistic == "std" else value
         enough = count >= least if self.statistic == "sum" else (count >= least) & (count > ddof)
+        self.fetch_next(address)
         self.store(address, where(enough, value, np.nan), self.dtype)
 
     def load_partial(self, address: Value, stride: Value | int) -> Partial:

@@ -176,7 +176,8 @@ class Session(contextlib.ExitStack):
         runs = work.runs
         span = len(runs)
         if checkpoints:  # each thread does about the square root of the steps between two
-            span = work.threads * (1 + math.isqrt(work.rows * work.step) // work.run_rows)
+            stints = math.isqrt(work.rows * work.step) // (work.run_rows * work.stint)
+            span = work.threads * (1 + stints) * work.stint
         while done < len(runs):
             carries = executor.execute(runs[done : done + span], carries, merge, work.threads)
             done = min(done + span, len(runs))

@@ -29,11 +29,14 @@ class Take(Reader):
         self.band = self.index.band
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
+        if start < stop and (first := self.index.counts_from(start, stop)) is not None:
+            return self.rows.read(first, first + stop - start, worker)
         wanted = self.index.read(start, stop, worker).reshape(-1)
         return self.rows.gather(wanted, worker).reshape(stop - start, *self.shape[1:])
 
     def memory(self, rows: int, aligned: bool = False) -> int:
-        return self.index.memory(rows, aligned) + self.rows.gather_memory(rows * self.per_row)
+        gathered = self.rows.gather_memory(rows * self.per_row)
+        return self.index.memory(rows, aligned) + max(gathered, self.rows.memory(rows))
 
 
 def _direct(x: Node, index: Node, cost: int = 0) -> Node:

@@ -86,6 +86,9 @@ def plan(
         work.threads = max(1, min(options.threads, len(work.runs)))
         while stage.peak_memory > options.memory:
             work.threads -= 1
+        work.stint = 1 if work.carried else -(-work.band // work.run_rows)
+        while stage.peak_memory > options.memory:
+            work.stint //= 2
     return phase
 
 
@@ -149,8 +152,8 @@ class _Planner:
         if not work.carried:  # a long run would hold the carry up
             steps = math.isqrt(work.rows // step) // 2
             work.run_rows *= min(_MOST_RUN_STEPS, power_of_two(steps))
-            band = 1 if folds else max([1, *(reader.band for reader in work.program.readers)])
-            work.run_rows = max(work.run_rows, band + -band % step)
+            if not folds:
+                work.run_rows = max(work.run_rows, work.band + -work.band % step)
         return work, makes
 
     def reader(self, node: Node) -> Reader:

@@ -10,6 +10,7 @@ import collections
 import contextlib
 import copy
 import os
+import pickle
 import threading
 import time
 import uuid
@@ -140,7 +141,7 @@ class Cluster:
                 room = _QUEUED * self.threads
                 window = 1 if carries else 2 * room  # a carry passes from each task to the next
                 while runs and len(running) < room and len(unmerged) < window:
-                    size, worker = self._task_size(len(runs), total), self._idlest(running)
+                    size, worker = self._task_size(total), self._idlest(running)
                     # The only task of an ordered pass may as well take all its worker's threads.
                     threads = self._workers.get(worker or "", 1) if carries else 1
                     call = (_execute, self._parcel_on(worker), runs[:size], carries, threads)
@@ -154,10 +155,10 @@ class Cluster:
                         task.result()  # raises its error, or waits for it to be done again
                     del running[task]
                 else:
-                    results, carries = unmerged[0].result()
+                    results, carries = pickle.loads(unmerged[0].result())
                     unmerged.popleft().release()
                     for states in results:
-                        merge(_writable(states))
+                        merge(states)
         except BaseException:
             with contextlib.suppress(Exception):
                 wait(list(running), _PATIENCE)
@@ -165,23 +166,24 @@ class Cluster:
         finally:
             for task in unmerged:  # a traceback would otherwise keep them on the cluster
                 task.release()
-        return _writable(carries)
+        return carries
 
     def _idlest(self, running: dict[Any, str | None]) -> str | None:
         busy = collections.Counter(running.values())
         return min(self._workers, key=lambda w: busy[w] / self._workers[w], default=None)
 
-    def _task_size(self, left: int, total: int) -> int:
-        """In runs. Tasks shrink towards the end, so that the workers finish together."""
+    def _task_size(self, total: int) -> int:
+        """In runs. Each thread gets equally many tasks, and as few as will do: each costs 20 ms."""
         work, waiting = self._work, 2 * _QUEUED * self.threads
-        share = max(left // (2 * self.threads), total // (8 * self.threads))
         sent_back = sum(
             work.run_rows * each.slot.row_bytes if isinstance(each, Kept) else each.state_bytes
             for each in work.accumulators
             if not isinstance(each, Written)
         )
         affordable = self._memory // (waiting * max(1, sent_back))
-        return max(1, min(share, affordable, _TASK_STEPS * work.step // work.run_rows))
+        most = max(1, min(affordable, _TASK_STEPS * work.step // work.run_rows))
+        size = -(-total // (self.threads * -(-total // (self.threads * most))))
+        return size + -size % work.stint
 
 
 class _Parcel:
@@ -216,10 +218,8 @@ def _parcel(key: str, pickled: bytes) -> _Parcel:
     return _parcels.setdefault(key, _Parcel(key, pickled))
 
 
-def _execute(
-    parcel: _Parcel, runs: range, carries: list[State], threads: int
-) -> tuple[list[list[State]], list[State]]:
-    """The states of each run, and the carries after the last."""
+def _execute(parcel: _Parcel, runs: range, carries: list[State], threads: int) -> bytes:
+    """The states of each run and the carries after the last. dask would send each array apart."""
     work = parcel.open()
     results: list[list[State]] = []
 
@@ -230,9 +230,6 @@ def _execute(
         results.append(states)
 
     with recycling_memory():
-        return results, work.execute(runs, _writable(carries), collect, threads)
-
-
-def _writable(states: list[State]) -> list[State]:
-    """Arrays arrive read-only, or belong to a task that may run again."""
-    return [[array.copy() for array in state] for state in states]
+        # The task may run again, so its arguments must stay as they are.
+        carries = work.execute(runs, copy.deepcopy(carries), collect, threads)
+    return pickle.dumps((results, carries))

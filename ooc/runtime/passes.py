@@ -38,18 +38,23 @@ class Pass:
         self.carry_bytes = 0
         self.uses_blas = False
         self.threads = 1
+        self.stint = 1  # runs that a thread takes at once, because they share a chunk
 
     @property
     def runs(self) -> range:
         return range(-(-self.rows // self.run_rows))
+
+    @property
+    def band(self) -> int:
+        return max([1, *(reader.band for reader in self.program.readers)])
 
     @functools.cached_property
     def thread_bytes(self) -> int:
         return self.program.memory(min(self.step, self.rows), aligned=True)
 
     def memory(self, threads: int) -> int:
-        """Each thread has a state at work and one waiting. The total is one more."""
-        states = 1 if len(self.runs) <= 1 else 2 * threads + 1
+        """Each thread has the states of a stint at work and one waiting. The total is one more."""
+        states = 1 if len(self.runs) <= 1 else 2 * threads * self.stint + 1
         state_bytes = states * sum(accumulator.state_bytes for accumulator in self.accumulators)
         return (
             threads * self.thread_bytes
@@ -110,25 +115,28 @@ class _Execution:
     def _work(self) -> None:
         worker = Worker(self.crew, self.work.thread_bytes)
         with contextlib.suppress(StoppedError), np.errstate(all="ignore"):
-            while (run := self._claim()) is not None:
-                self._hand_in(run, self._run(run, worker))
+            while runs := self._claim():
+                for run in runs:
+                    self._hand_in(run, self._run(run, worker))
 
-    def _claim(self) -> int | None:
-        crew, ahead = self.crew, 2 * self.threads
+    def _claim(self) -> range:
+        crew, stint = self.crew, self.work.stint
         with crew.changed:
-            while self.claimed - self.merged >= ahead and not crew.stopped:
+            while self.claimed - self.merged > (2 * self.threads - 1) * stint and not crew.stopped:
                 crew.changed.wait()
-            if crew.stopped or self.claimed == self.runs.stop:
-                return None
-            run, self.claimed = self.claimed, self.claimed + 1
-        self._prefetch(run)
-        return run
+            first = self.runs.stop if crew.stopped else self.claimed
+            runs = range(first, min(first + stint - first % stint, self.runs.stop))
+            self.claimed = runs.stop
+        self._prefetch(runs.stop)
+        return runs
 
     def _prefetch(self, run: int) -> None:
-        """Keep the device busy with the runs that threads take next."""
+        """Keep the device busy with the runs from here on, which threads take next."""
         work = self.work
-        ahead = self.threads + max(1, _PREFETCH_STEPS * work.step // work.run_rows)
-        first, self.prefetched = max(self.prefetched, run + 1), min(run + ahead, self.runs.stop)
+        ahead = (self.threads - 1) * work.stint + max(
+            1, _PREFETCH_STEPS * work.step // work.run_rows
+        )
+        first, self.prefetched = max(self.prefetched, run), min(run + ahead, self.runs.stop)
         start, stop = first * work.run_rows, min(self.prefetched * work.run_rows, work.rows)
         for reader in work.program.readers if start < stop else ():
             reader.prefetch(start, stop)

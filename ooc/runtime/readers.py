@@ -84,6 +84,10 @@ class Reader:
             del piece
         return out
 
+    def counts_from(self, start: int, stop: int) -> int | None:
+        """The first of these rows, if they are known to be consecutive integers."""
+        return None
+
     def read_ranges(
         self, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, worker: Worker
     ) -> None:
@@ -188,7 +192,8 @@ class Chunked(Reader):
 class Stored(Chunked):
     def __init__(self, source: Source) -> None:
         super().__init__(source, (), source.chunklen)
-        self.source, self.band = source, 1
+        self.source = source
+        self.band = 1 if self.chunklen == self.shape[0] else self.chunklen  # all may share the one
 
     def fill_chunks(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
         if out.size:

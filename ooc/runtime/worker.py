@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import mmap
 import threading
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 _SMALL = 32 << 10  # the allocator recycles these well enough
+_HUGE_PAGE = 2 << 20
 
 
 class StoppedError(Exception):
@@ -84,6 +86,9 @@ class Worker:
                 if excess > 0 and buffers[at][2]() is None:
                     excess -= buffers.pop(at)[0]
             size, buffer = nbytes, mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+            if nbytes >= _HUGE_PAGE:
+                with contextlib.suppress(AttributeError, OSError):  # not every system has them
+                    buffer.madvise(mmap.MADV_HUGEPAGE)
         array = np.ndarray(shape, dtype, buffer)
         buffers.insert(0, (size, buffer, weakref.ref(array)))
         return array

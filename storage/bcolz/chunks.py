@@ -208,25 +208,21 @@ def _measure(rows: np.ndarray, scratch: memoryview) -> bytes:
     return _STATISTICS[kind].pack(low, high, nans, True)
 
 
-def read_trailers(folder: str, first: int, stop: int) -> list[bytes]:
-    """The ends of chunk files, stopping before the first file that is missing."""
+def read_trailers(folder: int, first: int, stop: int) -> list[bytes]:
+    """The ends of the chunk files in an open folder, stopping before the first that is missing."""
     ends = []
-    at = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for index in range(first, stop):
-            try:
-                fd = os.open(f"__{index}.blp", _READ, dir_fd=at)
-            except FileNotFoundError:
-                break
-            try:
-                os.lseek(fd, -_TRAILER_BYTES, os.SEEK_END)
-                ends.append(os.read(fd, _TRAILER_BYTES))
-            except OSError:
-                ends.append(b"")  # too short to have a trailer
-            finally:
-                os.close(fd)
-    finally:
-        os.close(at)
+    for index in range(first, stop):
+        try:
+            fd = os.open(f"__{index}.blp", _READ, dir_fd=folder)
+        except FileNotFoundError:
+            break
+        try:
+            os.lseek(fd, -_TRAILER_BYTES, os.SEEK_END)
+            ends.append(os.read(fd, _TRAILER_BYTES))
+        except OSError:
+            ends.append(b"")  # too short to have a trailer
+        finally:
+            os.close(fd)
     return ends
 
 

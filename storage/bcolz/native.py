@@ -23,14 +23,12 @@ _LONGEST_PATH = 4096
 _FILE_HEADER = np.frombuffer(chunks.FILE_HEADER, INDEX).tolist()
 
 
-def _open(code: ByteKernel, path_format: Value, index: Value, flags: int) -> Value:
+def _path(code: ByteKernel, path_format: Value, index: Value) -> Value:
     path = code.stack(_LONGEST_PATH)
     arguments = path, _LONGEST_PATH, path_format, index
     length = code.call_c("snprintf", "i32 (ptr, i64, ptr, ...)", *arguments)
     code.function.fail_if((length >= _LONGEST_PATH) | (index >= 2**31), 1)
-    fd = code.call_c("open", "i32 (ptr, i32, ...)", path, flags | os.O_CLOEXEC, 0o666)
-    code.function.fail_if(fd < 0, 1)
-    return fd
+    return path
 
 
 class _ChunkKernel(ByteKernel):
@@ -55,7 +53,9 @@ class _ChunkKernel(ByteKernel):
 
     def transfer(self, call: str, index: Value, flags: int, nbytes: Value) -> Value:
         """Open the chunk's file, `read` or `write` it with one call, and close it."""
-        fd, function = _open(self, self.path_format, index, flags), self.function
+        path, function = _path(self, self.path_format, index), self.function
+        fd = self.call_c("open", "i32 (ptr, i32, ...)", path, flags | os.O_CLOEXEC, 0o666)
+        function.fail_if(fd < 0, 1)
         done = self.call_c(call, "i64 (i32, ptr, i64)", fd, self.file, nbytes)
         function.fail_if(self.call_c("close", "i32 (i32)", fd) != 0, 1)
         return done
@@ -99,11 +99,16 @@ def reader(dtype: str, arm: bool) -> list[str]:
 
 
 def trailer_reader() -> list[str]:
-    """Its arrays are a zeroed trailer for each "row", which is a chunk, and the path's format."""
+    """Its arrays are a zeroed trailer for each "row", which is a chunk, and the names' format.
+
+    Its number is the folder's descriptor.
+    """
     code = ByteKernel()
     function, (ends, path_format) = code.function, code.arrays(2)
     with function.loop(code.zero, code.rows) as at:
-        fd = _open(code, path_format, code.first_row + at, os.O_RDONLY | os.O_NONBLOCK)
+        name, flags = _path(code, path_format, code.first_row + at), os.O_NONBLOCK | os.O_CLOEXEC
+        fd = code.call_c("openat", "i32 (i32, ptr, i32, ...)", *code.numbers(1), name, flags, 0)
+        function.fail_if(fd < 0, 1)
         size = code.call_c("lseek", "i64 (i32, i64, i32)", fd, 0, os.SEEK_END)
         arguments = fd, ends + at * _TRAILER, _TRAILER, size - _TRAILER
         code.call_c("pread", "i64 (i32, ptr, i64, i64)", *arguments)

@@ -16,6 +16,8 @@ from ooc.storage.bcolz import blosc, chunks, metadata
 from ooc.storage.bcolz.metadata import Layout
 
 _MANY_CHUNKS = 512  # for fewer, loading compiled code takes longer than it saves
+_TRAILER_READERS = 4  # threads; these small reads wait for the device more than they compute
+_NAME_FORMAT = b"__%d.blp\0"
 
 
 @functools.cache
@@ -38,17 +40,22 @@ def _is_arm_crc() -> bool | None:
     return False if "+sse4.2" in features else True if "+crc" in features else None
 
 
-def _path_format(folder: str) -> np.ndarray:
-    return np.frombuffer(os.fsencode(folder).replace(b"%", b"%%") + b"/data/__%d.blp\0", np.uint8)
-
-
-def read_trailers(folder: str, first: int, stop: int) -> list[bytes] | None:
-    """As `chunks.read_trailers`, in half the time, or None."""
-    if stop - first < _MANY_CHUNKS or not os.path.exists(f"{folder}/data/__{stop - 1}.blp"):
+def read_trailers(folder: int, first: int, stop: int) -> list[bytes] | None:
+    """As `chunks.read_trailers` but far sooner, or None."""
+    if stop - first < _MANY_CHUNKS or not os.access(f"__{stop - 1}.blp", os.F_OK, dir_fd=folder):
         return None
-    ends = np.zeros(stop - first, f"V{chunks.RECORD.itemsize}")
-    done = Command(_entry("trailer_reader"), (ends, _path_format(folder)), b"")(first, stop)
-    return ends.tolist() if done else None
+    from concurrent.futures import ThreadPoolExecutor
+
+    ends, entry = np.zeros(stop - first, f"V{chunks.RECORD.itemsize}"), _entry("trailer_reader")
+
+    def read(start: int) -> bool:
+        part = ends[start - first :][:share]
+        arrays = part, np.frombuffer(_NAME_FORMAT, np.uint8)
+        return Command(entry, arrays, struct.pack("q", folder))(start, start + len(part))
+
+    share = -(-len(ends) // _TRAILER_READERS)
+    with ThreadPoolExecutor(_TRAILER_READERS) as pool:
+        return ends.tolist() if all(pool.map(read, range(first, stop, share))) else None
 
 
 def encoder_of(layout: Layout) -> chunks.Encoder:
@@ -63,7 +70,8 @@ class Shortcut:
 
     def __init__(self, folder: str, layout: Layout, nbytes: int, writes: bool) -> None:
         self._layout, self._nbytes, self._writes = layout, nbytes, writes
-        self._path = _path_format(folder)
+        path_format = os.fsencode(folder).replace(b"%", b"%%") + b"/data/" + _NAME_FORMAT
+        self._path = np.frombuffer(path_format, np.uint8)
 
     @functools.cached_property
     def _numbers(self) -> bytes | None:

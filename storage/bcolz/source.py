@@ -105,12 +105,19 @@ class BcolzSource(Source):
         ):
             raise Error(f"{self.name} was replaced after it was opened: open it again")
 
+    def _trailers(self, first: int, stop: int) -> list[bytes]:
+        folder = os.open(f"{self.root}/data", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            ends = shortcut.read_trailers(folder, first, stop)
+            return ends or chunks.read_trailers(folder, first, stop)
+        finally:
+            os.close(folder)
+
     def statistics(self, first: int, stop: int) -> Statistics | None:
         if not chunks.has_statistics(self.dtype):
             return None
         try:
-            ends = shortcut.read_trailers(self.root, first, stop)
-            ends = ends or chunks.read_trailers(f"{self.root}/data", first, stop)
+            ends = self._trailers(first, stop)
         except (FileNotFoundError, NotADirectoryError):
             ends = []
         if len(ends) < stop - first:

@@ -66,7 +66,17 @@ def test_statistics_skip_chunks_and_other_columns_follow(tmp_path, test, chunks)
     times[503] = np.nan
     key, other = Counted.of(times, tmp_path / "t", 10), Counted.of(values(1000), tmp_path / "v", 10)
     assert_same((other.array * 2)[test(key.array)].compute(), 2 * values(1000)[test(times)])
-    assert set(key.decoded) == set(other.decoded) == chunks
+    assert set(key.decoded) <= set(other.decoded) == chunks
+
+
+def test_chunks_that_match_throughout_are_decoded_only_for_their_values(tmp_path):
+    times = Counted.of(np.arange(1003), tmp_path / "t", 10)
+    inside = (times.array > 104) & (times.array != 777)
+    assert_same(np.flatnonzero(inside).compute(), np.delete(np.arange(105, 1003), 777 - 105))
+    assert sorted(times.decoded) == [10, 77, 100]
+    for chunk_bytes in (8, 56, 80, 400):
+        selected = (times.array * 2)[inside].compute(chunk_bytes=chunk_bytes)
+        assert_same(selected, 2 * np.delete(np.arange(105, 1003), 777 - 105))
 
 
 def test_statistics_never_change_a_filters_answer(tmp_path):
