@@ -9,6 +9,7 @@ import numpy as np
 
 from ooc.algorithms.building import INDEX, choice, constant, mapped
 from ooc.algorithms.filtering import positions
+from ooc.algorithms.ordering import sort_unstably
 from ooc.algorithms.rows import concatenated, iota, sliced
 from ooc.algorithms.sorting import sorted_pairs, sorted_values
 from ooc.algorithms.taking import searched, taken
@@ -160,7 +161,7 @@ class Distinct(Fold):
     def update(self, state: State, *blocks: np.ndarray) -> None:
         if len(state[0]) < self.most:
             values = np.concatenate([state[0], blocks[0]])
-            values.sort(stable=self.dtype.kind in "SU")
+            sort_unstably(values)
             state[0] = values[_differ(values[1:], values[:-1], first=True)][: self.most]
 
     def workspace(self, node: Node, rows: int) -> int:

@@ -7,6 +7,11 @@ import numpy as np
 _SIGN = np.int64(-(2**63))
 
 
+def sort_unstably(rows: np.ndarray) -> None:
+    """NumPy 2.4's AVX-512 sort misorders negative float16. Its stable one is quicker on text."""
+    rows.sort(stable=rows.dtype.char in "eSU")
+
+
 def sort_in_place(rows: np.ndarray) -> None:
     """Along the last axis. Records are 1-D, and ordered by their key alone."""
     if rows.dtype.names:
@@ -14,7 +19,7 @@ def sort_in_place(rows: np.ndarray) -> None:
         raw[...] = raw.take(_stable_order(rows["key"]))
     elif rows.dtype.kind == "f":  # of equal values, only zeros can be told apart
         negative = np.signbit(rows)[rows == 0]
-        rows.sort()
+        sort_unstably(rows)
         if negative.any():
             zeros = rows == 0
             rows[zeros], zeros[zeros.copy()] = 0, negative
@@ -46,9 +51,7 @@ def _ranks(keys: np.ndarray) -> np.ndarray:
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
     """Each key's leading bits and its position make one number, and no two of those are equal."""
-    if (
-        keys.dtype.kind not in "iufmM" or keys.itemsize <= 2
-    ):  # NumPy has a radix sort for small ones
+    if keys.dtype.kind not in "iufmM" or keys.itemsize <= 2:  # NumPy sorts small ones by radix
         return np.argsort(keys, stable=True)
     packed, position_bits = _ranks(keys), len(keys).bit_length()
     lost_bits = max(0, int(packed.max()).bit_length() + position_bits - 64)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ooc.algorithms.building import INDEX, apply, choice, mapped
+from ooc.algorithms.ordering import sort_unstably
 from ooc.algorithms.reductions import reduced
 from ooc.algorithms.rows import reshaped
 from ooc.algorithms.sorting import column_fits, sorted_along
@@ -82,7 +83,8 @@ class Quantiles(NamedTuple):
 
 
 def _quantiles(rows: np.ndarray, wanted: Quantiles) -> np.ndarray:
-    ordered = np.sort(rows)
+    ordered = rows.copy()
+    sort_unstably(ordered)
     valid = np.count_nonzero(ordered == ordered, axis=-1, keepdims=True)
     return wanted.of(lambda ranks: np.take_along_axis(ordered, ranks, -1), valid, rows.shape[-1])
 

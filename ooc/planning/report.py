@@ -43,7 +43,7 @@ class PassSummary:
         ]
         self._lines += [line for program in programs for line in _describe(program)]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         lines = list(dict.fromkeys(self._lines))
         if len(lines) > _MOST_LINES:
             half = _MOST_LINES // 2

@@ -3,7 +3,7 @@ import os
 
 import numpy as np
 import pytest
-from oracle import SPILLING, TINY, check, values
+from oracle import SPILLING, TINY, assert_same, check, values
 
 import ooc
 from ooc.algorithms.quantiles import METHODS
@@ -15,9 +15,8 @@ def test_external_sort_is_stable(dtype):
     x = x.round() if x.dtype.kind == "f" else x
     check(lambda a: np.argsort(a, stable=True), x, settings=[{}, SPILLING])
     lazy = np.sort(ooc.asarray(x, chunklen=50))
-    assert (
-        lazy.compute(**SPILLING).tobytes() == np.sort(x, stable=True).tobytes()
-    )  # zeros' signs too
+    with_signs_of_zeros = np.sort(x, stable=True).tobytes()
+    assert lazy.compute(**SPILLING).tobytes() == with_signs_of_zeros
 
 
 @pytest.mark.parametrize(
@@ -25,6 +24,53 @@ def test_external_sort_is_stable(dtype):
 )
 def test_sorting_ordered_and_constant_data(data):
     check(np.sort, data, settings=[SPILLING], rtol=0)
+
+
+@pytest.mark.parametrize("rows", [16 * 1024, 16 * 1024 + 1, 33_003, 262_144 + 9])
+def test_sorting_far_beyond_the_budget_merges_in_levels(rows):
+    x, options = values(rows, nan=0.01).round(2), {"memory": 80_000, "chunk_bytes": 2048}
+    lazy = np.sort(ooc.asarray(x))
+    assert lazy.compute(**options).tobytes() == np.sort(x, stable=True).tobytes()
+    assert ooc.explain(lazy, **options).temp_bytes < 3 * x.nbytes
+
+
+def test_any_number_of_rows_fits_a_small_budget():
+    x = np.sin(ooc.arange(10**15))
+    for lazy in (np.argsort(x), np.median(x), x[: 10**10].reshape(10**5, -1).T):
+        assert ooc.explain(lazy, memory="32MB").peak_memory <= 32e6
+
+
+@pytest.mark.parametrize("dtype", ["f4", ">f8", "g", "i4", "i8", "u8", "m8[ns]"])
+def test_keys_that_span_their_dtype_are_ordered_by_every_bit(dtype):
+    rng, kind = np.random.default_rng(0), np.dtype(dtype).kind
+    if kind == "f":
+        ends = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1], dtype)
+        ends = np.append(ends, 1 + np.arange(3) * np.finfo(dtype).eps).astype(dtype)
+    else:
+        info = np.iinfo("i8" if kind == "m" else dtype)
+        ends = np.array([info.min, info.min + 1, 0, 1, 2, info.max - 1, info.max], info.dtype)
+    x = rng.choice(ends, 500).astype(dtype)
+    assert_same(np.argsort(ooc.asarray(x)).compute(), np.argsort(x, stable=True))
+
+
+def test_float16_is_ordered_on_every_cpu():
+    x = values((300, 3000), "f2").round()
+    wide = x.astype("f4")
+    assert_same(np.sort(ooc.asarray(x)).compute(), np.sort(wide).astype("f2"), rtol=0)
+    q = np.linspace(0, 1, 200)
+    picked = np.quantile(ooc.asarray(x), q, axis=1, method="lower").compute()
+    assert_same(picked, np.quantile(wide, q, axis=1, method="lower").astype("f2"), rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [((601, 499), (1, 0)), ((403, 3, 250), (2, 1, 0)), ((90, 700, 2), (1, 2, 0))],
+)
+def test_transposing_far_beyond_the_budget_cuts_the_tiles_again(shape, order):
+    x = np.arange(np.prod(shape), dtype="i4").reshape(shape)
+    lazy, options = np.transpose(ooc.asarray(x) + 1, order), {"memory": 100_000, "chunk_bytes": 512}
+    assert len(ooc.explain(lazy, **options).passes) == 3
+    assert_same(lazy.compute(**options), x.transpose(order) + 1)
 
 
 @pytest.mark.parametrize("shape", [(30, 5, 4), (2500, 2), (2500, 6)])

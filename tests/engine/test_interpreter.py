@@ -56,6 +56,13 @@ def test_each_chunk_is_decoded_about_once(tmp_path, chunklen, build):
     assert len(source.decoded) <= 1.25 * 600 / chunklen
 
 
+def test_threads_keep_apart_on_chunks_longer_than_a_run(tmp_path):
+    source = Counted.of(DATA, tmp_path / "a", 200)
+    sums = [source.array.sum(0).compute(chunk_bytes=128, threads=n).tobytes() for n in (1, 3)]
+    assert sums[0] == sums[1] == ooc.asarray(DATA).sum(0).compute(chunk_bytes=128).tobytes()
+    assert sorted(source.decoded) == [0, 0, 1, 1, 2, 2]
+
+
 def test_a_stencil_is_one_kernel(source):
     a = np.exp(source.array)
     assert len(ooc.explain(a[2:] - 2 * a[1:-1] + a[:-2]).passes[0].kernels) == 1
