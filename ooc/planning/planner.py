@@ -22,6 +22,7 @@ from ooc.storage.scratch import Scratch
 Held = Slot | Scratch
 _BAND_SHARES = (16, 32, 64, 256)  # of the budget; several sorts at once need the small ones
 _MOST_RUN_STEPS = 64
+_STINT_BANDS = 8
 
 
 class Stage(NamedTuple):
@@ -86,10 +87,20 @@ def plan(
         work.threads = max(1, min(options.threads, len(work.runs)))
         while stage.peak_memory > options.memory:
             work.threads -= 1
-        work.stint = 1 if work.carried else -(-work.band // work.run_rows)
+        work.stint = _stint(work)
         while stage.peak_memory > options.memory:
             work.stint //= 2
     return phase
+
+
+def _stint(work: Pass) -> int:
+    """Runs for a thread to take at once. A chunk that two threads share may be decoded twice."""
+    if work.carried or work.band * _STINT_BANDS <= work.run_rows:
+        return 1
+    if max(work.band, work.run_rows) % min(work.band, work.run_rows) == 0:
+        return -(-work.band // work.run_rows)
+    rounds = -(-work.rows // (_STINT_BANDS * work.band * work.threads))
+    return -(-len(work.runs) // (rounds * work.threads))
 
 
 class _Planner:

@@ -56,11 +56,13 @@ def test_each_chunk_is_decoded_about_once(tmp_path, chunklen, build):
     assert len(source.decoded) <= 1.25 * 600 / chunklen
 
 
-def test_threads_keep_apart_on_chunks_longer_than_a_run(tmp_path):
-    source = Counted.of(DATA, tmp_path / "a", 200)
-    sums = [source.array.sum(0).compute(chunk_bytes=128, threads=n).tobytes() for n in (1, 3)]
-    assert sums[0] == sums[1] == ooc.asarray(DATA).sum(0).compute(chunk_bytes=128).tobytes()
-    assert sorted(source.decoded) == [0, 0, 1, 1, 2, 2]
+@pytest.mark.parametrize("chunklen", [32, 37, 50])
+def test_threads_keep_apart_on_chunks_longer_than_a_run(tmp_path, chunklen):
+    source = Counted.of(DATA, tmp_path / "a", chunklen)
+    for build in (lambda a: a.sum(0), lambda a: a + 1):
+        expected = build(ooc.asarray(DATA)).compute(chunk_bytes=256, threads=1)
+        assert_same(build(source.array).compute(chunk_bytes=256, threads=2), expected, rtol=0)
+    assert len(source.decoded) <= 2 * 1.25 * 600 / chunklen
 
 
 def test_a_stencil_is_one_kernel(source):
