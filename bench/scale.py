@@ -6,11 +6,14 @@ Each job runs in a new process. `cold` needs free disk of about half the machine
 """
 
 import contextlib
+import functools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from workloads import field
@@ -18,7 +21,7 @@ from workloads import field
 import ooc
 from ooc.storage.system import usable_memory
 
-BUDGET = 64_000_000
+BUDGET, REPEATS = 32_000_000, 3
 JOB = """
 import ctypes, shutil, sys, time, numpy as np, ooc
 from ooc.storage.system import peak_rss
@@ -85,19 +88,35 @@ def growth():
         print(f"| {name} |", " | ".join(f"{run(expression, n)[1] / 1e6:.0f}" for n in sizes), "|")
 
 
+def plain_copy(rows):
+    """What a shuffle asks of the system: that many bytes into a temporary file, and back."""
+    block, start = bytearray(os.urandom(1 << 20)), time.perf_counter()
+    with tempfile.TemporaryFile(dir=".", buffering=0) as file:
+        for _ in range(rows * 8192 // len(block)):
+            file.write(block)
+        file.seek(0)
+        while file.readinto(block):
+            pass
+    return time.perf_counter() - start, 0, 0
+
+
 def budget():
-    sizes = [times * BUDGET // 8192 // 8 * 8 for times in (1, 10)]
+    sizes = [times * BUDGET // 8192 // 8 * 8 for times in (1, 10, 100)]
     for rows in sizes:
         store(rows, "a")
-    print(
-        "| with 64 MB | 64 MB: s | MB used | 640 MB: s | MB used | time ratio |\n"
-        + "|---" * 6
-        + "|"
-    )
-    for name, expression in SHUFFLES.items():
-        small, large = (run(expression, n, "aaa", warm=1, memory=BUDGET) for n in sizes)
-        cells = [f"{seconds:.2f} | {used / 1e6:.0f}" for seconds, _, used in (small, large)]
-        print(f"| {name} |", " | ".join(cells), f"| {large[0] / small[0]:.1f} |", flush=True)
+    jobs = {
+        name: functools.partial(run, expression, names="aaa", warm=1, memory=BUDGET)
+        for name, expression in SHUFFLES.items()
+    }
+    print("| budget of 32 MB | 32 MB, s | 320 MB, s | 3.2 GB, s | time ratios | most MB used |")
+    print("|---" * 6 + "|")
+    for name, job in (jobs | {"a plain write and read": plain_copy}).items():
+        rounds = [[job(rows) for rows in sizes] for _ in range(REPEATS)]
+        times = [statistics.median(seconds for seconds, _, _ in runs) for runs in zip(*rounds)]
+        ratios = ", ".join(f"{large / small:.1f}" for small, large in pairwise(times))
+        used = max(rise for runs in rounds for _, _, rise in runs)
+        cells = [name, *(f"{seconds:.3g}" for seconds in times), ratios, f"{used / 1e6:.0f}"]
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 def cold():

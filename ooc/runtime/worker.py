@@ -30,6 +30,9 @@ class Chunk:
         self.rows: np.ndarray | None = None
 
 
+Pins = dict[Any, dict[int, Chunk]]  # by cursor: the chunks at the ends of its last read
+
+
 class Crew:
     def __init__(self) -> None:
         self.changed = threading.Condition()
@@ -52,10 +55,8 @@ class Worker:
     def __init__(self, crew: Crew, limit: int) -> None:
         self.crew, self._limit = crew, limit
         self._buffers: list[tuple[int, mmap.mmap, weakref.ref[np.ndarray]]] = []
-        self.pins: dict[
-            Any, dict[int, Chunk]
-        ] = {}  # by cursor: the chunks at the ends of its last read
-        self.older_pins: dict[Any, dict[int, Chunk]] = {}
+        self.pins: Pins = {}
+        self.older_pins: Pins = {}
 
     def check(self) -> None:
         if self.crew.stopped:
@@ -72,14 +73,17 @@ class Worker:
             self.older_pins.pop(cursor, None)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """An array in the warmest free buffer. It is free again when no view of it is left."""
+        """An array in the warmest of the best-fitting free buffers. Its views keep that in use."""
         nbytes, buffers = math.prod(shape) * dtype.itemsize, self._buffers
         if nbytes < _SMALL:
             return np.empty(shape, dtype)
-        for at, (size, buffer, user) in enumerate(buffers):  # noqa: B007
-            if nbytes <= size <= nbytes + nbytes // 2 and user() is None:
-                del buffers[at]
-                break
+        fitting = [
+            (size, at)
+            for at, (size, _, user) in enumerate(buffers)
+            if nbytes <= size <= nbytes + nbytes // 2 and user() is None
+        ]
+        if fitting:
+            size, buffer, _ = buffers.pop(min(fitting)[1])
         else:
             excess = nbytes + sum(entry[0] for entry in buffers) - self._limit
             for at in reversed(range(len(buffers))):
