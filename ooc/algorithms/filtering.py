@@ -81,6 +81,8 @@ class Packed(Reader):
 class Selected(Reader):
     """`ends` counts the selected rows up to the end of each candidate block."""
 
+    ascends = True
+
     def __init__(self, node: Node, inputs: list[Reader], size: int) -> None:
         super().__init__(node, inputs)
         self.packed, self.size = inputs[0], size

@@ -26,12 +26,14 @@ class Take(Reader):
         super().__init__(node, inputs)
         self.rows, self.index = inputs
         self.per_row = math.prod(self.index.shape[1:])
-        self.band = self.index.band
+        self.band = max(self.index.band, self.rows.band if self.index.ascends else 1)
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
         if start < stop and (first := self.index.counts_from(start, stop)) is not None:
             return self.rows.read(first, first + stop - start, worker)
         wanted = self.index.read(start, stop, worker).reshape(-1)
+        if self.index.ascends and len(wanted) and wanted[-1] - wanted[0] == len(wanted) - 1:
+            return self.rows.read(int(wanted[0]), int(wanted[-1]) + 1, worker)
         return self.rows.gather(wanted, worker).reshape(stop - start, *self.shape[1:])
 
     def memory(self, rows: int, aligned: bool = False) -> int:

@@ -94,13 +94,12 @@ def plan(
 
 
 def _stint(work: Pass) -> int:
-    """Runs for a thread to take at once. A chunk that two threads share may be decoded twice."""
-    if work.carried or work.band * _STINT_BANDS <= work.run_rows:
+    """Runs for a thread to take at once. It may share a chunk with another at each end."""
+    if work.carried:
         return 1
-    if max(work.band, work.run_rows) % min(work.band, work.run_rows) == 0:
-        return -(-work.band // work.run_rows)
     rounds = -(-work.rows // (_STINT_BANDS * work.band * work.threads))
-    return -(-len(work.runs) // (rounds * work.threads))
+    stint = -(-len(work.runs) // max(1, rounds * work.threads))
+    return max(1, stint + -stint % -(-work.band // work.run_rows))
 
 
 class _Planner:

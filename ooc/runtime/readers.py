@@ -31,6 +31,7 @@ class Reader:
 
     coverage = 1.0  # the share of its inputs that reading all of it touches
     uses_blas = False
+    ascends = False  # whether its rows are positions in strictly rising order
     band = 1  # rows that one thread should take together, since they are computed together
 
     def __init__(self, like: Any, inputs: Sequence[Reader] = (), grain: int | None = None) -> None:
