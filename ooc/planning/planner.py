@@ -99,7 +99,7 @@ def _stint(work: Pass) -> int:
         return 1
     rounds = -(-work.rows // (_STINT_BANDS * work.band * work.threads))
     stint = -(-len(work.runs) // max(1, rounds * work.threads))
-    return max(1, stint + -stint % -(-work.band // work.run_rows))
+    return max(1, stint + -stint % work.band_runs)
 
 
 class _Planner:

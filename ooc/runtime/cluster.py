@@ -11,6 +11,7 @@ import contextlib
 import copy
 import os
 import pickle
+import sys
 import threading
 import time
 import uuid
@@ -31,6 +32,7 @@ from ooc.storage.system import recycling_memory
 
 _TASK_STEPS = 256  # hides a task's round trip, and is little to lose with a worker
 _QUEUED = 2  # tasks for each of a worker's threads, so that the next is there when one ends
+_SMALL_PARCEL = 256 << 10  # bytes; sent with every task, which then waits for no other
 _PATIENCE = 10  # seconds for tasks to end after a failure; later ones cannot reach a store
 
 
@@ -99,15 +101,15 @@ class Cluster:
     def __init__(self, client: Any, work: Pass, memory: int) -> None:
         self._client, self._work, self._memory = client, work, memory
         self._key = f"ooc-{uuid.uuid4().hex}"
-        # A task's result, unlike scattered data, is made again if its worker dies.
-        self._parcel = client.submit(
-            _parcel, self._key, cloudpickle.dumps(work), key=f"pass-{self._key}"
-        )
-        self._copies: dict[str | None, Any] = {}
+        self._parcel = _parcel(self._key, cloudpickle.dumps(work))
+        self._kept: dict[str | None, Any] = {}
+        self._upload = None  # a task's result, unlike scattered data, is made again if it is lost
+        if sys.getsizeof(self._parcel) > _SMALL_PARCEL:
+            self._upload = client.submit(copy.copy, self._parcel, key=f"pass-{self._key}")
         self._count_workers()
 
     def close(self) -> None:
-        for future in (self._parcel, *self._copies.values()):
+        for future in filter(None, (self._upload, *self._kept.values())):
             future.release()
 
     def _submit(self, worker: str | None, *call: Any, key: str) -> Any:
@@ -115,12 +117,12 @@ class Cluster:
         anywhere = worker is not None  # if that one has died
         return self._client.submit(*call, key=key, workers=worker, allow_other_workers=anywhere)
 
-    def _parcel_on(self, worker: str | None) -> Any:
-        """A result of its own, since dask drops a mere replica whenever no task there needs it."""
-        if worker not in self._copies:
-            key = f"copy-{self._key}-{len(self._copies)}"
-            self._copies[worker] = self._submit(worker, copy.copy, self._parcel, key=key)
-        return self._copies[worker]
+    def _kept_on(self, worker: str | None) -> Any:
+        """The parcel as a result of its own. dask drops a mere replica when no task needs it."""
+        if worker not in self._kept:
+            key, parcel = f"copy-{self._key}-{len(self._kept)}", self._upload or self._parcel
+            self._kept[worker] = self._submit(worker, copy.copy, parcel, key=key)
+        return self._kept[worker]
 
     def _count_workers(self) -> None:
         self._workers: dict[str, int] = self._client.nthreads()
@@ -133,7 +135,9 @@ class Cluster:
 
         unmerged: collections.deque[Any] = collections.deque()
         running: dict[Any, str | None] = {}  # the worker that each was meant for
-        finished, total = as_completed(loop=self._client.loop), len(runs)
+        arrived: dict[Any, bytes] = {}
+        finished = as_completed(loop=self._client.loop, with_results=True, raise_errors=False)
+        total = len(runs)
         try:
             while runs or unmerged:
                 if time.monotonic() - self._counted > 1:  # workers come and go
@@ -144,18 +148,21 @@ class Cluster:
                     size, worker = self._task_size(total), self._idlest(running)
                     # The only task of an ordered pass may as well take all its worker's threads.
                     threads = self._workers.get(worker or "", 1) if carries else 1
-                    call = (_execute, self._parcel_on(worker), runs[:size], carries, threads)
+                    parcel = self._kept_on(worker) if self._upload else self._parcel
+                    call = (_execute, parcel, runs[:size], carries, threads)
                     task = self._submit(worker, *call, key=f"{self._key}-{runs.start}")
                     runs, running[task] = runs[size:], worker
                     unmerged.append(task)
                     finished.add(task)
+                for worker in running.values() if runs else ():  # for the tasks to come
+                    self._kept_on(worker)
                 if unmerged[0] in running:
-                    task = next(finished)
-                    if task.status != "finished":
-                        task.result()  # raises its error, or waits for it to be done again
+                    task, result = next(finished)
+                    # `result()` raises the task's error, or waits for it to be done again.
+                    arrived[task] = result if isinstance(result, bytes) else task.result()
                     del running[task]
                 else:
-                    results, carries = pickle.loads(unmerged[0].result())
+                    results, carries = pickle.loads(arrived.pop(unmerged[0]))
                     unmerged.popleft().release()
                     for states in results:
                         merge(states)
@@ -183,7 +190,7 @@ class Cluster:
         affordable = self._memory // (waiting * max(1, sent_back))
         most = max(1, min(affordable, _TASK_STEPS * work.step // work.run_rows))
         size = -(-total // (self.threads * -(-total // (self.threads * most))))
-        return size + -size % work.stint
+        return size + -size % min(work.stint, work.band_runs)
 
 
 class _Parcel:

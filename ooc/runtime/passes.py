@@ -48,6 +48,10 @@ class Pass:
     def band(self) -> int:
         return max([1, *(reader.band for reader in self.program.readers)])
 
+    @property
+    def band_runs(self) -> int:
+        return -(-self.band // self.run_rows)
+
     @functools.cached_property
     def thread_bytes(self) -> int:
         return self.program.memory(min(self.step, self.rows), aligned=True)

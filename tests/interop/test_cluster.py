@@ -155,10 +155,11 @@ def test_a_failure_keeps_the_old_store(a, client, tmp_path):
     assert_same_bits(ooc.open(tmp_path / "a.bcolz"), VALUES)
 
 
-def test_a_worker_unpickles_a_pass_once_and_tasks_are_few(a, client, tmp_path):
+@pytest.mark.parametrize("operand_bytes", [8, 1 << 20])
+def test_a_worker_unpickles_a_pass_once_and_tasks_are_few(operand_bytes, a, client, tmp_path):
     log = tmp_path / "log"
 
-    def note(event):
+    def note(event, operand):
         with open(log, "a") as file:
             print(event, file=file)
         return lambda x: x
@@ -168,7 +169,7 @@ def test_a_worker_unpickles_a_pass_once_and_tasks_are_few(a, client, tmp_path):
             return x
 
         def __reduce__(self):
-            return note, ("unpickled",)
+            return note, ("unpickled", bytes(operand_bytes))
 
     from distributed import SchedulerPlugin
 
@@ -238,12 +239,10 @@ def test_workers_read_and_write_s3(a, client, bucket, tmp_path):
 def test_the_command_line_takes_the_schedulers_address(a, client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # which is not the workers' folder
     scheduler = client.cluster.scheduler
-    before, options = (
-        scheduler.n_tasks,
-        ["--scheduler", scheduler.address, "--chunk-bytes", "65536"],
-    )
+    before = scheduler.n_tasks
+    options = ["--scheduler", scheduler.address, "--chunk-bytes", "65536"]
     assert main(["eval", "a - a.mean(0)", "a=a.bcolz", "-o", "z.bcolz", *options]) == 0
-    assert scheduler.n_tasks > before + 4
+    assert scheduler.n_tasks >= before + 4  # two passes on two workers
     assert main(["convert", "z.bcolz", "z.zarr", *options]) == 0
     assert_same_bits(ooc.open("z.zarr"), (a - a.mean(0)).compute(**SMALL))
 
