@@ -77,9 +77,10 @@ def plan(
             unit = 10 ** max(0, len(str(needed)) - 2)
             enough = (needed // unit + 1) * unit
             needed = attempt(enough)[1]
+        part = "it" if last else "the rest may need more, but the passes that measure its lengths"
         raise MemoryBudgetError(
             f"this job does not fit in memory={format_size(options.memory)}: "
-            f'it would run with memory="{format_size(enough).replace(" ", "")}", '
+            f'{part} would run with memory="{format_size(enough).replace(" ", "")}", '
             "or perhaps with a smaller chunk_bytes"
         )
     for stage in phase.stages:
