@@ -176,8 +176,9 @@ class Session(contextlib.ExitStack):
         runs = work.runs
         span = len(runs)
         if checkpoints:  # each thread does about the square root of the steps between two
-            stints = math.isqrt(work.rows * work.step) // (work.run_rows * work.stint)
-            span = work.threads * (1 + stints) * work.stint
+            each = 1 + math.isqrt(work.rows * work.step) // work.run_rows
+            work.stint = min(work.stint, each + -each % work.band_runs)
+            span = work.threads * (each + -each % work.stint)
         while done < len(runs):
             carries = executor.execute(runs[done : done + span], carries, merge, work.threads)
             done = min(done + span, len(runs))
