@@ -8,13 +8,14 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import ooc
 from ooc.graph.kinds import Input
 from ooc.graph.node import Node, Shape
+from ooc.storage.protocols import Source
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 
@@ -61,15 +62,27 @@ class _ProbedByXarray:
         return self.method.__get__(array, owner)
 
 
+class _Origin(NamedTuple):
+    """The store that an Array was opened on, or the first of them."""
+
+    source: Source
+    attrs: dict[str, Any]
+
+
+def _origin_of(node: Node) -> _Origin | None:
+    source = node.op.data if isinstance(node.op, Input) else None
+    return _Origin(source, source.attrs) if isinstance(source, Source) else None
+
+
 class Array:
     """A value that is computed when it is asked for. Make one with `ooc.open` or `ooc.asarray`."""
 
-    __slots__ = ("__weakref__", "_node")
+    __slots__ = ("__weakref__", "_node", "_origin")
     __array_priority__ = 20
     device = "cpu"
 
     def __init__(self, node: Node) -> None:
-        self._node = node
+        self._node, self._origin = node, _origin_of(node)
 
     @property
     def shape(self) -> Shape:
@@ -100,8 +113,7 @@ class Array:
     @property
     def attrs(self) -> dict[str, Any]:
         """A copy of a stored array's attributes. An expression has none."""
-        op = self._node.op
-        return dict(getattr(op.data, "attrs", {})) if isinstance(op, Input) else {}
+        return dict(self._origin.attrs) if self._origin else {}
 
     @property
     def chunklen(self) -> int | None:
@@ -241,7 +253,7 @@ class Array:
         """Rebinds this Array to a new lazy value. No store or NumPy array changes."""
         from ooc.functions.assignment import assigned
 
-        self._node = assigned(self, key, value)._node
+        self._node, self._origin = assigned(self, key, value)._node, None
 
     def _rebind(self, result: Array) -> Array:
         if (
@@ -251,11 +263,13 @@ class Array:
             raise ValueError(
                 f"an array of shape {self.shape} cannot take shape {result.shape} in place"
             )
-        self._node = result.astype(self.dtype, casting="same_kind")._node
+        self._node, self._origin = result.astype(self.dtype, casting="same_kind")._node, None
         return self
 
     def copy(self) -> Array:
-        return Array(self._node)
+        twin = Array(self._node)
+        twin._origin = self._origin
+        return twin
 
     __copy__ = copy
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ooc
+from ooc.attributes import with_own_attrs
 from ooc.errors import MemoryBudgetError
 from ooc.graph.node import Limits, Node
 from ooc.options import Options, format_size, resolve
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 Columns = dict[Any, Node]  # of a Table, or {None: node} for an Array
 
 
-def _operands(arrays: tuple[Any, ...], storage: Any) -> tuple[list[Columns], list[Any]]:
+def _operands(arrays: tuple[Any, ...], storage: Any) -> tuple[list[Any], list[Any]]:
+    """The Arrays and Tables, and a path or None for each."""
     items = arrays[0] if len(arrays) == 1 and isinstance(arrays[0], list) else arrays
     paths = list(storage) if isinstance(storage, list | tuple) else [storage]
     paths = [None] * len(items) if storage is None else paths
@@ -34,14 +36,13 @@ def _operands(arrays: tuple[Any, ...], storage: Any) -> tuple[list[Columns], lis
     named = [os.path.realpath(path) for path in paths if path is not None]
     if len(set(named)) < len(named):
         raise ValueError("two results cannot be stored at one path")
-    columns: list[Columns] = []
-    for item in items:
-        value = item if isinstance(item, ooc.Table) else ooc.asarray(item)
-        if isinstance(value, ooc.Table):
-            columns.append({name: value[name]._node for name in value.names})
-        else:
-            columns.append({None: value._node})
-    return columns, paths
+    return [item if isinstance(item, ooc.Table) else ooc.asarray(item) for item in items], paths
+
+
+def _columns(value: Any) -> Columns:
+    if isinstance(value, ooc.Table):
+        return {name: value[name]._node for name in value.names}
+    return {None: value._node}
 
 
 def _resolved(session: Session, results: list[Columns]) -> list[Columns]:
@@ -61,15 +62,18 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
     the new store, and any other as NumPy's. The options are listed in docs/api.md.
     """
     settings = resolve(options)
-    results, paths = _operands(arrays, storage)
+    operands, paths = _operands(arrays, storage)
+    results = list(map(_columns, operands))
     for name in set(settings.write.column_attrs or ()).difference(*results):
         raise ValueError(f"column_attrs names {name!r}, which is not a column")
     with Session(settings) as session:
         outputs: list[Output | None] = []
-        for path in paths:
-            outputs.append(None if path is None else create_output(path, settings.write))
-            if outputs[-1]:
-                session.callback(outputs[-1].close)
+        for operand, path in zip(operands, paths):
+            output = None
+            if path is not None:
+                output = create_output(path, with_own_attrs(settings.write, operand, path))
+                session.callback(output.close)
+            outputs.append(output)
         if stores := [output for output in outputs if output]:
             session.temp_dir = settings.temp_dir or str(stores[0].work_dir)
             session.output_folders = [
@@ -139,8 +143,8 @@ def explain(*arrays: Any, storage: Any = None, **options: Any) -> Plan:
     from ooc.planning.report import Plan
 
     settings = resolve(options)
-    results, _ = _operands(arrays, storage)
-    nodes = [node for columns in results for node in columns.values()]
+    operands, _ = _operands(arrays, storage)
+    nodes = [node for operand in operands for node in _columns(operand).values()]
     with Session(settings, dry=True) as session:
         roots = session.resolve(nodes)
         session.run([Request(n, _AssumedSink(n, settings) if n.shape else Slot(n)) for n in roots])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import functools
-import itertools
 import os
 import re
 import warnings
@@ -16,6 +15,7 @@ import numpy as np
 import ooc
 from ooc.algorithms.transposing import stored
 from ooc.array import Array
+from ooc.attributes import disagreement, kept_attrs
 from ooc.errors import CorruptError, FormatError
 from ooc.graph.kinds import leaf, scalar
 from ooc.graph.node import Node
@@ -25,8 +25,6 @@ from ooc.storage.formats import cast_exactly, open_store
 from ooc.storage.live import is_instance
 from ooc.storage.protocols import Source, TableSource
 from ooc.table import Table
-
-PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
 def from_store(store: Source | TableSource) -> Any:
@@ -77,13 +75,19 @@ def join(stores: Mapping[str, Source | TableSource], decode: bool) -> Any:
 
 
 def _joined(parts: dict[str, Array], decode: bool) -> Array:
-    if len(parts) > 1:
-        # A CSV with no rows has no types to speak of.
-        parts = {name: a for name, a in parts.items() if a.shape[:1] != (0,)} or parts
-        if problem := disagreement({name: kept_attrs(a, decode) for name, a in parts.items()}):
-            warnings.warn(problem, stacklevel=4)
-        _check_kinds(parts)
-    arrays = [_decoded(part) if decode else part for part in parts.values()]
+    # A CSV with no rows has no types to speak of.
+    parts = {name: a for name, a in parts.items() if a.shape[:1] != (0,)} or parts
+    if problem := disagreement({name: kept_attrs(a, decode) for name, a in parts.items()}):
+        warnings.warn(problem, stacklevel=4)
+    _check_kinds(parts)
+    first = next(iter(parts.values()))
+    joined = _concatenated([_decoded(part) if decode else part for part in parts.values()])
+    if first._origin and not problem:
+        joined._origin = first._origin._replace(attrs=kept_attrs(first, decode))
+    return joined
+
+
+def _concatenated(arrays: list[Array]) -> Array:
     if len(arrays) == 1:
         return arrays[0]
     dtype = np.result_type(*(a.dtype for a in arrays))
@@ -100,27 +104,6 @@ def _check_kinds(parts: Mapping[str, Array]) -> None:
     if len(kinds) > 1:
         held = " and ".join(f"{name} holds {dtype}" for name, dtype in kinds.values())
         raise ValueError(f"{held}, so they cannot be joined. For CSV files, give dtypes")
-
-
-def kept_attrs(store: Array | Source | TableSource, decode: bool) -> dict[str, Any]:
-    """Without those that decoding applies."""
-    return {key: value for key, value in store.attrs.items() if not (decode and key in PACKING)}
-
-
-def disagreement(described: Mapping[str, Mapping[str, Any]]) -> str | None:
-    """Why the first store's attributes would give another's values the wrong meaning."""
-    (first, ours), *others = described.items()
-    for (name, theirs), key in itertools.product(others, (*PACKING, "units", "calendar")):
-        wanted, found = ours.get(key), theirs.get(key)
-        unsaid = found is None and key not in ("scale_factor", "add_offset", "_Unsigned")
-        if unsaid or found != found or found == wanted:  # NaN needs no attribute to be missing
-            continue
-        problem = f"{first} has {key} {wanted!r} and {name} has {found!r}"
-        if key in PACKING:
-            return f"{problem}: they only go together once unpacked, with decode=True"
-        if wanted is not None:
-            return f"{problem}: their values do not go together"
-    return None
 
 
 def _decoded(raw: Array) -> Array:

@@ -103,6 +103,12 @@ class Table:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.compute(), dtype)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy would otherwise load the whole table."""
+        from ooc.functions.dispatch import call_function
+
+        return call_function(function, args, kwargs)
+
     def __repr__(self) -> str:
         columns = ", ".join(f"{name}: {self.dtype[name]}" for name in self.names)
         return f"ooc.Table(rows={self.shape[0]}, columns={{{columns}}})"

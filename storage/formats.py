@@ -29,6 +29,7 @@ class Format(NamedTuple):
     markers: tuple[str, ...] = ()  # files that identify a folder, whatever its suffix
     schemes: tuple[str, ...] = ()
     nests: bool = False  # whether a member may itself be a table
+    has_attrs: bool = True
 
     def load(self) -> ModuleType:
         return importlib.import_module(f"ooc.storage.{self.module}")
@@ -40,11 +41,11 @@ class Format(NamedTuple):
 BCOLZ = Format("bcolz", "bcolz", (".bcolz",), ("meta/storage", "meta/sizes", "__rootdirs__"))
 FORMATS = (
     BCOLZ,
-    Format("npy", "npy", (".npy",)),
+    Format("npy", "npy", (".npy",), has_attrs=False),
     Format("zarr", "zarr", (".zarr",), ("zarr.json", ".zarray", ".zgroup"), ("s3://",), nests=True),
     Format("hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), nests=True),
     Format("parquet", "tables.parquet", (".parquet", ".pq")),
-    Format("csv", "tables.csv", (".csv", ".tsv")),
+    Format("csv", "tables.csv", (".csv", ".tsv"), has_attrs=False),
 )
 
 

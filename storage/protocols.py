@@ -59,6 +59,10 @@ class Source(ABC):
     def check(self) -> None:  # noqa: B027
         """Raise if this process cannot see the store, or it was replaced since opening."""
 
+    def dimensions(self) -> list[str] | None:
+        """The names of the axes, if the store gives each its own."""
+        return None
+
     def describe(self) -> dict[str, Any]:
         """Facts for `ooc info` that are particular to the format, as JSON values."""
         return {}

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from ooc.cli.commands import COMPLETION_VARIABLE, cli
-from ooc.cli.parameters import DECODING, WRITING, flag
+from ooc.cli.parameters import DECODING, RUNNING, WRITING, flag
 from ooc.cli.printing import printable
 from ooc.errors import KernelError
 
@@ -69,7 +69,9 @@ def _with_flags(text: str) -> str:
     text = text.replace("use overwrite or append", "use --overwrite or --append")
     text = re.sub(r" dtypes=\{('[^']*'): (\w+)\}", r" --dtypes \1=\2", text)
     text = text.replace(" header=False", " --no-header")
-    names = "|".join(str(option.name) for option in WRITING + DECODING)
+    text = re.sub(r"(?<=smaller )chunk\w+|(?<=it in )missing", lambda name: flag(name[0]), text)
+    text = text.replace("give its encoding", "give --encoding")
+    names = "|".join(str(option.name) for option in (*WRITING, *DECODING, *RUNNING))
     return re.sub(
         rf" ({names})=(True)?", lambda found: f" {flag(found[1])}{' ' * (not found[2])}", text
     )

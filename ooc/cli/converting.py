@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import ooc
+from ooc.attributes import disagreement, kept_attrs
 from ooc.cli.job import Job, split_member
-from ooc.opening import disagreement, kept_attrs
 from ooc.storage.formats import find_format, json_attrs, open_store
 from ooc.storage.protocols import Source, TableSource
 
@@ -28,19 +28,21 @@ def convert(source: str, target: str, settings: dict[str, Any]) -> None:
         if problem := disagreement({at: each.get(column, {}) for at, each in described.items()}):
             raise ValueError(problem if column is None else f"column {column!r}: {problem}")
     value, path = job.join(stores), split_member(target)[0]
-    by_column = {k: v for k, v in _attrs_by_column(first, decode).items() if k and v and k in value}
-    format = find_format(path, settings["format"], existing=bool(old)).name
-    if isinstance(value, ooc.Table) and format == "npy":
+    attrs, columns = value.attrs, value.names if isinstance(value, ooc.Table) else []
+    by_column = {name: found for name in columns if (found := value[name].attrs)}
+    format = find_format(path, settings["format"], existing=bool(old))
+    if isinstance(value, ooc.Table) and format.name == "npy":
         records = functools.partial(_records, value.dtype)
-        columns = [value[name] for name in value]
-        value = ooc.map_chunks(records, *columns, dtype=value.dtype, row_shape=())
-    elif isinstance(value, ooc.Array) and value.dtype.names and format not in ("npy", "hdf5"):
+        value = ooc.map_chunks(
+            records, *(value[n] for n in columns), dtype=value.dtype, row_shape=()
+        )
+    elif isinstance(value, ooc.Array) and value.dtype.names and format.name not in ("npy", "hdf5"):
         value = ooc.Table(value)
     if not old:
-        attrs = kept_attrs(first, decode and isinstance(first, Source)) | _dimensions(first, format)
         lost = [*attrs, *(f"{name}.{key}" for name in by_column for key in by_column[name])]
-        if lost and format in ("npy", "csv"):
-            warnings.warn(f"{format} has no place for attributes: {', '.join(lost)}", stacklevel=1)
+        if lost and not format.has_attrs:
+            problem = f"{format.name} has no place for attributes: {', '.join(lost)}"
+            warnings.warn(problem, stacklevel=1)
             attrs, by_column = {}, {}
         for name, given in job.writing.get("column_attrs", {}).items():
             by_column[name] = by_column.get(name, {}) | json_attrs(given)
@@ -70,8 +72,3 @@ def _records(dtype: np.dtype, *columns: np.ndarray) -> np.ndarray:
     for name, rows in zip(dtype.names or (), columns):
         records[name] = rows
     return records
-
-
-def _dimensions(store: Store, format: str) -> dict[str, Any]:
-    names = format == "zarr" and isinstance(store, Source) and store.describe().get("dimensions")
-    return {"_ARRAY_DIMENSIONS": names} if names and all(names) else {}

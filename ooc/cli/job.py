@@ -6,12 +6,14 @@ import inspect
 import keyword
 import os
 import unicodedata
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
 import ooc
+from ooc.attributes import unapplied
 from ooc.cli import expression, printing
 from ooc.cli.parameters import CSV_DIALECT, DECODING, RUNNING, WRITING, flag, given
 from ooc.errors import FormatError, require
@@ -72,6 +74,9 @@ class Job:
 
     def open(self, text: str, index: str | None = None) -> Any:
         value = self.join(self.open_stores(text))
+        if isinstance(value, ooc.Array) and (packing := unapplied(value.attrs)):
+            problem = f"{text} has {', '.join(packing)}, which only --decode applies"
+            warnings.warn(problem, stacklevel=1)
         return expression.select(value, index) if index else value
 
     def join(self, stores: dict[str, Source | TableSource]) -> Any:

@@ -53,7 +53,12 @@ def _loop(name: str, operands: tuple[Any, ...], dtype: Any) -> tuple[np.dtype, .
     ufunc = OPS[name].numpy
     signature = (None,) * ufunc.nin + (None if dtype is None else type(dtype),) * ufunc.nout
     types = tuple(_WEAK[kind] if type(kind) is int else kind for kind in operands)
-    loop = ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), signature=signature)
+    try:
+        loop = ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), signature=signature)
+    except TypeError as error:
+        if {getattr(kind, "kind", None) for kind in types} == {"M", "U"}:
+            error.add_note('Text is not a time: write datetime64("2024-03-01").')
+        raise
     if any(step.hasobject for step in loop):
         raise TypeError(f"{name} is not defined for these types")
     return loop

@@ -20,6 +20,7 @@ from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
 
 import ooc
 from ooc.array import Array
+from ooc.attributes import dimensions
 from ooc.errors import MemoryBudgetError
 from ooc.graph.node import Limits
 from ooc.interop.flox import reduce_rows
@@ -146,7 +147,10 @@ class ChunkManager(ChunkManagerEntrypoint):
 
 class Backend(BackendEntrypoint):
     description = "Open bcolz tables, and whatever else ooc reads, as lazy ooc arrays"
-    open_dataset_parameters = ("filename_or_obj", "drop_variables", "member")
+    open_dataset_parameters = (
+        *("filename_or_obj", "drop_variables", "member"),
+        *("mask_and_scale", "decode_times", "decode_timedelta"),
+    )
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         is_path = isinstance(filename_or_obj, str | os.PathLike)
@@ -158,22 +162,32 @@ class Backend(BackendEntrypoint):
         *,
         drop_variables: Any = None,
         member: Any = None,
+        mask_and_scale: Any = True,
+        decode_times: Any = True,
+        decode_timedelta: Any = None,
         **options: Any,
     ) -> xr.Dataset:
         table = ooc.open(filename_or_obj, member, **options)
         if isinstance(table, Array):
-            table = ooc.Table({member or Path(filename_or_obj).stem: table}, table.attrs)
-        dropped = [drop_variables] if isinstance(drop_variables, str) else drop_variables or ()
-        variables = {}
-        for name in table.names:
-            column = table[name]
-            dims = ["row", *(f"{name}_dim{axis}" for axis in range(1, column.ndim))]
-            if name not in dropped:
-                variables[name] = xr.Variable(dims, column, column.attrs)
-        dataset = xr.Dataset(variables, attrs=table.attrs)
+            name = member or Path(filename_or_obj).stem
+            variables = {name: xr.Variable(dimensions(table) or _numbered(name, table), table)}
+        else:
+            variables = {n: xr.Variable(_numbered(n, table[n]), table[n]) for n in table.names}
+        for variable in variables.values():
+            variable.attrs = variable.data.attrs
+        dataset = xr.decode_cf(
+            xr.Dataset(variables, attrs=table.attrs),
+            concat_characters=False, decode_coords=False, drop_variables=drop_variables,
+            mask_and_scale=mask_and_scale, decode_times=decode_times,
+            decode_timedelta=decode_timedelta,
+        )  # fmt: skip
         for variable in dataset.data_vars.variables.values():
             variable.__class__ = _Opening
         return dataset
+
+
+def _numbered(name: str, array: Array) -> list[str]:
+    return [f"{name}_dim{axis}" if axis else "row" for axis in range(array.ndim)]
 
 
 class _Opening(xr.Variable):

@@ -81,7 +81,7 @@ def plan(
         raise MemoryBudgetError(
             f"this job does not fit in memory={format_size(options.memory)}: "
             f'{part} would run with memory="{format_size(enough).replace(" ", "")}", '
-            "or perhaps with a smaller chunk_bytes"
+            "or perhaps with a smaller chunk_bytes and inputs saved with a smaller chunklen"
         )
     for stage in phase.stages:
         work = stage.work

@@ -96,7 +96,7 @@ class Hdf5Source(MemberSource):
             return os.urandom(16).hex()
         return repr((self._member, self._window, self._stamp[1:]))
 
-    def describe(self) -> dict[str, Any]:
+    def dimensions(self) -> list[str] | None:
         self.check()
         # A dataset that was copied from another file refers to dimensions that are not there.
         with opened(self._file, self.name) as file, suppress(RuntimeError, KeyError):
@@ -104,8 +104,11 @@ class Hdf5Source(MemberSource):
             scales = [axis.values() or [dataset] * dataset.is_scale for axis in dataset.dims]
             names = [found[0].name.rpartition("/")[2] for found in scales if found]
             if names and len(set(names)) == len(self.shape):
-                return self._facts | {"dimensions": names}
-        return self._facts
+                return names
+        return None
+
+    def describe(self) -> dict[str, Any]:
+        return self._facts | ({"dimensions": names} if (names := self.dimensions()) else {})
 
 
 def is_table(node: Any) -> bool:

@@ -40,7 +40,7 @@ _KINDS = {
     "zoned": rf"{_DAY}{_CLOCK} ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)",
     "boolean": "(?i:true|false)",
     "sign": "#[A-Z/0]+[!?]|[-?.*_\u2013\u2014]+",  # spreadsheets' errors, and dashes for nothing
-    "amount": r"[-+]?[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]*[ \xa0]?[$€£¥%]",
+    "amount": r"[-+(]?(?:[$€£¥] ?[-+(]?\d[\d.,]*|\d[\d.,]*[ \xa0]?[$€£¥%])\)?",
     "figure": "[^A-Za-z]+",
     "word": "(?s:.*)",
 }
@@ -242,7 +242,8 @@ class Profile:
 
     def _refuse_mixture(self) -> None:
         """Flawed numbers or times must not pass for text, though codes often look like them."""
-        kinds, advice = set(self.counts), "Name it in missing, or give dtypes={name: str} for text"
+        kinds = set(self.counts)
+        advice = "If it means no value, name it in missing; or give dtypes={name: str} for text"
         if self._undated:
             raise ValueError(f"holds dates, but also {self._undated!r}. {advice}, or a date_format")
         families = (_NUMBERS, _TIMES, {"boolean"})

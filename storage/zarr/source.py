@@ -51,6 +51,10 @@ class ZarrSource(MemberSource):
             digest.update(repr((key, self._location.stamp(key))).encode())
         return digest.hexdigest()
 
+    def dimensions(self) -> list[str] | None:
+        names = self._node.dimensions
+        return names if names and all(names) and len(set(names)) == len(self.shape) else None
+
     def describe(self) -> dict[str, Any]:
         document, handle = self._node.document, self._handle
         facts = {

@@ -35,6 +35,12 @@ def test_columns_rows_and_records(table):
         table["short"] = np.arange(49)
 
 
+def test_numpys_functions_do_not_load_a_table(table):
+    assert len(np.concatenate([table, table]).names) == 4
+    with pytest.raises(TypeError, match="take a column"):
+        np.cov(table, rowvar=False)
+
+
 def test_real_bcolz_reads_a_filtered_table_and_is_an_operand(table, tmp_path):
     table[table["name"] == "ab"][["price", "xy"]].save(tmp_path / "picked")
     live = bcolz.open(str(tmp_path / "picked"))

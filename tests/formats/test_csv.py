@@ -198,7 +198,12 @@ def test_other_columns_show_the_files_habits(read):
 
 
 @pytest.mark.parametrize(
-    ("cells", "reason"), [(["$1.50", "$2"], "unit"), (["1", "2", "n.a."], r"'n.a.' \(row 3\)")]
+    ("cells", "reason"),
+    [
+        (["$1.50", "$2"], "unit"),
+        (["$1.50", "($2)"], "unit"),
+        (["1", "2", "n.a."], r"'n.a.' \(row 3\)"),
+    ],
 )
 def test_what_looks_like_numbers_stays_text_with_a_warning(read, cells, reason):
     with pytest.warns(UserWarning, match=f"'x' stays text.*{reason}"):
