@@ -1,4 +1,3 @@
-import importlib.util
 import subprocess
 import sys
 
@@ -187,14 +186,11 @@ def test_times(last):
 @pytest.mark.parametrize("name", GROUPED)
 @pytest.mark.parametrize("flox", [False, True])
 def test_groups_stay_lazy(name, flox, source, values):
-    if flox:
-        pytest.importorskip("flox")
     with xr.set_options(use_flox=flox):
         assert_lazy_and_right(GROUPED[name], source, values)
 
 
 def test_running_totals_of_groups_need_flox_turned_off(source, values):
-    pytest.importorskip("flox")
     with pytest.raises(NotImplementedError, match="use_flox=False"):
         labelled(source.array).groupby("time.month").cumsum()
     with xr.set_options(use_flox=False):
@@ -202,7 +198,6 @@ def test_running_totals_of_groups_need_flox_turned_off(source, values):
 
 
 def test_with_flox_an_anomaly_reads_twice_and_stages_nothing(source):
-    pytest.importorskip("flox")
     groups = labelled(source.array).groupby("time.dayofyear")
     (groups - groups.mean()).compute(chunk_bytes=960)
     assert source.rows_read == 2 * 60
@@ -301,8 +296,6 @@ def test_dask_and_numpy_are_left_alone(source, values):
 @pytest.mark.parametrize("hidden", ["flox numbagg bottleneck dask", ""])
 def test_in_a_new_process(hidden):
     """Nothing has to be imported or registered first, whichever helpers xarray finds."""
-    if not (hidden or importlib.util.find_spec("flox")):
-        pytest.skip("flox is not installed")
     script = """if True:
         import sys
         sys.modules.update(dict.fromkeys(sys.argv[1:]))
