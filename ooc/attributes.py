@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ooc.array import Array
-from ooc.storage.formats import find_format
+from ooc.storage.formats import Format, find_format
 from ooc.storage.protocols import Source, TableSource, WriteOptions
 
 if TYPE_CHECKING:
@@ -48,14 +48,22 @@ def dimensions(array: Array) -> list[str] | None:
     return array._origin.source.dimensions() if array._origin else None
 
 
+def dimension_attrs(value: Array | Table, format: Format) -> dict[str, Any]:
+    """Those names, as an output of this format takes them."""
+    names = format.name == "zarr" and isinstance(value, Array) and dimensions(value)
+    return {"_ARRAY_DIMENSIONS": names} if names else {}
+
+
+def column_attrs(value: Array | Table) -> dict[str, dict[str, Any]]:
+    names = [] if isinstance(value, Array) else value.names
+    return {name: found for name in names if (found := value[name].attrs)}
+
+
 def with_own_attrs(options: WriteOptions, value: Array | Table, path: Any) -> WriteOptions:
     """A new store gets the attributes of what is saved, unless others are given."""
     if options.append or not (format := find_format(os.fspath(path), options.format)).has_attrs:
         return options
-    attrs, by_column = value.attrs if options.attrs is None else options.attrs, options.column_attrs
-    if not isinstance(value, Array):
-        own = {name: found for name in value if (found := value[name].attrs)}
-        by_column = own or None if by_column is None else by_column
-    elif format.name == "zarr" and (names := dimensions(value)):
-        attrs = {"_ARRAY_DIMENSIONS": names, **attrs}
-    return options._replace(attrs=attrs or options.attrs, column_attrs=by_column)
+    if options.column_attrs is None:
+        options = options._replace(column_attrs=column_attrs(value) or None)
+    attrs = value.attrs if options.attrs is None else options.attrs
+    return options._replace(attrs={**dimension_attrs(value, format), **attrs} or options.attrs)

@@ -60,7 +60,7 @@ class Source(ABC):
         """Raise if this process cannot see the store, or it was replaced since opening."""
 
     def dimensions(self) -> list[str] | None:
-        """The names of the axes, if the store gives each its own."""
+        """The names of the axes, if the store names them all."""
         return None
 
     def describe(self) -> dict[str, Any]:

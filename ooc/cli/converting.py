@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.attributes import disagreement, kept_attrs
+from ooc.attributes import column_attrs, dimension_attrs, disagreement, kept_attrs
 from ooc.cli.job import Job, split_member
 from ooc.storage.formats import find_format, json_attrs, open_store
 from ooc.storage.protocols import Source, TableSource
@@ -28,17 +28,16 @@ def convert(source: str, target: str, settings: dict[str, Any]) -> None:
         if problem := disagreement({at: each.get(column, {}) for at, each in described.items()}):
             raise ValueError(problem if column is None else f"column {column!r}: {problem}")
     value, path = job.join(stores), split_member(target)[0]
-    attrs, columns = value.attrs, value.names if isinstance(value, ooc.Table) else []
-    by_column = {name: found for name in columns if (found := value[name].attrs)}
     format = find_format(path, settings["format"], existing=bool(old))
+    attrs, by_column = value.attrs, column_attrs(value)
     if isinstance(value, ooc.Table) and format.name == "npy":
         records = functools.partial(_records, value.dtype)
-        value = ooc.map_chunks(
-            records, *(value[n] for n in columns), dtype=value.dtype, row_shape=()
-        )
+        columns = [value[name] for name in value]
+        value = ooc.map_chunks(records, *columns, dtype=value.dtype, row_shape=())
     elif isinstance(value, ooc.Array) and value.dtype.names and format.name not in ("npy", "hdf5"):
         value = ooc.Table(value)
     if not old:
+        attrs = dimension_attrs(value, format) | attrs
         lost = [*attrs, *(f"{name}.{key}" for name in by_column for key in by_column[name])]
         if lost and not format.has_attrs:
             problem = f"{format.name} has no place for attributes: {', '.join(lost)}"

@@ -53,7 +53,7 @@ class ZarrSource(MemberSource):
 
     def dimensions(self) -> list[str] | None:
         names = self._node.dimensions
-        return names if names and all(names) and len(set(names)) == len(self.shape) else None
+        return names if names and all(names) and len(names) == len(self.shape) else None
 
     def describe(self) -> dict[str, Any]:
         document, handle = self._node.document, self._handle

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 import ooc
 from ooc.cli import main
@@ -56,6 +57,12 @@ def test_a_table_keeps_its_own_and_its_columns(path):
 def test_zarr_keeps_the_names_of_dimensions():
     ooc.open("p.nc", "tas", decode=True).save("g.zarr", member="tas")
     assert xr.open_zarr("g.zarr", consolidated=False).tas.dims == ("time", "x")
+
+
+def test_convert_keeps_repeated_names_and_names_a_first_append():
+    ooc.eye(2).save("square.zarr", attrs={"_ARRAY_DIMENSIONS": ["x", "x"]})
+    assert main(["convert", "square.zarr", "copy.zarr", "--append"]) == 0
+    assert zarr.open_array("copy.zarr").metadata.dimension_names == ("x", "x")
 
 
 @pytest.mark.parametrize("member", ["tas", "time"])
