@@ -17,7 +17,15 @@ from numpy.lib import format as npy
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.formats import cast_exactly, cast_memory, check_appendable
-from ooc.storage.protocols import Sink, Source, TableSource, WriteOptions, check_destination
+from ooc.storage.protocols import (
+    Corner,
+    Grid,
+    Sink,
+    Source,
+    TableSource,
+    WriteOptions,
+    check_destination,
+)
 from ooc.storage.staging import StagedOutput, write_at
 from ooc.storage.system import ReadAhead
 
@@ -179,7 +187,8 @@ class NpySource(Source):
         except FileNotFoundError:
             raise self._gone() from None
 
-    def prefetch(self, start: int, stop: int) -> None:
+    def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
+        start, stop = corner[0], corner[0] + shape[0]
         size = (stop - start) * self._row_bytes
         if size and self.column_chunks is None and self._read_ahead.is_needed():
             self._read_ahead.start(self.path, self.header.size + start * self._row_bytes, size)
@@ -237,7 +246,9 @@ class NpyOutput(StagedOutput):
         if self._old and self._old.header.fortran:
             raise FormatError(f"cannot append to {self.target}, which is in Fortran order")
 
-    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+    def add(
+        self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
+    ) -> Sink:
         if column is not None:
             raise ValueError("a .npy file holds one array: save a table as .bcolz or .parquet")
         if dtype.hasobject:

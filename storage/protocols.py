@@ -12,6 +12,9 @@ import numpy as np
 if TYPE_CHECKING:
     from ooc.kernels.commands import Command
 
+Corner = tuple[int, ...]  # the first position of a box
+Grid = tuple[int, ...] | None  # a chunk shape
+
 
 class Statistics(NamedTuple):
     """One entry per chunk. `low` and `high` leave out NaN and NaT, unless nothing else is there."""
@@ -31,11 +34,31 @@ class Source(ABC):
     attrs: dict[str, Any]
     chunklen: int  # rows that are decoded together; 1 where any range costs only its own bytes
     column_chunks: tuple[int, ...] | None = None  # if chunks also cut the trailing axes
+    flat: bool = False  # whether any box costs only its own bytes, as nothing is decoded
     read_overhead: int = 0  # bytes that one call of `read` may hold beside `out`
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        """The box that is decoded together. If `flat`, the smallest that is worth a read."""
+        return (self.chunklen, *(self.column_chunks or self.shape[1:]))[: len(self.shape)]
 
     @abstractmethod
     def read(self, start: int, stop: int, out: np.ndarray) -> None:
         """Fill the C-contiguous `out` with a range of whole chunks (the last may be short)."""
+
+    def read_box(self, corner: Corner, out: np.ndarray) -> None:
+        """Fill the C-contiguous `out` with the box of its shape at `corner`, however aligned."""
+        columns = tuple(slice(at, at + n) for at, n in zip(corner[1:], out.shape[1:]))
+        source = self.narrow(columns) if self.column_chunks else self
+        start, stop, size = corner[0], corner[0] + len(out), self.chunklen
+        size = max(size, (1 << 20) // max(1, out[:1].nbytes)) if size == 1 else size
+        for first in range(start - start % size, stop, size):
+            end = min(first + size, self.shape[0])
+            rows = np.empty((end - first, *source.shape[1:]), self.dtype)
+            source.read(first, end, rows)
+            rows = rows[max(0, start - first) : stop - first]
+            at = max(0, first - start)
+            out[at : at + len(rows)] = rows if self.column_chunks else rows[:, *columns]
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -53,8 +76,8 @@ class Source(ABC):
         """What is recorded about chunks `first` to `stop`, without decoding them."""
         return None
 
-    def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
-        """A hint that these rows are read next. Returns at once."""
+    def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:  # noqa: B027
+        """A hint that this box is read next. Returns at once."""
 
     def check(self) -> None:  # noqa: B027
         """Raise if this process cannot see the store, or it was replaced since opening."""
@@ -95,13 +118,15 @@ class WriteOptions(NamedTuple):
     codec: str | None = None
     level: int | None = None
     byte_shuffle: bool | None = None
+    checksum: bool | None = None
     attrs: Mapping[str, Any] | None = None
     storage_options: Mapping[str, Any] | None = None  # endpoint and credentials of object stores
     zarr_format: int | None = None  # 2 or 3
     shards: int | None = None  # rows in one file of a sharded Zarr array
-    delimiter: str | None = None  # this and the next two are for CSV
+    delimiter: str | None = None  # this and the next three are for CSV
     encoding: str | None = None
     decimal: str | None = None
+    escape_formulas: bool | None = None
     column_attrs: Mapping[str, Mapping[str, Any]] | None = None  # of a new table's columns
 
     def attrs_of(self, column: str | None) -> dict[str, Any]:
@@ -114,6 +139,8 @@ class Sink(ABC):
     """Takes the rows of one array, unseen by readers until its Output is published."""
 
     chunklen: int  # 1 where any range can be written on its own
+    chunk_shape: tuple[int, ...] | None = None  # if its chunks also cut the trailing axes
+    flat: bool = False  # whether `write_box` takes any box, as nothing is encoded
     phase: int = 0  # rows that the first chunk already holds, when appending
     write_overhead: int = 0  # bytes that one call of `write` may hold beside `rows`
     shared: bool = True  # whether a pickled copy can write from another process
@@ -125,6 +152,13 @@ class Sink(ABC):
         Both ends are chunk boundaries (`(phase + row) % chunklen == 0`) or ends of the new rows.
         Calls come from any thread and in any order, and repeating one is harmless.
         """
+
+    def write_box(self, corner: Corner, block: np.ndarray) -> None:
+        """As `write`, for a C-contiguous box. Needs `flat`, or `chunk_shape`.
+
+        Unless `flat`, every side of the box lies on a chunk boundary or on the array's edge.
+        """
+        raise NotImplementedError
 
     def command(self, rows: np.ndarray) -> Command | None:
         """Generated code that does what `write` does, or gives up."""
@@ -141,9 +175,12 @@ class Output(ABC):
     growable: bool = False  # whether `add` may be given 0 rows, and `set_length` the real number
 
     @abstractmethod
-    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+    def add(
+        self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
+    ) -> Sink:
         """Declare the array (`column` is None), or each column of a table in order.
 
+        `grid` is the chunk shape that suits the inputs. A new store takes it if its format can.
         When resuming, rows that the interrupted write stored are still there.
         """
 

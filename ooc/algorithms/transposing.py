@@ -141,14 +141,13 @@ class SourceTiles(_Tiles):
         self.first, self.coverage = first, grid.shape[0] / self.source.shape[0]
 
     def read_box(self, box: Box, out: np.ndarray, worker: Worker) -> None:
-        self.source.narrow(box[1:]).read(self.first + box[0].start, self.first + box[0].stop, out)
+        self.source.read_box((self.first + box[0].start, *(side.start for side in box[1:])), out)
 
     def workspace(self) -> int:
         return 0
 
     def read_overhead(self) -> int:
-        corner = self.source.narrow(self.grid.box([0] * len(self.grid.tile))[1:])
-        return corner.read_overhead
+        return self.source.read_overhead
 
 
 class Retiled(_Tiles):
@@ -239,8 +238,8 @@ class TiledInput(Input):
 
     def rewrite(self, node: Node, limits: Limits) -> Node:
         source, whole = self.data, leaf(self.data)
-        assert isinstance(source, Source) and source.column_chunks
-        tile = [min(source.chunklen, node.rows), *map(min, source.column_chunks, source.shape[1:])]
+        assert isinstance(source, Source)
+        tile = [min(source.chunklen, node.rows), *map(min, source.chunk_shape[1:], node.shape[1:])]
         if tile[0] * node.row_bytes <= limits.band_bytes or tuple(tile[1:]) == node.shape[1:]:
             return sliced(whole, self.rows.start, len(self.rows))
         for axis in reversed(range(1, node.ndim)):
@@ -250,9 +249,36 @@ class TiledInput(Input):
         return _untiled(node, _tiled(SourceTiles, whole, grid, self.rows.start), grid, limits)
 
 
+def is_tiled(source: Source) -> bool:
+    return any(side < n for side, n in zip(source.chunk_shape[1:], source.shape[1:]))
+
+
+class Columns(Source):
+    """`source[:, *columns]`."""
+
+    def __init__(self, source: Source, columns: Box) -> None:
+        self.source, self.corner = source, tuple(side.start for side in columns)
+        self.shape = (source.shape[0], *(side.stop - side.start for side in columns))
+        self.name, self.dtype, self.chunklen = source.name, source.dtype, source.chunklen
+        self.read_overhead = source.read_overhead
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return self.source.chunk_shape
+
+    def read(self, start: int, stop: int, out: np.ndarray) -> None:
+        self.source.read_box((start, *self.corner), out)
+
+    def read_box(self, corner: tuple[int, ...], out: np.ndarray) -> None:
+        self.source.read_box(tuple(map(sum, zip(corner, (0, *self.corner)))), out)
+
+    def fingerprint(self) -> str:
+        return f"{self.source.fingerprint()}{self.corner}{self.shape}"
+
+
 def stored(source: Source, rows: range | None = None) -> Node:
     """The node that reads a source."""
-    if not source.column_chunks:
+    if not is_tiled(source):
         return leaf(source)
     rows = range(source.shape[0]) if rows is None else rows
     return make(TiledInput(source, rows), (), (len(rows), *source.shape[1:]), source.dtype)

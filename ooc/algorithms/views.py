@@ -11,7 +11,7 @@ import numpy as np
 from ooc.algorithms.building import mapped, row_cost
 from ooc.algorithms.reductions import Reduction
 from ooc.algorithms.rows import Concat, concatenated, is_read_by, sliced
-from ooc.algorithms.transposing import TiledInput, stored, transposed
+from ooc.algorithms.transposing import Columns, TiledInput, is_tiled, stored, transposed
 from ooc.graph.kinds import Fold, Ordered, known_value, leaf, resident
 from ooc.graph.node import Limits, Node, Op, Shape, make
 from ooc.graph.rowwise import Elementwise, block
@@ -162,11 +162,11 @@ def _narrow(tiled: TiledInput, ranges: list[range]) -> tuple[Node, list[range]]:
     if 2 * math.prod(side.stop - side.start for side in box[1:]) > math.prod(source.shape[1:]):
         box[1:] = [slice(0, length) for length in source.shape[1:]]
     else:
-        source = source.narrow(tuple(box[1:]))
+        source = Columns(source, tuple(box[1:]))
     size = source.chunklen
     rows = tiled.rows[box[0].start // size * size : -(-box[0].stop // size) * size]
-    if not source.column_chunks or 2 * len(rows) > len(tiled.rows):
-        rows = tiled.rows if source.column_chunks else range(source.shape[0])
+    if not is_tiled(source) or 2 * len(rows) > len(tiled.rows):
+        rows = tiled.rows if is_tiled(source) else range(source.shape[0])
     corner = [rows.start - tiled.rows.start, *(side.start for side in box[1:])]
     inside = [range(r.start - at, r.stop - at, r.step) for r, at in zip(ranges, corner)]
     return stored(source, rows), inside

@@ -61,6 +61,22 @@ class Cast(Elementwise):
         return blocks[0].astype(self.dtype)
 
 
+class Pointwise(Elementwise):
+    """`function(*blocks, *parameters)`, run by NumPy, which treats each element on its own."""
+
+    function: Callable[..., np.ndarray]
+    parameters: tuple[Any, ...]
+
+    def label(self) -> str:
+        return getattr(self.function, "__name__", "function").strip("_")
+
+    def workspace(self, node: Node, rows: int) -> int:
+        return 3 * rows * node.row_bytes
+
+    def compute(self, *blocks: np.ndarray) -> np.ndarray:
+        return self.function(*blocks, *self.parameters)
+
+
 class ScalarKernel(Elementwise):
     """A user's function of scalars."""
 

@@ -207,7 +207,7 @@ class Stored(Chunked):
         return self.source.read_overhead
 
     def prefetch(self, start: int, stop: int) -> None:
-        self.source.prefetch(start, stop)
+        self.source.prefetch((start, *[0] * len(self.shape[1:])), (stop - start, *self.shape[1:]))
 
     def label(self) -> str:
         return self.source.name

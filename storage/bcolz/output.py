@@ -18,7 +18,7 @@ from ooc.storage.bcolz.metadata import Layout, Sizes
 from ooc.storage.bcolz.shortcut import Shortcut, encoder_of
 from ooc.storage.bcolz.source import BcolzSource, open_store
 from ooc.storage.formats import BCOLZ, cast_exactly, cast_memory, check_appendable
-from ooc.storage.protocols import Sink, Source, TableSource
+from ooc.storage.protocols import Grid, Sink, Source, TableSource
 from ooc.storage.staging import StagedOutput, write_file
 
 
@@ -152,7 +152,9 @@ class BcolzOutput(StagedOutput):
     def resume_key(self) -> str:
         return super().resume_key() + (repr(self._old_ends) if self.appending else "")
 
-    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+    def add(
+        self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
+    ) -> Sink:
         shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
         folder = str(self.staged) if column is None else f"{self.staged}/{column}"
         base = None

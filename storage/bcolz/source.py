@@ -15,7 +15,7 @@ from ooc.errors import CorruptError, Error, FormatError
 from ooc.kernels.commands import Command
 from ooc.storage.bcolz import blosc, chunks, metadata, shortcut
 from ooc.storage.formats import BCOLZ
-from ooc.storage.protocols import Source, Statistics, TableSource, check_destination
+from ooc.storage.protocols import Corner, Source, Statistics, TableSource, check_destination
 from ooc.storage.system import ReadAhead
 
 _OPEN_ATTEMPTS = 100
@@ -127,7 +127,8 @@ class BcolzSource(Source):
         nbytes = rows * self._row_bytes
         return chunks.parse_statistics(ends, self.layout.store, first, nbytes, self.dtype)
 
-    def prefetch(self, start: int, stop: int) -> None:
+    def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
+        start, stop = corner[0], corner[0] + shape[0]
         if self._read_ahead.is_needed():
             for index in range(start // self.chunklen, -(-stop // self.chunklen)):
                 self._read_ahead.start(self.chunk_path(index))

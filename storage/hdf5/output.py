@@ -28,7 +28,7 @@ from ooc.storage.hdf5.source import (
     open_store,
     opened,
 )
-from ooc.storage.protocols import Sink, Source, TableSource, WriteOptions
+from ooc.storage.protocols import Grid, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput
 
 _FILTERS = {"zlib": "gzip", "gzip": "gzip", "lzf": "lzf", "none": None}
@@ -138,7 +138,9 @@ class Hdf5Output(StagedOutput):
             if (group := "/".join(parts[:depth])) not in file:
                 file.create_group(group, track_order=True)
 
-    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+    def add(
+        self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
+    ) -> Sink:
         if not self._file:
             self._prepare(column is not None)
         name = self._member

@@ -15,7 +15,7 @@ import numpy as np
 
 from ooc.errors import Error, FormatError
 from ooc.storage.containers import file_stamp
-from ooc.storage.protocols import Sink, Source, TableSource, check_destination
+from ooc.storage.protocols import Grid, Sink, Source, TableSource, check_destination
 from ooc.storage.staging import StagedOutput, remove, write_at
 from ooc.storage.tables.columns import as_text, pa, to_arrow, to_numpy, writable_dtype
 
@@ -215,7 +215,9 @@ class SpooledOutput(StagedOutput):
         self.dtypes: dict[str, np.dtype] = {}
         self._sinks: list[_FlatSink] = []
 
-    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+    def add(
+        self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
+    ) -> Sink:
         what = "the array" if column is None else f"column {column!r}"
         stored = writable_dtype(dtype)
         if stored is None or dtype.kind not in self.kinds:

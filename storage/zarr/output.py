@@ -12,7 +12,7 @@ from ooc.errors import Error, FormatError
 from ooc.storage import containers
 from ooc.storage.containers import COLUMNS, Tiling, row_region
 from ooc.storage.formats import cast_exactly, check_appendable
-from ooc.storage.protocols import Output, Sink, Source, TableSource, WriteOptions
+from ooc.storage.protocols import Grid, Output, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput, remove
 from ooc.storage.zarr import metadata
 from ooc.storage.zarr.direct import BloscChunks
@@ -211,7 +211,9 @@ class FolderOutput(StagedOutput):
             (super().resume_key(), self._writer.version, self.appending and old and old.stamp)
         )
 
-    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+    def add(
+        self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
+    ) -> Sink:
         staging = Location(str(self.staged))
         staging.put(_UNFINISHED, b"")
         return self._writer.add(staging, column, shape, dtype)
@@ -267,7 +269,9 @@ class S3Output(Output):
         self._staging.put(_UNFINISHED, self._token)
         self.work_dir = Path(tempfile.mkdtemp(prefix="ooc-"))
 
-    def add(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+    def add(
+        self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
+    ) -> Sink:
         return self._writer.add(self._staging, column, shape, dtype)
 
     def reset(self) -> None:

@@ -221,7 +221,7 @@ def test_pickled_sinks_write_in_any_order(tmp_path):
         for start, stop in [(9, 11), (0, 1), (1, 9), (0, 1)]:
             sink.write(start, np.arange(start, stop) + 3)
         stored = pickle.loads(pickle.dumps(output.publish()))
-    stored.prefetch(0, 14)
+    stored.prefetch((0,), (14,))
     assert identical(get(stored), np.arange(14))
 
 
