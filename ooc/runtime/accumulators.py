@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ooc.graph.kinds import Fold, State
-from ooc.runtime.program import Blocks, Prepared, Step, Task
+from ooc.runtime.program import Blocks, Step, Task
 from ooc.runtime.readers import Slot
 from ooc.storage.protocols import Sink
 
@@ -80,10 +80,6 @@ class Written(Accumulator):
     def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
         self._add(task.states[self.index], task.start, task.worker.contiguous(blocks[0]))
         return ()
-
-    def prepare(self, task: Task, *blocks: np.ndarray) -> Prepared | None:
-        command = self.sink.command(blocks[0])
-        return command and (command, ())
 
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
         return rows * self.row_bytes + self.chunk_bytes + self.sink.write_overhead, 0

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,7 +22,6 @@ from ooc.runtime.worker import Crew, StoppedError, Worker
 
 Merge = Callable[[list[State]], None]
 _PREFETCH_STEPS = 16
-_STRETCH_SECONDS = 0.2
 _THREAD_BYTES = 256 << 10  # a stack, and the allocator's bookkeeping
 
 
@@ -91,7 +89,6 @@ class _Execution:
         self.claimed = self.merged = self.prefetched = runs.start
         self.waiting: dict[int, tuple[list[State], Any]] = {}
         self.error: BaseException | None = None
-        self.stretch = int(work.program.may_repeat)  # tasks to do in one call
 
     def run(self) -> None:
         helpers = [threading.Thread(target=self._help, name="ooc") for _ in range(self.threads - 1)]
@@ -149,28 +146,13 @@ class _Execution:
         work, held = self.work, None
         states = [accumulator.start() for accumulator in work.accumulators]
         end = min((run + 1) * work.run_rows, work.rows)
-        first = self._repeat(run * work.run_rows, end, worker, states)
-        for start, stop in spans(first, end, work.step):
+        for start, stop in spans(run * work.run_rows, end, work.step):
             worker.next_step()
             work.program.run(Task(start, stop, worker, states, self.carries))
             if held is None:
                 pins = worker.pins.items()
                 held = [ends[min(ends)] for at, ends in pins if at.keeps_first_chunk(work.step)]
         return states, held
-
-    def _repeat(self, start: int, end: int, worker: Worker, states: list[State]) -> int:
-        """As many whole tasks as generated code can do, in stretches short enough for Ctrl-C."""
-        program, step = self.work.program, self.work.step
-        while self.stretch and (tasks := min(self.stretch, (end - start) // step)):
-            worker.next_step()
-            began, stop = time.monotonic(), start + tasks * step
-            reached = program.repeat(Task(start, start + step, worker, states), stop)
-            if reached != stop:  # what made it give up is likely to be there again
-                self.stretch = 0
-                return reached or start
-            start, seconds = stop, time.monotonic() - began
-            self.stretch = self.stretch and max(1, int(_STRETCH_SECONDS * tasks / (seconds + 1e-6)))
-        return start
 
     def _hand_in(self, run: int, result: tuple[list[State], Any] | None) -> None:
         """Whoever brings the run that is due merges it, and those that were waiting for it."""

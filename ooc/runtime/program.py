@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.graph.kinds import Fold, Ordered, RowWise, State
-from ooc.kernels.commands import Command, repeat
 from ooc.kernels.kernel import Kernel
-from ooc.runtime.readers import Cursor, Reader, Slot, Stored, spans
+from ooc.runtime.readers import Reader, Slot, spans
 from ooc.runtime.worker import Worker
 
 Blocks = Sequence[np.ndarray]
-Prepared = tuple[Command | None, Blocks]
 
 
 class Carry:
@@ -48,10 +46,6 @@ class Step:
     def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
         raise NotImplementedError
 
-    def prepare(self, task: Task, *blocks: np.ndarray) -> Prepared | None:
-        """If generated code can do this for any task as long as this one: its call and results."""
-        return None
-
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
         """Bytes that it holds beside its results: only while it runs, and between runs too."""
         return 0, 0
@@ -64,14 +58,6 @@ class Read(Step):
     def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
         return (self.reader.read(task.start, task.stop, task.worker),)
 
-    def prepare(self, task: Task, *blocks: np.ndarray) -> Prepared | None:
-        chunked = self.reader.chunked if isinstance(self.reader, Cursor) else None
-        if not isinstance(chunked, Stored) or chunked.cursors > 1:
-            return None
-        out = self.reader.empty(task.stop - task.start, task.worker)
-        command = chunked.source.command(out)
-        return command and (command, (out,))
-
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
         held = self.reader.memory(rows, aligned) - rows * self.reader.row_bytes
         return self.reader.read_overhead(), max(0, held)
@@ -83,9 +69,6 @@ class Whole(Step):
 
     def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
         return (self.slot.value(),)
-
-    def prepare(self, task: Task, *blocks: np.ndarray) -> Prepared:
-        return None, self.run(task)
 
 
 class Fused(Step):
@@ -101,12 +84,6 @@ class Fused(Step):
         fields = [field for fold in self.folds for field in states[fold]]
         out = [None if s is None or s.array is None else s.array[start:stop] for s in self.into]
         return self.kernel(blocks, stop - start, start, fields, worker.empty, out)
-
-    def prepare(self, task: Task, *blocks: np.ndarray) -> Prepared | None:
-        if any(self.into):
-            return None
-        fields = [field for fold in self.folds for field in task.states[fold]]
-        return self.kernel.command(blocks, task.stop - task.start, fields, task.worker.empty)
 
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
         return 0, self.kernel.scratch_bytes(rows)
@@ -150,41 +127,15 @@ class Line(NamedTuple):
 class Program:
     def __init__(self, lines: list[Line], row_bytes: list[int]) -> None:
         self.lines, self.row_bytes = lines, row_bytes  # of each register
-        # With one kernel all blocks are live at once anyway, so `repeat` needs no more memory.
-        self.may_repeat = sum([type(line.step) is Fused for line in lines]) <= 1
         self.readers = [line.step.reader for line in lines if type(line.step) is Read]
 
-    def run(self, task: Task, registers: list[Any] | None = None, first_line: int = 0) -> list[Any]:
-        registers = registers or [None] * len(self.row_bytes)
-        for step, args, results, frees in self.lines[first_line:]:
+    def run(self, task: Task) -> list[Any]:
+        registers: list[Any] = [None] * len(self.row_bytes)
+        for step, args, results, frees in self.lines:
             registers[results] = step.run(task, *[registers[arg] for arg in args])
             for register in frees:
                 registers[register] = None
         return registers
-
-    def repeat(self, task: Task, stop: int) -> int | None:
-        """Do `task` and those after it up to row `stop` without the GIL, if every step can.
-
-        Gives the row that it reached. Where generated code gives up, `run` finishes that task.
-        """
-        registers: list[Any] = [None] * len(self.row_bytes)
-        commands: dict[int, Command] = {}
-        for number, (step, args, results, _) in enumerate(self.lines):
-            prepared = step.prepare(task, *[registers[arg] for arg in args])
-            if prepared is None:
-                return None
-            command, registers[results] = prepared
-            commands.update({number: command} if command else {})
-        rows = task.stop - task.start
-        failure = repeat(list(commands.values()), task.start, stop, rows)
-        if failure is None:
-            return stop
-        self.run(
-            task._replace(start=failure[0], stop=failure[0] + rows),
-            registers,
-            list(commands)[failure[1]],
-        )
-        return failure[0] + rows
 
     def memory(self, rows: int, aligned: bool, nested: bool = False) -> int:
         """Buffers outlive their blocks, so the peaks of blocks and of temporaries add up."""
