@@ -14,14 +14,12 @@ import numpy as np
 
 from ooc.errors import Error, FormatError
 from ooc.storage import containers
-from ooc.storage.containers import COLUMNS, Tiling, file_stamp, row_region
-from ooc.storage.formats import cast_exactly, check_appendable
-from ooc.storage.hdf5 import encoding
+from ooc.storage.containers import COLUMNS, file_stamp
+from ooc.storage.formats import check_appendable
+from ooc.storage.hdf5 import attributes, encoding, sink
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.source import (
-    LIBRARY_BYTES,
     Hdf5Source,
-    chunk_shape,
     is_table,
     limit_cache,
     members,
@@ -30,29 +28,6 @@ from ooc.storage.hdf5.source import (
 )
 from ooc.storage.protocols import Grid, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput
-
-_FILTERS = {"zlib": "gzip", "gzip": "gzip", "lzf": "lzf", "none": None}
-
-
-class Hdf5Sink(Sink):
-    shared = False
-
-    def __init__(self, dataset: Any, dtype: np.dtype, offset: int) -> None:
-        self._dataset, self._dtype, self._offset = dataset, dtype, offset
-        self._tiling = Tiling(chunk_shape(dataset), dataset.shape, dtype.itemsize)
-        self.chunklen = dataset.chunks[0] if dataset.chunks else 1
-        self.phase = offset % self.chunklen
-        self.write_overhead = 2 * self._tiling.overhead + LIBRARY_BYTES
-
-    def write(self, start: int, rows: np.ndarray) -> None:
-        dataset = self._dataset
-        region = row_region(self._offset + start, rows.shape) if dataset.shape else ()
-        rows = rows if region else rows.reshape(())
-        for stored, inside in self._tiling.cut(region):
-            tile = cast_exactly(rows[*inside, ...], self._dtype)
-            if self._dtype.kind == "U":
-                tile = np.strings.encode(tile, "utf-8").astype(f"S{self._dtype.itemsize}")
-            dataset[stored] = tile.view(dataset.dtype)
 
 
 class Hdf5Output(StagedOutput):
@@ -68,10 +43,7 @@ class Hdf5Output(StagedOutput):
         options, path = self.options, str(self.target)
         if options.resume:
             raise ValueError("HDF5 files cannot be resumed: use bcolz or Zarr")
-        codec = options.codec or ("zlib" if options.level else "none")
-        if codec not in _FILTERS or options.level not in (None, *range(10)):
-            raise ValueError(f"HDF5 takes the codecs {', '.join(_FILTERS)}, and levels 0 to 9")
-        self._filter = _FILTERS[codec]
+        sink.check_options(options)
         self._member = "/".join(containers.member_path(options.member))
         self._stamp, self._columns = file_stamp(path), list[str]()
         self._intact: set[str] = set()  # the datasets whose rows this write leaves as they are
@@ -122,6 +94,7 @@ class Hdf5Output(StagedOutput):
         limit_cache(file)
         self._member = self._member or ("/" if table else "data")
         self._scales: list[list[Any]] = []
+        self._replaced: dict[str, Any] | None = None
         old = file.get(self._member) if self._copying else None
         if self._extending and is_table(old) != table:
             raise ValueError(f"cannot append between an array and a table, in {self.target}")
@@ -131,6 +104,7 @@ class Hdf5Output(StagedOutput):
                 for scale in self._scales[-1]:
                     axis.detach_scale(scale)  # which would keep a dangling reference
             self._old_shape = getattr(old, "shape", None)
+            self._replaced = sink.compression_of(old) if isinstance(old, h5py.Dataset) else None
             del file[self._member]
         file.visit(lambda name: self._intact.add(f"/{name}"))
         parts = containers.member_path(self._member)
@@ -154,30 +128,23 @@ class Hdf5Output(StagedOutput):
             old = Hdf5Source(str(self.staged), str(self.target), dataset, None)
             check_appendable(old.name, old, shape, dtype)
             dataset.resize(old.shape[0] + shape[0], axis=0)
-            return Hdf5Sink(dataset, old.dtype, old.shape[0])
-        dtype, layout = dtype.newbyteorder("="), {}
-        if shape and 0 not in shape[1:]:
-            layout = {
-                "chunks": containers.new_chunks(shape, dtype.itemsize, self.options),
-                "maxshape": (None, *shape[1:]),
-                "compression": self._filter,
-                "compression_opts": self.options.level if self._filter == "gzip" else None,
-                "shuffle": bool(self._filter) and self.options.byte_shuffle is not False,
-            }
+            return sink.Hdf5Sink(dataset, old.dtype, old.shape[0])
+        dtype = dtype.newbyteorder("=")
+        layout = sink.new_layout(shape, dtype, self.options, grid, self._replaced)
         netcdf = self.target.suffix.lower() in (".nc", ".nc4")
         dataset = encoding.create_dataset(self._file, name, shape, dtype, netcdf, layout)
         if column is not None:
-            encoding.write_attrs(dataset, self.options.attrs_of(column))
+            attributes.write_attrs(dataset, self.options.attrs_of(column))
         if column is None and self._scales and shape == self._old_shape:
             for axis, scales in zip(dataset.dims, self._scales):
                 for scale in scales:
                     axis.attach_scale(scale)
-        return Hdf5Sink(dataset, dtype, 0)
+        return sink.Hdf5Sink(dataset, dtype, 0)
 
     def publish(self) -> Source | TableSource:
         node, path = self._file[self._member], str(self.target)
         attrs: Mapping[str, Any] = self.options.attrs or {}
-        encoding.write_attrs(node, attrs)
+        attributes.write_attrs(node, attrs)
         if self._columns and not self._extending:
             node.attrs[COLUMNS] = json.dumps(self._columns)
         elif self._columns and set(self._columns) != set(held := json.loads(node.attrs[COLUMNS])):

@@ -16,7 +16,7 @@ from ooc.errors import CorruptError, FormatError
 from ooc.storage import containers
 from ooc.storage.containers import COLUMNS, MemberSource, Region, Tiling, file_stamp
 from ooc.storage.formats import pick_member
-from ooc.storage.hdf5 import encoding
+from ooc.storage.hdf5 import attributes, encoding
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.live import DatasetSource
 from ooc.storage.protocols import Source, TableSource
@@ -55,7 +55,7 @@ class Hdf5Source(MemberSource):
     def __init__(self, path: str, name: str, dataset: Any, stamp: Hashable) -> None:
         self.name = f"{name}::{dataset.name.lstrip('/')}"
         self.dtype = encoding.presented_dtype(dataset, self.name)
-        self.attrs = encoding.read_attrs(dataset)
+        self.attrs = attributes.read_attrs(dataset)
         super().__init__(dataset.shape, chunk_shape(dataset), path, dataset.name, stamp)
         if not dataset.chunks:  # read in place, with nothing to hold for each chunk
             self._tiling = Tiling(self._tiling.chunks, self.shape, self.dtype.itemsize, sys.maxsize)
@@ -155,7 +155,7 @@ def open_store(path: str, member: str | None = None) -> Source | TableSource:
         }
         if len({column.shape[:1] for column in columns.values()}) > 1:
             raise CorruptError(f"{path}: its columns differ in length")
-        table = TableSource(columns, encoding.read_attrs(node))
+        table = TableSource(columns, attributes.read_attrs(node))
         return pick_member(table, member if parts and is_table(file) else None, path)
 
 
@@ -168,4 +168,4 @@ def wrap_dataset(dataset: Any) -> Source:
             return Hdf5Source(path, file.filename, dataset, stamp)
     encoding.presented_dtype(dataset, name)  # for its refusals
     dtype = np.lib.format.drop_metadata(dataset.dtype)
-    return DatasetSource(dataset, name, chunk_shape(dataset), dtype, encoding.read_attrs(dataset))
+    return DatasetSource(dataset, name, chunk_shape(dataset), dtype, attributes.read_attrs(dataset))

@@ -14,7 +14,8 @@ import numpy as np
 
 from ooc.storage.bcolz import blosc
 from ooc.storage.staging import write_at
-from ooc.storage.zarr.metadata import Handle, Node, stored_dtype
+from ooc.storage.zarr.arrays import Handle, stored_dtype
+from ooc.storage.zarr.metadata import Node
 
 _HEADER = struct.Struct("<4xI4xI")  # of a frame: its bytes when decoded, and as stored
 _SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
@@ -32,7 +33,7 @@ class BloscChunks(NamedTuple):
 
     @classmethod
     def of(cls, handle: Handle, node: Node) -> BloscChunks | None:
-        document, dtype = node.document, stored_dtype(node)
+        document, dtype = node.document, stored_dtype(node.version, node.document)
         whole_rows = handle.shape and handle.chunks[1:] == handle.shape[1:]
         if handle.location.remote or not whole_rows or not dtype.isnative:
             return None

@@ -10,47 +10,17 @@ import numpy as np
 
 from ooc.errors import Error, FormatError
 from ooc.storage import containers
-from ooc.storage.containers import COLUMNS, Tiling, row_region
-from ooc.storage.formats import cast_exactly, check_appendable
+from ooc.storage.containers import COLUMNS
+from ooc.storage.formats import check_appendable
 from ooc.storage.protocols import Grid, Output, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput, remove
-from ooc.storage.zarr import metadata
-from ooc.storage.zarr.direct import BloscChunks
-from ooc.storage.zarr.location import Location, translated
-from ooc.storage.zarr.metadata import DIMENSIONS, Handle, Node
+from ooc.storage.zarr import arrays, metadata
+from ooc.storage.zarr.location import Location
+from ooc.storage.zarr.metadata import DIMENSIONS, Node
+from ooc.storage.zarr.sink import UNFINISHED, ZarrSink
 from ooc.storage.zarr.source import ZarrSource, open_node
 
-_UNFINISHED = ".ooc-unfinished"  # marks the chunks beside it as a write's own
 _REPLACEMENT = ".ooc-new"  # the suffix under which S3 holds what is to replace a store
-
-
-class ZarrSink(Sink):
-    def __init__(self, handle: Handle, node: Node, offset: int, staging: Location) -> None:
-        self._direct = BloscChunks.of(handle, node)
-        self._handle, self._offset, self._staging = handle, offset, staging
-        self._tiling = Tiling(handle.shards, handle.shape, handle.dtype.itemsize)
-        self.chunklen = handle.shards[0] if handle.shape else 1
-        self.phase = offset % self.chunklen
-        per_shard = np.prod(handle.shards) // np.prod(handle.chunks)
-        self.write_overhead = 2 * self._tiling.overhead + 4096 * int(per_shard)
-
-    def write(self, start: int, rows: np.ndarray) -> None:
-        handle = self._handle
-        region = row_region(self._offset + start, rows.shape) if handle.shape else ()
-        rows = rows if handle.shape else rows.reshape(())
-        with translated(handle.location.path):
-            for stored, inside in self._tiling.cut(region):
-                tile = cast_exactly(rows[*inside, ...], handle.dtype)
-                if self._direct and self._direct.write(stored[0].start, tile):
-                    continue
-                # With no cache, tensorstore lets go of the tile once it is written.
-                handle.store[stored].write(
-                    handle.view(tile), can_reference_source_data_indefinitely=True
-                ).result()
-
-    def check(self) -> None:
-        if not self._staging.stamp(_UNFINISHED):
-            raise Error(f"this process cannot see {self._staging.path}")
 
 
 class _Writer:
@@ -82,7 +52,7 @@ class _Writer:
             raise ValueError(f"zarr_format must be 2 or 3, and that of the group at {root.path}")
         if options.shards is not None and (self.version == 2 or options.shards < 1):
             raise ValueError("shards is a positive number of rows, and needs zarr_format 3")
-        metadata.blosc_settings(options)
+        arrays.check_options(options)
         self.old: Node | None = None
         self.arrays: dict[str | None, Node] = {}
 
@@ -105,7 +75,12 @@ class _Writer:
             raise FileExistsError(f"{self.top.path} is a group, whose members are left alone")
 
     def add(
-        self, staging: Location, column: str | None, shape: tuple[int, ...], dtype: np.dtype
+        self,
+        staging: Location,
+        column: str | None,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        grid: Grid,
     ) -> Sink:
         old, offset, location = self.old, 0, staging.join(*self.inner)
         if self.options.append and old:
@@ -116,7 +91,9 @@ class _Writer:
             offset = stored.shape[0]
             node = old._replace(document={**old.document, "shape": [offset + shape[0], *shape[1:]]})
         else:
-            node = metadata.new_array(self.version, shape, dtype, self.options)
+            replaced = old.document if old and old.is_array and self.parts else None
+            document = arrays.new_document(self.version, shape, dtype, self.options, grid, replaced)
+            node = Node("zarr.json" if self.version == 3 else ".zarray", document, {})
         attrs = self.options.attrs_of(column)
         name = "".join(self.parts[-1:])
         if column is not None:
@@ -130,14 +107,9 @@ class _Writer:
                 names = old.dimensions
             attrs.setdefault(DIMENSIONS, names)
         self.arrays[column] = node = metadata.with_attrs(node, attrs)
-        handle = Handle(location, node)
-        sink = ZarrSink(handle, node, offset, staging)
-        if old and sink.phase and location != self.top:  # the last chunks get their old rows
-            before = Handle(self.top, old).store
-            region = row_region(offset - sink.phase, (sink.phase, *shape[1:]))
-            with translated(self.top.path):
-                for tile, _ in Tiling(handle.shards, handle.shape, dtype.itemsize).cut(region):
-                    handle.store[tile].write(before[tile].read().result()).result()
+        sink = ZarrSink(location, node, offset, staging)
+        if old and sink.phase and location != self.top:
+            sink.copy_last_rows(self.top, old)
         return sink
 
     def nodes(self) -> dict[tuple[str, ...], Node]:
@@ -215,13 +187,13 @@ class FolderOutput(StagedOutput):
         self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
     ) -> Sink:
         staging = Location(str(self.staged))
-        staging.put(_UNFINISHED, b"")
-        return self._writer.add(staging, column, shape, dtype)
+        staging.put(UNFINISHED, b"")
+        return self._writer.add(staging, column, shape, dtype, grid)
 
     def publish(self) -> Source | TableSource:
         writer = self._writer
         writer.describe(Location(str(self.staged)))
-        remove(self.staged / _UNFINISHED)
+        remove(self.staged / UNFINISHED)
         if self.appending:
             writer.check_unchanged()
             self.seal()
@@ -262,17 +234,17 @@ class S3Output(Output):
         self._staging = Location(top.path + _REPLACEMENT * self._replacing, top.options)
         self._in_place = bool(writer.old and options.append)
         if not self._in_place and (keys := self._staging.listing()):
-            if _UNFINISHED not in keys:
+            if UNFINISHED not in keys:
                 raise FileExistsError(f"{self._staging.path} holds other data, which is left alone")
             self._staging.clear()
         self._token = os.urandom(16).hex().encode()
-        self._staging.put(_UNFINISHED, self._token)
+        self._staging.put(UNFINISHED, self._token)
         self.work_dir = Path(tempfile.mkdtemp(prefix="ooc-"))
 
     def add(
         self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
     ) -> Sink:
-        return self._writer.add(self._staging, column, shape, dtype)
+        return self._writer.add(self._staging, column, shape, dtype, grid)
 
     def reset(self) -> None:
         remove(self.work_dir)
@@ -281,11 +253,11 @@ class S3Output(Output):
     def publish(self) -> Source | TableSource:
         writer, staging = self._writer, self._staging
         writer.check_unchanged()
-        if staging.get(_UNFINISHED) != self._token:
+        if staging.get(UNFINISHED) != self._token:
             raise Error(f"{writer.top.path} was taken over by another writer")
         self._published = True  # from here on a failure must leave the staged store alone
         writer.describe(staging)
-        staging.put(_UNFINISHED, None)
+        staging.put(UNFINISHED, None)
         if self._replacing:
             try:
                 self._replace()
@@ -297,8 +269,8 @@ class S3Output(Output):
     def _replace(self) -> None:
         writer, top = self._writer, self._writer.top
         writer.summarise({})
-        top.put(_UNFINISHED, b"")
-        old = [key for key in top.listing() if key != _UNFINISHED]
+        top.put(UNFINISHED, b"")
+        old = [key for key in top.listing() if key != UNFINISHED]
         for key in sorted(filter(_is_document, old), key=len):  # readers now fail, and mix nothing
             top.put(key, None)
         new = [key for key in self._staging.listing() if not _is_document(key)]
@@ -307,7 +279,7 @@ class S3Output(Output):
         for key in new:
             top.put(key, self._staging.get(key))
         writer.describe(top)
-        top.put(_UNFINISHED, None)
+        top.put(UNFINISHED, None)
 
     def close(self) -> None:
         remove(self.work_dir)
@@ -315,10 +287,10 @@ class S3Output(Output):
             return
         self._published = True
         try:
-            if self._staging.get(_UNFINISHED) != self._token:
+            if self._staging.get(UNFINISHED) != self._token:
                 return
             if self._in_place:
-                self._staging.put(_UNFINISHED, None)
+                self._staging.put(UNFINISHED, None)
             else:
                 self._staging.clear()
         except OSError:

@@ -16,15 +16,16 @@ from ooc.storage.containers import COLUMNS, MemberSource, Region
 from ooc.storage.formats import pick_member
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.zarr import metadata
+from ooc.storage.zarr.arrays import Handle
 from ooc.storage.zarr.direct import BloscChunks
 from ooc.storage.zarr.location import Location, tensorstore, translated
-from ooc.storage.zarr.metadata import Handle, Node
+from ooc.storage.zarr.metadata import Node
 
 
 class ZarrSource(MemberSource):
     def __init__(self, location: Location, node: Node) -> None:
         self._location, self._node = location, node
-        self._handle = handle = Handle(location, node)
+        self._handle = handle = Handle(location, node.version, node.document)
         self._direct = BloscChunks.of(handle, node)
         self.name, self.dtype = location.path, handle.dtype
         self.attrs = metadata.user_attrs(node, self.dtype)
