@@ -1,4 +1,4 @@
-"""The exceptions that ooc raises beside NumPy's own."""
+"""The exceptions that ooc raises beside NumPy's own, and help with the text of messages."""
 
 import importlib
 from collections.abc import Iterable
@@ -42,3 +42,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
     close = difflib.get_close_matches(name, list(known), 1)
     return f": did you mean {close[0]!r}?" if close else ""
+
+
+def printable(text: str) -> str:
+    """Stored text must not steer the terminal, or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

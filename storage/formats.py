@@ -170,7 +170,7 @@ def check_rows(
     if not is_lossless(dtype, stored_dtype):
         raise TypeError(
             f"cannot append {dtype} to {name}, which holds {stored_dtype}, without loss: "
-            "convert it with astype"
+            "save the old and the new rows together as a new store, with ooc.concat"
         )
 
 

@@ -7,25 +7,33 @@ While `a.bcolz` is written, the folder `.a.bcolz.ooc` beside it holds:
     work/       the engine's temporary data
     resumable   present while `new-*` and `work` are fit to be picked up by `resume`
     old         the replaced store, for an instant, on file systems with no atomic exchange
+
+What a killed writer left goes with the next write to that folder, unless it can be resumed.
 """
 
 from __future__ import annotations
 
 import errno
+import functools
+import glob
 import os
 import stat
+import threading
 import warnings
 from abc import abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from ooc.errors import Error
-from ooc.storage import system
-from ooc.storage.protocols import Output, WriteOptions
+from ooc.storage import locks, system
+from ooc.storage.protocols import Output, Source, WriteOptions
 from ooc.storage.system import StrPath
 
 _LONGEST_NAME = 240  # bytes; leaves room for the staging folder's affixes
 _held: set[_Lock] = set()
+_sealing = threading.Lock()
 
 
 class _Lock:
@@ -33,6 +41,7 @@ class _Lock:
 
     def __init__(self, folder: Path, target: Path) -> None:
         self.path = folder / "lock"
+        self.sealed = False  # whether what is staged has begun to move into the store
         while True:
             try:
                 with suppress(FileExistsError):
@@ -43,10 +52,10 @@ class _Lock:
                 raise FileExistsError(errno.EEXIST, "A link is in the way", str(folder))
             # The last owner may be removing the folder, and the file that was just locked.
             with suppress(FileNotFoundError):
-                self.file = open(self.path, "ab", buffering=0)  # noqa: SIM115
+                self.file = FileIO(self.path, "a+")
                 try:
-                    if not system.try_lock(self.file.fileno()):
-                        raise Error(f"{target} is being written by another writer")
+                    if not locks.claim(self.file):
+                        raise Error(f"{target} is being written by another writer: see {self.path}")
                     if os.path.samestat(os.fstat(self.file.fileno()), os.stat(self.path)):
                         _held.add(self)
                         return
@@ -56,8 +65,9 @@ class _Lock:
 
     def release(self) -> None:
         _held.discard(self)
-        with self.file, suppress(OSError):  # the folder stays if work is kept in it
+        with self.file, suppress(OSError):
             os.unlink(self.path)
+        with suppress(OSError):  # it stays if work is kept in it, and on NFS while a file is open
             os.rmdir(self.path.parent)
 
 
@@ -65,6 +75,8 @@ def _disown_locks() -> None:
     """A forked child must neither keep its parent's locks alive nor clean up after it."""
     while _held:
         _held.pop().file.close()
+    if _sealing.locked():
+        _sealing.release()
 
 
 os.register_at_fork(after_in_child=_disown_locks)
@@ -99,6 +111,34 @@ def recover(path: StrPath) -> None:
             _restore(folder, target)
         finally:
             lock.release()
+
+
+def _dispose(folder: Path) -> None:
+    """Remove the staging folder of a write that will not go on, unless it holds work to keep."""
+    names = os.listdir(folder)
+    if "work" in names and not {"old", "resumable"}.intersection(names):
+        for name in sorted(names, key=lambda name: name == "lock"):
+            remove(folder / name)
+        os.rmdir(folder)
+
+
+@functools.lru_cache(maxsize=256)
+def _reclaim(parent: Path) -> None:
+    """Remove what killed writers left in a folder. Once is enough, and listing it may be slow."""
+    for lock in glob.glob(os.path.join(glob.escape(str(parent)), ".*.ooc", "lock")):
+        folder = Path(lock).parent
+        with suppress(OSError), locks.if_abandoned(lock) as abandoned:
+            if abandoned and not folder.is_symlink():
+                _dispose(folder)
+
+
+def abandon_writes() -> None:
+    """Clean up for a process that is about to exit, and cannot wait for its other threads."""
+    _sealing.acquire()  # for good: nothing half removed may be published
+    for lock in list(_held):
+        with suppress(OSError):
+            if not lock.sealed:
+                _dispose(lock.path.parent)
 
 
 def remove(path: StrPath) -> None:
@@ -144,6 +184,7 @@ class StagedOutput(Output):
     exists: bool  # whether a store is at `target`
     appending: bool  # `append` was asked for, and there is a store to append to
     durable: bool
+    originals: Mapping[str | None, Source] = {}  # by column, the stored arrays that are only copied
 
     def __init__(self, path: StrPath, options: WriteOptions) -> None:
         self.target = Path(os.path.realpath(path))
@@ -155,6 +196,7 @@ class StagedOutput(Output):
         try:
             _restore(self._folder, self.target)
             self.start(options)
+            _reclaim(self.target.parent)
         except BaseException:
             self.close()
             raise
@@ -168,7 +210,7 @@ class StagedOutput(Output):
 
     def start(self, options: WriteOptions) -> None:
         """Begin a write. Calling this after `publish` begins another under the same lock."""
-        self.options = options
+        self.options, self._lock.sealed = options, False
         self.exists = self._check_target()
         self.appending = options.append and self.exists
         self.durable = self.exists if options.durable is None else options.durable
@@ -241,6 +283,8 @@ class StagedOutput(Output):
             inside = os.walk(self.staged)
             found = [f"{at}/{name}" for at, folders, files in inside for name in folders + files]
             self.flush(self.staged, *found)
+        with _sealing:
+            self._lock.sealed = True
         remove(self._resumable)
 
     def swap_in(self) -> None:
@@ -248,7 +292,8 @@ class StagedOutput(Output):
         replacing = self._check_target()  # again: other programs do not take the lock
         self.seal()
         if replacing:
-            os.chmod(self.staged, stat.S_IMODE(os.stat(self.target).st_mode))
+            with system.if_supported(errno.EPERM, errno.EACCES):
+                os.chmod(self.staged, stat.S_IMODE(os.stat(self.target).st_mode))
         if not (replacing and self.target.is_dir()):
             os.rename(self.staged, self.target)
         elif not system.exchange(self.staged, self.target):

@@ -20,6 +20,7 @@ _LINUX = sys.platform == "linux"
 _libc = ctypes.CDLL(None, use_errno=True)
 _AT_FDCWD = -100
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 _FEW_FILES = 64  # beyond this, one flush of the file system beats a flush per file
 _PROBE_EVERY = 16  # read-ahead hints; a probe of uncached data splits its read in two
 _CGROUPS, _OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
@@ -61,7 +62,8 @@ def usable_cores() -> int:
 
 @functools.cache
 def _machine_memory() -> int:
-    limits = _cgroup_limits("memory", "memory.max", "memory.limit_in_bytes")
+    names = "memory.max", "memory.high", "memory.limit_in_bytes"  # past `high`, a process crawls
+    limits = [limit for name in names for limit in _cgroup_limits("memory", name)]
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([physical, *(limit[0] for limit in limits)])
 
@@ -90,12 +92,27 @@ def boot_id() -> str:
     return value.value.decode()
 
 
-def try_lock(fd: int) -> bool:
-    """Lock a file against other processes and threads, until it is closed or its owner dies."""
+@contextmanager
+def if_supported(*codes: int) -> Iterator[None]:
+    """Pass over a call that this file system lacks, as network and FAT-like ones lack several."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (*_UNSUPPORTED, *codes):
+            raise
+
+
+def try_lock(fd: int) -> bool | None:
+    """Lock a file against other processes and threads, until it is closed or its owner dies.
+
+    None where the file system has no locks.
+    """
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError:
+        return None
     return True
 
 
@@ -109,27 +126,35 @@ def exchange(first: StrPath, second: StrPath) -> bool:
     else:
         return False
     code = ctypes.get_errno()
-    if failed and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+    if failed and code not in _UNSUPPORTED:
         raise OSError(code, os.strerror(code), os.fspath(second))
     return not failed
 
 
 def flush(paths: Sequence[StrPath]) -> None:
     """Return once these files and folders, all of one file system, are on the device."""
-    whole_file_system = _LINUX and len(paths) > _FEW_FILES
-    for path in paths[:1] if whole_file_system else paths:
-        fd = os.open(path, os.O_RDONLY)
-        try:
-            if not whole_file_system:
-                os.fsync(fd)
-            elif _libc.syncfs(fd):
+    if _LINUX and len(paths) > _FEW_FILES:
+        with if_supported(), _descriptor(paths[0]) as fd:
+            if _libc.syncfs(fd):
                 code = ctypes.get_errno()
-                raise OSError(code, os.strerror(code), os.fspath(path))
+                raise OSError(code, os.strerror(code), os.fspath(paths[0]))
+            return
+    for path in paths:
+        refusals = (errno.EACCES, errno.EPERM, errno.EBADF) if os.path.isdir(path) else ()
+        with if_supported(*refusals), _descriptor(path) as fd:
+            os.fsync(fd)
             if sys.platform == "darwin" and path is paths[-1]:
                 with suppress(OSError):  # network file systems lack it
                     fcntl.fcntl(fd, fcntl.F_FULLFSYNC)  # fsync stops at the drive's cache
-        finally:
-            os.close(fd)
+
+
+@contextmanager
+def _descriptor(path: StrPath) -> Iterator[int]:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 class ReadAhead:

@@ -15,8 +15,7 @@ import click
 
 from ooc.cli.commands import COMPLETION_VARIABLE, cli
 from ooc.cli.parameters import DECODING, RUNNING, WRITING, flag
-from ooc.cli.printing import printable
-from ooc.errors import KernelError
+from ooc.errors import KernelError, printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

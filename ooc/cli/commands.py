@@ -13,8 +13,7 @@ import ooc
 from ooc.cli import converting
 from ooc.cli.job import Job, results
 from ooc.cli.parameters import COUNT, DECODING, PATH, READING, RUNNING, WRITING, Command, size
-from ooc.cli.printing import printable
-from ooc.errors import CorruptError, FormatError, KernelError, suggestion
+from ooc.errors import CorruptError, FormatError, KernelError, printable, suggestion
 
 COMPLETION_VARIABLE = "_OOC_COMPLETE"
 

@@ -12,17 +12,11 @@ import numpy as np
 
 import ooc
 from ooc.display.summary import summarise
+from ooc.errors import printable
 from ooc.streaming import blocks
 
 _MOST_VALUES, _EDGE_VALUES = 1000, 3  # NumPy's
 _MOST_ROWS, _EDGE_ROWS = 60, 5  # pandas'
-
-
-def printable(text: str) -> str:
-    """Stored text must not steer the terminal, or break a line."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def aligned(rows: Sequence[Sequence[str]], justify: Callable[[str, int], str]) -> list[str]:

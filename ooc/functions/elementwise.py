@@ -31,7 +31,7 @@ _POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}  # NumPy's shortcuts, and
 
 
 def _operand(x: Any) -> Any:
-    return x._node if type(x) is Array else x if type(x) in _WEAK else as_node(not_none(x))
+    return x if type(x) in _WEAK else as_node(not_none(x))
 
 
 def _as(x: Any, dtype: np.dtype) -> Node:
