@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from ooc.errors import FormatError
 from ooc.storage.containers import COLUMNS
+from ooc.storage.conventions import DIMENSIONS, FILL, RANGES, TYPES, default_fill, representable
 from ooc.storage.hdf5.encoding import DTYPE, h5py
 
 _JSON = "ooc_json"  # lists the attributes that HDF5 has no type for, and so holds as JSON text
@@ -17,7 +20,7 @@ _INTERNAL = {
     *(COLUMNS, DTYPE, _JSON, "DIMENSION_LIST", "REFERENCE_LIST"),
     *("_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties", "_nc3_strict"),
 }
-_OF_THE_DATAS_TYPE = ("_FillValue", "missing_value")
+_MARKERS = ("_FillValue", "missing_value")
 
 
 def _plain(value: Any) -> Any:
@@ -61,20 +64,66 @@ def _is_native(value: Any) -> bool:
     return type(value) is float or (type(value) is int and -(2**63) <= value < 2**63)
 
 
-def write_attrs(node: Any, attrs: Mapping[str, Any]) -> None:
+def attr_types(node: Any) -> dict[str, str]:
+    """Those that Python's own numbers would lose."""
+    types = {}
+    for key in set(node.attrs) - _INTERNAL:
+        with suppress(TypeError, OSError):
+            dtype = node.attrs.get_id(key).dtype
+            if dtype.kind in "iuf" and dtype.name not in ("int64", "float64"):
+                types[key] = dtype.name
+    return types
+
+
+def fill_value(dataset: Any) -> float | None:
+    """netCDF's readers assume its default even in a variable that was written with filling off."""
+    if dataset.dtype.kind not in "iuf":
+        return None
+    if fill := dataset.fillvalue.item():
+        return float(fill) if dataset.dtype.kind == "f" else int(fill)
+    assumed = "_NCProperties" in dataset.file.attrs and "_FillValue" not in dataset.attrs
+    return default_fill(dataset.dtype) if assumed else None
+
+
+def _typed(key: str, value: Any, recorded: str | None, data: np.dtype) -> np.ndarray | None:
+    """Numbers in the type that they came in, or in the data's where CF asks for that."""
+    numbers = value if isinstance(value, list) and len(value) > 1 else [value]
+    if not all(type(number) in (int, float) for number in numbers):
+        return None
+    if key in _MARKERS and data.kind in "iuf":
+        fits = all(representable(number, data) for number in numbers)
+        with np.errstate(over="ignore"):
+            return np.array(numbers, data if fits else float)
+    alike = data.kind in "iuf" and all((type(n) is float) == (data.kind == "f") for n in numbers)
+    dtype = np.dtype(recorded) if recorded else data if key in RANGES and alike else None
+    if dtype is None or not all(representable(number, dtype) for number in numbers):
+        return None
+    with np.errstate(over="ignore"):
+        cast = np.array(value, dtype)
+    return cast if recorded or cast.tolist() == value else None
+
+
+def write_attrs(node: Any, attrs: Mapping[str, Any], netcdf: bool) -> None:
     """Add to the attributes that `node` has."""
     if reserved := _INTERNAL & set(attrs):
         raise ValueError(f"HDF5 output reserves the attribute names {sorted(reserved)}")
     as_json = [key for key in json.loads(node.attrs.get(_JSON, "[]")) if key not in attrs]
-    dtype = getattr(node, "dtype", np.dtype(object))
+    data, types = getattr(node, "dtype", np.dtype(object)), attrs.get(TYPES, {})
     for key, value in attrs.items():
-        if key in _OF_THE_DATAS_TYPE and dtype.kind in "iuf" and type(value) in (int, float):
-            with np.errstate(all="ignore"):
-                cast = np.array([value]).astype(dtype)
-            value = cast if dtype.kind == "f" or cast.item() == value else float(value)
+        if key in (DIMENSIONS, FILL, TYPES):
+            continue
+        if (typed := _typed(key, value, types.get(key), data)) is not None:
+            value = typed
         elif not _is_native(value):
             as_json.append(key)
             value = json.dumps(value)
-        node.attrs[key] = value
+        elif netcdf and isinstance(value, str) and value and value.isascii():
+            value = np.bytes_(value)  # NC_CHAR, since many programs cannot read NC_STRING
+        try:
+            node.attrs[key] = value
+        except (OSError, RuntimeError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise FormatError(f"HDF5 cannot hold the attribute {key!r}: {error}") from None
     if as_json or _JSON in node.attrs:
         node.attrs[_JSON] = json.dumps(as_json)

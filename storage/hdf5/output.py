@@ -134,7 +134,7 @@ class Hdf5Output(StagedOutput):
         netcdf = self.target.suffix.lower() in (".nc", ".nc4")
         dataset = encoding.create_dataset(self._file, name, shape, dtype, netcdf, layout)
         if column is not None:
-            attributes.write_attrs(dataset, self.options.attrs_of(column))
+            attributes.write_attrs(dataset, self.options.attrs_of(column), netcdf)
         if column is None and self._scales and shape == self._old_shape:
             for axis, scales in zip(dataset.dims, self._scales):
                 for scale in scales:
@@ -144,7 +144,7 @@ class Hdf5Output(StagedOutput):
     def publish(self) -> Source | TableSource:
         node, path = self._file[self._member], str(self.target)
         attrs: Mapping[str, Any] = self.options.attrs or {}
-        attributes.write_attrs(node, attrs)
+        attributes.write_attrs(node, attrs, False)
         if self._columns and not self._extending:
             node.attrs[COLUMNS] = json.dumps(self._columns)
         elif self._columns and set(self._columns) != set(held := json.loads(node.attrs[COLUMNS])):
