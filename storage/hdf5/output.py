@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import json
 import shutil
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from ooc.errors import Error, FormatError
-from ooc.storage import containers
+from ooc.storage import containers, conventions
 from ooc.storage.containers import COLUMNS, file_stamp
+from ooc.storage.conventions import DIMENSIONS
 from ooc.storage.formats import check_appendable
-from ooc.storage.hdf5 import attributes, encoding, sink
+from ooc.storage.hdf5 import attributes, dimensions, encoding, sink
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.source import (
     Hdf5Source,
@@ -50,6 +50,8 @@ class Hdf5Output(StagedOutput):
         filled = self.exists and self.target.stat().st_size > 0
         self._copying = filled and bool(self._member or options.append)
         self._extending = False
+        self._netcdf = self.target.suffix.lower() in (".nc", ".nc4")
+        dimensions.check_names(options.attrs_of(None).get(DIMENSIONS) or ())
         if self._copying:
             with opened(path, path) as file:
                 self._inspect(file)
@@ -62,6 +64,8 @@ class Hdf5Output(StagedOutput):
                 fcntl.flock(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise Error(f"{path} is open for writing elsewhere: close it first") from None
+            except OSError:
+                pass  # a file system without locks
         if not self._member and not is_table(file):
             self._member = containers.only_member(path, members(file))
         node, name = file, f"{path}::{self._member}".removesuffix("::")
@@ -73,12 +77,16 @@ class Hdf5Output(StagedOutput):
             if not isinstance(link, h5py.HardLink):
                 raise FormatError(f"{name} is reached through a link: name what it points to")
             node = node[part]
+        is_array = isinstance(node, h5py.Dataset)
+        if is_array and dimensions.is_placeholder(node) and not dimensions.is_foreign(node):
+            return
         if not (options.overwrite or options.append):
             raise FileExistsError(f"{name} exists: use overwrite or append")
-        if not (is_table(node) or isinstance(node, h5py.Dataset)):
+        if not (is_table(node) or is_array):
             raise FileExistsError(f"{name} is a group, whose members are left alone")
         for dataset in node.values() if is_table(node) else [node]:
-            if dataset.is_scale or (options.append and "DIMENSION_LIST" in dataset.attrs):
+            shared = dimensions.scales(dataset)[:1] if options.append else [dataset]
+            if any(scale is not None and dimensions.is_foreign(scale) for scale in shared):
                 raise FormatError(f"{name} shares a dimension with other members: use a new name")
             if options.append and dataset.maxshape[:1] != (None,):
                 raise FormatError(f"cannot append to {name}, which was created with a fixed size")
@@ -93,24 +101,27 @@ class Hdf5Output(StagedOutput):
         self._file = file = h5py.File(self.staged, mode, rdcc_nbytes=0, track_order=True)
         limit_cache(file)
         self._member = self._member or ("/" if table else "data")
-        self._scales: list[list[Any]] = []
+        parts = containers.member_path(self._member)
+        for depth in range(1, len(parts)):
+            self._require_group("/".join(parts[:depth]))
+        self._labels = dimensions.Labels(file["/" + "/".join(parts[:-1])])
         self._replaced: dict[str, Any] | None = None
+        self._old_shape = None
         old = file.get(self._member) if self._copying else None
         if self._extending and is_table(old) != table:
             raise ValueError(f"cannot append between an array and a table, in {self.target}")
         if old is not None and not self._extending:
-            for axis in old.dims if isinstance(old, h5py.Dataset) else ():
-                self._scales.append(list(axis.values()))
-                for scale in self._scales[-1]:
-                    axis.detach_scale(scale)  # which would keep a dangling reference
-            self._old_shape = getattr(old, "shape", None)
-            self._replaced = sink.compression_of(old) if isinstance(old, h5py.Dataset) else None
+            if isinstance(old, h5py.Dataset):
+                dimensions.detach(old)
+                self._old_shape, self._replaced = old.shape, sink.compression_of(old)
             del file[self._member]
         file.visit(lambda name: self._intact.add(f"/{name}"))
-        parts = containers.member_path(self._member)
-        for depth in range(1, len(parts) + table):
-            if (group := "/".join(parts[:depth])) not in file:
-                file.create_group(group, track_order=True)
+        if table:
+            self._require_group(self._member)
+
+    def _require_group(self, name: str) -> None:
+        if name not in self._file:
+            self._file.create_group(name, track_order=True)
 
     def add(
         self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
@@ -131,20 +142,35 @@ class Hdf5Output(StagedOutput):
             return sink.Hdf5Sink(dataset, old.dtype, old.shape[0])
         dtype = dtype.newbyteorder("=")
         layout = sink.new_layout(shape, dtype, self.options, grid, self._replaced)
-        netcdf = self.target.suffix.lower() in (".nc", ".nc4")
-        dataset = encoding.create_dataset(self._file, name, shape, dtype, netcdf, layout)
+        attrs = self.options.attrs_of(column)
+        if (fill := conventions.stored_fill(attrs, dtype)) is not None:
+            with np.errstate(over="ignore"):
+                layout["fillvalue"] = dtype.type(fill)
+        dataset = encoding.create_dataset(self._file, name, shape, dtype, self._netcdf, layout)
         if column is not None:
-            attributes.write_attrs(dataset, self.options.attrs_of(column), netcdf)
-        if column is None and self._scales and shape == self._old_shape:
-            for axis, scales in zip(dataset.dims, self._scales):
-                for scale in scales:
-                    axis.attach_scale(scale)
+            attributes.write_attrs(dataset, attrs, self._netcdf)
+        else:
+            conventions.named(
+                attrs.get(DIMENSIONS), [], name, len(shape)
+            )  # refuses before the work
         return sink.Hdf5Sink(dataset, dtype, 0)
+
+    def _name_dimensions(self, node: Any, given: Any) -> None:
+        if not self._member.strip("/"):
+            return
+        name = containers.member_path(self._member)[-1]
+        old = self._labels.names.get(name, [])
+        if not self._extending and getattr(node, "shape", ()) != self._old_shape:
+            self._labels.names.pop(name, None)
+        elif old and given and not set(given) <= set(map(conventions.wanted, old)):
+            given = None  # other words for the axes of the variable that it replaces
+        self._labels.apply(name, given)
 
     def publish(self) -> Source | TableSource:
         node, path = self._file[self._member], str(self.target)
-        attrs: Mapping[str, Any] = self.options.attrs or {}
-        attributes.write_attrs(node, attrs, False)
+        attrs = self.options.attrs_of(None)
+        attributes.write_attrs(node, attrs, self._netcdf)
+        self._name_dimensions(node, attrs.get(DIMENSIONS))
         if self._columns and not self._extending:
             node.attrs[COLUMNS] = json.dumps(self._columns)
         elif self._columns and set(self._columns) != set(held := json.loads(node.attrs[COLUMNS])):

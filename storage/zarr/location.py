@@ -1,14 +1,16 @@
-"""A folder or an S3 prefix, as a key-value store of tensorstore's."""
+"""A folder or an S3 prefix, as a key-value store."""
 
 from __future__ import annotations
 
 import functools
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from ooc.errors import Error, require
@@ -118,6 +120,10 @@ class Location:
     def join(self, *parts: str) -> Location:
         return replace(self, path="/".join([self.path, *parts]))
 
+    def parent(self) -> Location | None:
+        path = self.path.rpartition("/")[0]
+        return None if path in ("", "s3:/") else replace(self, path=path)
+
     @property
     def kvstore(self) -> Any:
         tensorstore()
@@ -125,20 +131,66 @@ class Location:
         return _root(bucket if self.remote else None, self.options) + (prefix and prefix + "/")
 
     def get(self, key: str) -> bytes | None:
+        if not self.remote:
+            try:
+                return Path(self.path, key).read_bytes()
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                return None
         with translated(self.path):
             found = self.kvstore.read(key).result()
         return found.value if found.state == "value" else None
 
     def put(self, key: str, value: bytes | None) -> None:
         """Replace one value atomically, or delete it."""
+        path = Path(self.path, key)
+        if self.remote:
+            with translated(self.path):
+                self.kvstore.write(key, value).result()
+        elif value is None:
+            path.unlink(missing_ok=True)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            new = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
+            try:
+                new.write_bytes(value)
+                new.replace(path)
+            finally:
+                new.unlink(missing_ok=True)
+
+    def revise(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        """Put what `change` makes of a value, unless that is None. A folder must be locked."""
+        if not self.remote:
+            if value := change(self.get(key)):
+                self.put(key, value)
+            return
         with translated(self.path):
-            self.kvstore.write(key, value).result()
+            while True:
+                found = self.kvstore.read(key).result()
+                if not (value := change(found.value or None)):
+                    return
+                if (
+                    self.kvstore.write(key, value, if_equal=found.stamp.generation)
+                    .result()
+                    .generation
+                ):
+                    return  # else the writer of another member came between
 
     def listing(self) -> list[str]:
+        if not self.remote:
+            files = (f"{at}/{name}" for at, _, names in os.walk(self.path) for name in names)
+            return sorted(path[len(self.path) + 1 :] for path in files)
         with translated(self.path):
             return sorted(key.decode() for key in self.kvstore.list().result())
 
+    def children(self) -> list[str]:
+        if self.remote:
+            return sorted({key.partition("/")[0] for key in self.listing() if "/" in key})
+        return sorted(os.listdir(self.path))
+
     def clear(self) -> None:
+        if not self.remote:
+            shutil.rmtree(self.path)
+            return
         with translated(self.path):
             self.kvstore.delete_range(tensorstore().KvStore.KeyRange()).result()
 

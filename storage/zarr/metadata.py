@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import base64
 import json
-import math
 import os
 import re
 import struct
@@ -18,11 +17,14 @@ import numpy as np
 
 from ooc.errors import CorruptError
 from ooc.storage.containers import COLUMNS
+from ooc.storage.conventions import DIMENSIONS, FILL, RANGES, TYPES, representable, stored_fill
 from ooc.storage.zarr.arrays import stored_dtype
-from ooc.storage.zarr.location import Location, translated
+from ooc.storage.zarr.location import Location
 
 KEYS = ("zarr.json", ".zarray", ".zgroup")
-DIMENSIONS = "_ARRAY_DIMENSIONS"
+_SPELT = "ooc_nonfinite"  # lists other attributes than these in which "NaN" stands for a number
+_NUMERIC = ("_FillValue", "missing_value", "scale_factor", "add_offset", *RANGES)
+_NONFINITE = ("NaN", "Infinity", "-Infinity")
 
 
 class Node(NamedTuple):
@@ -39,7 +41,8 @@ class Node(NamedTuple):
 
     @property
     def is_array(self) -> bool:
-        return "shape" in self.document
+        kind = self.document.get("node_type")
+        return self.key == ".zarray" or kind == "array" or "shape" in self.document
 
     @property
     def is_table(self) -> bool:
@@ -65,81 +68,103 @@ class Node(NamedTuple):
 
 def parse(text: bytes | None, name: str) -> dict[str, Any]:
     try:
-        return dict(json.loads(b"{}" if text is None else text))
-    except (ValueError, TypeError) as error:
+        document = json.loads(b"{}" if text is None else text)
+    except (ValueError, RecursionError) as error:
         raise CorruptError(f"{name} is not valid Zarr metadata: {error}") from None
+    if not isinstance(document, dict):
+        raise CorruptError(f"{name} is not valid Zarr metadata: it is not a JSON object")
+    return document
 
 
 def load(location: Location) -> Node | None:
     for key in KEYS:
         if stamp := location.stamp(key):
-            document = parse(location.get(key), f"{location.path}/{key}")
+            name = f"{location.path}/{key}"
+            document = parse(location.get(key), name)
             if key == "zarr.json":
-                attrs = document.pop("attributes", None) or {}
+                attrs = document.pop("attributes", None)
             else:
-                attrs = parse(location.get(".zattrs"), f"{location.path}/.zattrs")
-            return Node(key, document, attrs, stamp)
+                attrs = parse(location.get(".zattrs"), name := f"{location.path}/.zattrs")
+            if not isinstance(attrs, dict | None):
+                raise CorruptError(f"{name}: its attributes are not a JSON object")
+            node = Node(key, document, attrs or {}, stamp)
+            lists = [(node.dimensions or [], str | None)]
+            lists += [(node.attrs.get(listed, []), str) for listed in (COLUMNS, _SPELT)]
+            for names, kind in lists:
+                if not isinstance(names, list) or not all(isinstance(n, kind) for n in names):
+                    raise CorruptError(f"{name}: {names!r:.80} is not a list of names")
+            return node
     return None
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, so Zarr spells them as text."""
+    return json.loads(json.dumps(value), parse_constant=str)
+
+
+def _numeric(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_numeric, value))
+    if isinstance(value, dict):
+        return {key: _numeric(item) for key, item in value.items()}
+    return float(value) if value in _NONFINITE else value
 
 
 def user_attrs(node: Node, dtype: np.dtype | None = None) -> dict[str, Any]:
     """Attributes as xarray shows them when it decodes nothing."""
-    attrs = {key: value for key, value in node.attrs.items() if key not in (DIMENSIONS, COLUMNS)}
-    if dtype is None or dtype.kind not in "iuf":
+    is_number = dtype is not None and dtype.kind in "iuf"
+    spelt = {*node.attrs.get(_SPELT, ()), *(_NUMERIC if is_number else ())}
+    attrs = {
+        key: _numeric(value) if key in spelt else value
+        for key, value in node.attrs.items()
+        if key not in (DIMENSIONS, COLUMNS, _SPELT) and not key.lower().startswith("_nczarr")
+    }
+    if dtype is None or not is_number:
         return attrs
-    fill = node.document.get("fill_value")
-    if node.version == 2 and DIMENSIONS in node.attrs and fill is not None:
+    fill = _numeric(node.document.get("fill_value"))
+    if node.version == 2 and DIMENSIONS in node.attrs and representable(fill, dtype):
         attrs["_FillValue"] = float(fill) if dtype.kind == "f" else fill
     elif re.fullmatch("[A-Za-z0-9+/]{11}=", text := str(attrs.get("_FillValue"))):
         attrs["_FillValue"] = struct.unpack("<d", base64.b64decode(text))[0]
     return attrs
 
 
-def with_attrs(node: Node, attrs: Mapping[str, Any]) -> Node:
-    """The inverse of `user_attrs`, added to what `node` has."""
-    document, attrs = dict(node.document), {**node.attrs, **attrs}
-    kind, fill = stored_dtype(node.version, node.document).kind, attrs.get("_FillValue")
+def fill_value(node: Node, dtype: np.dtype) -> Any:
+    fill = _numeric(node.document.get("fill_value"))
+    return fill if fill and representable(fill, dtype) else None
+
+
+def with_dimensions(node: Node, names: list[str]) -> Node:
     if node.version == 3:
-        if names := attrs.pop(DIMENSIONS, None):
-            document["dimension_names"] = names
-        if "dimension_names" in document and kind == "f" and isinstance(fill, int | float):
-            attrs["_FillValue"] = base64.b64encode(struct.pack("<d", fill)).decode()
-    elif DIMENSIONS in attrs and kind in "iuf" and isinstance(fill, int | float):
-        dtype = stored_dtype(node.version, node.document)
-        if kind == "f":
-            document["fill_value"] = fill if math.isfinite(fill) else json.dumps(fill)
-        elif np.iinfo(dtype).min <= fill <= np.iinfo(dtype).max and fill == int(fill):
-            document["fill_value"] = int(fill)
-    return Node(node.key, document, attrs)
+        return node._replace(document=node.document | {"dimension_names": names})
+    return node._replace(attrs=node.attrs | {DIMENSIONS: names})
+
+
+def _with_strict(node: Node, attrs: Mapping[str, Any], known: tuple[str, ...] = ()) -> Node:
+    given = {key: value for key, value in attrs.items() if key not in (DIMENSIONS, FILL, TYPES)}
+    spelt = [key for key in node.attrs.get(_SPELT, ()) if key not in given]
+    spelt += [key for key, value in given.items() if key not in known and _strict(value) != value]
+    kept = {key: value for key, value in node.attrs.items() if key != _SPELT}
+    return node._replace(attrs=kept | _strict(given) | ({_SPELT: spelt} if spelt else {}))
+
+
+def with_attrs(node: Node, attrs: Mapping[str, Any], new: bool) -> Node:
+    """The inverse of `user_attrs`, added to what the array has."""
+    dtype, marker = stored_dtype(node.version, node.document), attrs.get("_FillValue")
+    node = _with_strict(node, attrs, _NUMERIC if dtype.kind in "iuf" else ())
+    if node.version == 3 and node.dimensions and dtype.kind == "f" and representable(marker, dtype):
+        node.attrs["_FillValue"] = base64.b64encode(struct.pack("<d", marker)).decode()
+    # To xarray the fill value of version 2 is the `_FillValue`.
+    is_marker = node.version == 2 and bool(node.dimensions)
+    fill = stored_fill({"_FillValue": marker} if is_marker else attrs, dtype)
+    if fill is not None and (new or is_marker):
+        with np.errstate(over="ignore"):
+            fill = _strict(dtype.type(fill).item())
+        node = node._replace(document=node.document | {"fill_value": fill})
+    return node
 
 
 def new_group(version: int, attrs: Mapping[str, Any]) -> Node:
     if version == 3:
-        return Node("zarr.json", {"zarr_format": 3, "node_type": "group"}, dict(attrs))
-    return Node(".zgroup", {"zarr_format": 2}, dict(attrs))
-
-
-def consolidate(group: Location, version: int, prefix: str, nodes: Mapping[str, Node]) -> None:
-    """Make a group's summary of its members, if it has one, list just `nodes` under `prefix`.
-
-    xarray trusts the summary, and would decode new chunks by old metadata.
-    """
-    key = "zarr.json" if version == 3 else ".zmetadata"
-    while True:
-        with translated(group.path):
-            found = group.kvstore.read(key).result()
-        document = parse(found.value or None, f"{group.path}/{key}")
-        summary = document.get("consolidated_metadata") if version == 3 else document
-        if not summary:
-            return
-        entries = summary["metadata"]
-        for stale in [name for name in entries if f"{name}/".startswith(f"{prefix}/")]:
-            del entries[stale]
-        for path, node in nodes.items():
-            for name, entry in node.documents().items():
-                entries[path if version == 3 else f"{path}/{name}"] = entry
-        with translated(group.path):
-            text = json.dumps(document, indent=2)
-            written = group.kvstore.write(key, text, if_equal=found.stamp.generation).result()
-        if written.generation:  # else the writer of another member came between
-            return
+        return _with_strict(Node("zarr.json", {"zarr_format": 3, "node_type": "group"}, {}), attrs)
+    return _with_strict(Node(".zgroup", {"zarr_format": 2}, {}), attrs)

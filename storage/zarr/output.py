@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from ooc.errors import Error, FormatError
-from ooc.storage import containers
+from ooc.storage import containers, conventions
 from ooc.storage.containers import COLUMNS
+from ooc.storage.conventions import DIMENSIONS
 from ooc.storage.formats import check_appendable
 from ooc.storage.protocols import Grid, Output, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput, remove
-from ooc.storage.zarr import arrays, metadata
+from ooc.storage.zarr import arrays, groups, metadata
 from ooc.storage.zarr.location import Location
-from ooc.storage.zarr.metadata import DIMENSIONS, Node
+from ooc.storage.zarr.metadata import Node
 from ooc.storage.zarr.sink import UNFINISHED, ZarrSink
 from ooc.storage.zarr.source import ZarrSource, open_node
 
@@ -29,9 +32,9 @@ class _Writer:
     def __init__(self, path: str, options: WriteOptions) -> None:
         root = Location.of(path, options.storage_options)
         self.path = root.path
-        group, inside, member = root.path.partition(".zarr/")
-        if inside and metadata.load(outer := Location(group + ".zarr", root.options)):
-            root, options = outer, options._replace(member=f"{member}/{options.member or ''}")
+        if (outer := groups.enclosing(root, options.zarr_format)) != root:
+            member = f"{root.path.removeprefix(outer.path)}/{options.member or ''}"
+            root, options = outer, options._replace(member=member)
         self.root, self.options = root, options
         self.parts = containers.member_path(options.member)
         if any(part in (*metadata.KEYS, ".zattrs", ".zmetadata") for part in self.parts):
@@ -99,14 +102,14 @@ class _Writer:
         if column is not None:
             name = containers.column_nodes([*filter(None, self.arrays), column])[-1]
             location = location.join(name)
-        if name and not node.dimensions:  # xarray opens no group with an array that lacks them
-            names = [f"{name}_dim{axis}" for axis in range(len(shape))]
-            if column is not None:
-                names[:1] = ["row"]
-            elif old and old.dimensions and old.document.get("shape") == list(shape):
-                names = old.dimensions
-            attrs.setdefault(DIMENSIONS, names)
-        self.arrays[column] = node = metadata.with_attrs(node, attrs)
+        given, appending = attrs.get(DIMENSIONS), bool(self.options.append and old)
+        if given or (name and not appending):  # xarray opens no group with an array that lacks them
+            others = [] if column is None else ["row", *[""] * (len(shape) - 1)]
+            if column is None and old and (appending or old.document.get("shape") == list(shape)):
+                others = old.dimensions or []
+            names = conventions.named(given, others, name or "data", len(shape))
+            node = metadata.with_dimensions(node, names)
+        self.arrays[column] = node = metadata.with_attrs(node, attrs, not appending)
         sink = ZarrSink(location, node, offset, staging)
         if old and sink.phase and location != self.top:
             sink.copy_last_rows(self.top, old)
@@ -131,20 +134,35 @@ class _Writer:
         for path, node in self.nodes().items():
             node.store(location.join(*path))
 
-    def summarise(self, nodes: dict[tuple[str, ...], Node]) -> None:
-        """Bring the consolidated metadata of the enclosing groups up to date."""
+    def summarise(self, nodes: dict[tuple[str, ...], Node], sibling: str | None = None) -> None:
+        """Bring the enclosing groups' summaries up to date, for `top` or a sibling of it."""
         for depth in range(len(self.groups)):
             top = self.parts[depth : len(self.groups)]
-            entries = {"/".join([*top, *path]): node for path, node in reversed(nodes.items())}
+            top[-1] = sibling or top[-1]
+            entries = {"/".join([*top, *path]): node for path, node in nodes.items()}
             group = self.root.join(*self.parts[:depth])
-            metadata.consolidate(group, self.version, "/".join(top), entries)
+            groups.consolidate(group, self.version, "/".join(top), entries)
+
+    @contextmanager
+    def publishing(self) -> Iterator[None]:
+        """Settles the dimensions before the member appears, and tells its group afterwards."""
+        with groups.locked(self.root) if self.groups else nullcontext():
+            group, siblings = self.root.join(*self.parts[:-1]), {}
+            if self.groups and not self.inner and None in self.arrays:
+                siblings = groups.settled(group, self.groups[-1], self.parts[-1], self.arrays[None])
+                self.arrays[None] = siblings.pop(self.parts[-1])
+            yield
+            self.summarise(self.nodes())
+            for name, node in siblings.items():
+                node.store(at := group.join(name))
+                containers.record_successor(at.path, node.stamp, at.stamp(node.key), [""])
+                self.summarise({(): node}, name)
 
     def check_unchanged(self) -> None:
         if self.old and self.options.append and self.top.stamp(self.old.key) != self.old.stamp:
             raise Error(f"{self.top.path} was changed by another writer, so nothing was appended")
 
     def finish(self) -> Source | TableSource:
-        self.summarise(self.nodes())
         location = self.top.join(*self.inner)
         node = metadata.load(location)
         if node is None:
@@ -191,6 +209,11 @@ class FolderOutput(StagedOutput):
         return self._writer.add(staging, column, shape, dtype, grid)
 
     def publish(self) -> Source | TableSource:
+        with self._writer.publishing():
+            self._bring_in()
+        return self._writer.finish()
+
+    def _bring_in(self) -> None:
         writer = self._writer
         writer.describe(Location(str(self.staged)))
         remove(self.staged / UNFINISHED)
@@ -207,7 +230,6 @@ class FolderOutput(StagedOutput):
             except OSError:
                 writer.summarise({(): writer.old} if writer.old else {})
                 raise
-        return writer.finish()
 
     def _move(self, keys: list[str]) -> None:
         """Rows beyond the old shape are unseen, so chunks can enter the live array one by one."""
@@ -251,6 +273,11 @@ class S3Output(Output):
         self.work_dir.mkdir()
 
     def publish(self) -> Source | TableSource:
+        with self._writer.publishing():
+            self._bring_in()
+        return self._writer.finish()
+
+    def _bring_in(self) -> None:
         writer, staging = self._writer, self._staging
         writer.check_unchanged()
         if staging.get(UNFINISHED) != self._token:
@@ -264,7 +291,6 @@ class S3Output(Output):
             except OSError as error:
                 raise OSError(f"{error}; the new store is complete at {staging.path}") from None
             staging.clear()
-        return writer.finish()
 
     def _replace(self) -> None:
         writer, top = self._writer, self._writer.top

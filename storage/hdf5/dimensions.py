@@ -1,0 +1,165 @@
+"""netCDF's dimensions, which are HDF5's dimension scales."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ooc.storage import conventions
+from ooc.storage.conventions import Member
+from ooc.storage.hdf5.encoding import h5py
+
+_NO_VALUES = "This is a netCDF dimension but not a netCDF variable."
+_OURS = " (ooc)"  # ends the NAME of a scale that ooc made, and so may make again
+_ID, _IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
+
+
+def _title(dataset: Any) -> str:
+    title = dataset.attrs.get("NAME", b"") if dataset.is_scale else b""
+    return title.decode(errors="replace") if isinstance(title, bytes) else str(title)
+
+
+def is_placeholder(dataset: Any) -> bool:
+    """A dimension without a coordinate is a dataset without values."""
+    return _title(dataset).startswith(_NO_VALUES)
+
+
+def is_foreign(scale: Any) -> bool:
+    return bool(scale.is_scale) and not _title(scale).endswith(_OURS)
+
+
+def datasets(group: Any) -> dict[str, Any]:
+    return {name: node for name in group if isinstance(node := group.get(name), h5py.Dataset)}
+
+
+def _visible(group: Any) -> dict[str, Any]:
+    """The scales that a variable of this group can use."""
+    outer = {} if group.name == "/" else _visible(group.parent)
+    return outer | {name: node for name, node in datasets(group).items() if node.is_scale}
+
+
+def scales(dataset: Any) -> list[Any]:
+    """One for each axis, or None."""
+    if dataset.is_scale and dataset.ndim > 1:  # nothing can be attached to a scale
+        by_id = {int(s.attrs.get(_ID, -1)): s for s in _visible(dataset.parent).values()}
+        ids = dataset.attrs.get(_IDS, [None] * dataset.ndim)
+        return [dataset, *(by_id.get(number) for number in ids[1:])]
+    # A dataset that was copied from another file refers to dimensions that are not there.
+    with suppress(RuntimeError, KeyError):
+        own = [dataset if dataset.is_scale else None]
+        return [(axis.values() or own)[0] for axis in dataset.dims]
+    return [None] * dataset.ndim
+
+
+def names(dataset: Any) -> list[str]:
+    """Empty unless every axis has one."""
+    paths = [None if scale is None else scale.name for scale in scales(dataset)]
+    return [path.rpartition("/")[2] for path in paths] if all(paths) else []  # type: ignore[union-attr]
+
+
+def _users(scale: Any) -> Iterator[tuple[Any, int]]:
+    for reference, axis in scale.attrs.get("REFERENCE_LIST", ()):
+        with suppress(KeyError, ValueError):  # it was deleted without being detached
+            yield scale.file[reference], axis
+
+
+def _length(scale: Any) -> int:
+    """An unlimited dimension is as long as its longest variable."""
+    users = _users(scale) if scale.maxshape[0] is None else ()
+    return int(max([scale.shape[0], *(dataset.shape[axis] for dataset, axis in users)]))
+
+
+def detach(dataset: Any) -> None:
+    """Before deleting it, as its scales would keep dangling references."""
+    for axis in () if dataset.is_scale else dataset.dims:
+        with suppress(RuntimeError, KeyError):
+            for scale in axis.values():
+                axis.detach_scale(scale)
+    dataset.attrs.pop(_IDS, None)
+
+
+class Labels:
+    """The dimensions of a group during one write.
+
+    Scales that ooc made are taken apart first, and made again as the new lengths require.
+    """
+
+    def __init__(self, group: Any) -> None:
+        self._group, members = group, datasets(group)
+        ours = {name: s for name, s in members.items() if s.is_scale and not is_foreign(s)}
+        self.names = {name: names(d) for name, d in members.items() if not is_placeholder(d)}
+        self._loose = set(ours)
+        for name, scale in list(ours.items()):
+            if any(user.parent != group for user, _ in _users(scale)):  # another program's doing
+                scale.attrs["NAME"] = np.bytes_(_title(scale).removesuffix(_OURS).encode())
+                self._loose.remove(name)
+                continue
+            for user, axis in list(_users(scale)):
+                user.dims[axis].detach_scale(scale)
+                self._loose.add(user.name.rpartition("/")[2])
+            if is_placeholder(scale):
+                del group[name]
+            else:
+                for key in ("CLASS", "NAME", "REFERENCE_LIST", _ID):
+                    scale.attrs.pop(key, None)
+
+    def apply(self, written: str, given: Any) -> None:
+        """Give the member that was written these names, as far as the others' lengths allow."""
+        group, fixed = self._group, _visible(self._group)
+        found, dataset = datasets(group), group[written]
+        old = self.names.get(written, [])
+        # Beside named dimensions, netCDF would guess those of an unnamed axis by its length.
+        if written in found and (given or fixed or any(self.names.values())):
+            known = {conventions.wanted(name) for each in self.names.values() for name in each}
+            others = [written] if dataset.ndim == 1 and written in known else old
+            others = others if len(others) == dataset.ndim else []
+            self.names[written] = conventions.named(given, others, written, dataset.ndim)
+        members = {name: Member([name], (_length(scale),)) for name, scale in fixed.items()}
+        members |= {
+            name: Member(self.names.get(name, []), node.shape or ())
+            for name, node in found.items()
+            if name not in fixed or not node.is_scale
+        }
+        members |= {name: Member([], ()) for name in group if name not in members}
+        changed = conventions.settle(members, written, exclusive=True)
+        final = {name: self.names[name] for name in self._loose if name in self.names} | changed
+        self._attach({name: new for name, new in final.items() if new}, fixed)
+
+    def _attach(self, final: dict[str, list[str]], fixed: dict[str, Any]) -> None:
+        group, number = self._group, _free_id(self._group.file)
+        made = {name: group[name] for name, new in final.items() if new == [name]}
+        for name, new in final.items():
+            for dimension, length in zip(new, group[name].shape):
+                if dimension not in made and dimension not in fixed:
+                    made[dimension] = group.create_dataset(dimension, (length,), ">f4")
+            detach(group[name])
+        for at, (dimension, scale) in enumerate(made.items(), number):
+            title = dimension if dimension in final else f"{_NO_VALUES}{len(scale):10}"
+            scale.make_scale(title + _OURS)
+            scale.attrs[_ID] = np.int32(at)
+        for name, new in final.items():
+            for axis, dimension in zip(() if name in made else group[name].dims, new):
+                axis.attach_scale((fixed | made)[dimension])
+
+
+def _free_id(file: Any) -> int:
+    """netCDF numbers the dimensions of a whole file, and counts on for those without a number."""
+    ids: list[int] = []
+    file.visititems(
+        lambda _, node: ids.append(int(node.attrs.get(_ID, 0))) if _is_scale(node) else None
+    )
+    return max(ids, default=0) + len(ids)
+
+
+def _is_scale(node: Any) -> bool:
+    return isinstance(node, h5py.Dataset) and bool(node.is_scale)
+
+
+def check_names(given: Sequence[Any]) -> None:
+    """A dimension is a member of the group, so its name must be one that a member can have."""
+    for name in given:
+        if isinstance(name, str) and ("/" in name or name in (".", "..")):
+            raise ValueError(f"HDF5 cannot call a dimension {name!r}")

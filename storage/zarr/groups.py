@@ -1,0 +1,109 @@
+"""What the members of a Zarr group share: their dimensions, and a summary of their metadata."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from ooc.errors import CorruptError, Error
+from ooc.storage import containers, conventions
+from ooc.storage.conventions import Group, Member
+from ooc.storage.zarr import metadata
+from ooc.storage.zarr.location import Location
+from ooc.storage.zarr.metadata import Node
+
+
+def _member(node: Node) -> Member:
+    shape, names = node.document.get("shape"), node.dimensions or []
+    shape = tuple(shape) if isinstance(shape, list) else ()
+    return Member(names if all(names) and len(names) == len(shape) else [], shape)
+
+
+def open_group(
+    path: str, member: str | None, *, storage_options: Mapping[str, Any] | None = None
+) -> Group | None:
+    """None if an array, a table or nothing is there."""
+    location = Location.of(path, storage_options).join(*containers.member_path(member))
+    group = metadata.load(location)
+    if not group or group.is_array or group.is_table:
+        return None
+    nodes = {name: metadata.load(location.join(name)) for name in location.children()}
+    members = {name: _member(node) for name, node in nodes.items() if node and node.is_array}
+    return Group(members, metadata.user_attrs(group), {}, set())
+
+
+def enclosing(location: Location, version: int | None) -> Location:
+    """The outermost group that a path lies in, or the path itself."""
+    outermost = at = location
+    while parent := at.parent():
+        at = parent
+        try:
+            node = metadata.load(at)
+        except (OSError, Error):  # not ours to read
+            break
+        of_a_store = ".zarr/" in f"{at.path}/"
+        if node and (of_a_store or (not node.is_array and version in (None, node.version))):
+            outermost = at
+        elif node or (not at.remote and os.path.exists(at.path)):
+            break
+    return outermost
+
+
+@contextmanager
+def locked(root: Location) -> Iterator[None]:
+    """Writers of different members take turns to change what they share, where there are locks."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            if not root.remote:
+                folder = os.open(root.path, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+
+
+def settled(location: Location, group: Node, name: str, node: Node) -> dict[str, Node]:
+    """The array about to be published, and the siblings whose dimensions change with it."""
+    nodes = {}
+    if not {"multiscales", "ome"} & set(group.attrs):  # the levels of an image share their names
+        for child in set(location.children()) - {name}:
+            with suppress(CorruptError):
+                if (sibling := metadata.load(location.join(child))) and sibling.is_array:
+                    nodes[child] = sibling
+    nodes[name] = node
+    members = {child: _member(each) for child, each in nodes.items()}
+    return {
+        child: metadata.with_dimensions(nodes[child], names) if names else nodes[child]
+        for child, names in conventions.settle(members, name, exclusive=False).items()
+    }
+
+
+def consolidate(group: Location, version: int, prefix: str, nodes: Mapping[str, Node]) -> None:
+    """Make a group's summary of its members, if it has one, list just `nodes` under `prefix`.
+
+    xarray trusts the summary, and would decode new chunks by old metadata.
+    """
+    key = "zarr.json" if version == 3 else ".zmetadata"
+
+    def revised(text: bytes | None) -> bytes | None:
+        document = metadata.parse(text, f"{group.path}/{key}")
+        summary = document.get("consolidated_metadata") if version == 3 else document
+        if not summary:
+            return None
+        if not isinstance(summary, dict) or not isinstance(summary.get("metadata"), dict):
+            raise CorruptError(f"{group.path}/{key}: its consolidated metadata is damaged")
+        entries = {
+            k: v for k, v in summary["metadata"].items() if not f"{k}/".startswith(f"{prefix}/")
+        }
+        for path, node in nodes.items():
+            for name, entry in node.documents().items():
+                entries[path if version == 3 else f"{path}/{name}"] = entry
+        # zarr-python loses members of a group that are not next to each other.
+        order = sorted(entries, key=lambda name: (name.count("/"), name.split("/")))
+        summary["metadata"] = {name: entries[name] for name in order}
+        return json.dumps(document, indent=2).encode()
+
+    group.revise(key, revised)
