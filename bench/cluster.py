@@ -15,8 +15,9 @@ import time
 import dask.array as da
 import numpy as np
 import zarr
+from cases import EXPRESSIONS
 from distributed import Client, LocalCluster
-from workloads import IN_MEMORY, WORKLOADS, field
+from fields import field
 from zarr.codecs import BloscCodec
 
 import ooc
@@ -26,22 +27,27 @@ DASK_CHUNKLENS = (2048, 8192)  # 16 and 64 MiB
 CODEC = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
 
 
+def workload(name):
+    case = EXPRESSIONS[name]
+    return [source.values.name for source in case.inputs], case.job
+
+
 def create_zarr(path, shape, chunklen):
     chunks = (min(chunklen, shape[0]), *shape[1:])
     return zarr.create_array(path, shape=shape, chunks=chunks, dtype="f8", compressors=CODEC)
 
 
 def run_ooc(folder, name, out, **options):
-    operands, expression = WORKLOADS[name]
-    lazy = expression(ooc, *(ooc.open(f"{folder}/{x}.bcolz") for x in operands.split()))
-    path = None if name in IN_MEMORY else f"{out}/z.bcolz"
+    operands, expression = workload(name)
+    lazy = expression(ooc, *(ooc.open(f"{folder}/{x}.bcolz") for x in operands))
+    path = f"{out}/z.bcolz" if EXPRESSIONS[name].saved else None
     return ooc.evaluate(lazy, storage=[path], progress=False, **options)
 
 
 def run_dask(folder, name, out, chunklen):
-    operands, expression = WORKLOADS[name]
-    lazy = expression(da, *(da.from_zarr(f"{folder}/{x}{chunklen}.zarr") for x in operands.split()))
-    if name in IN_MEMORY:
+    operands, expression = workload(name)
+    lazy = expression(da, *(da.from_zarr(f"{folder}/{x}{chunklen}.zarr") for x in operands))
+    if not EXPRESSIONS[name].saved:
         return lazy.compute()
     stored = create_zarr(f"{out}/z.zarr", lazy.shape, chunklen)
     da.store(lazy, stored, lock=False)
@@ -85,8 +91,8 @@ def main():
         print("| seconds | threads | cluster | dask | dask / cluster | cluster / threads |")
         print("|---|---|---|---|---|---|")
         for name in NAMES:
-            operands, expression = WORKLOADS[name]
-            expected = expression(np, *(data[x] for x in operands.split()))
+            operands, expression = workload(name)
+            expected = expression(np, *(data[x] for x in operands))
             times = measure(engines, folder, name, expected, args.repeats)
             local, ours = times["threads"], times["cluster"]
             theirs = min(times[n] for n in DASK_CHUNKLENS)

@@ -1,219 +1,228 @@
-"""Each engine at its best: its own format, LZ4 level 5 with byte shuffle, and no flushing.
+"""Each engine at its best, through its public interface.
 
-An engine stores operands, runs a workload to `out` or into memory, and loads what it stored.
-Imports are inside the methods, since each engine runs in a process of its own.
+`run` opens the inputs, does the job, and returns the result or saves it at `task.out`. An engine
+with several `variants` is timed in the fastest. Imports are inside the methods, since each engine
+has its own process and its first run includes them.
 """
 
-import os
-import threading
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from workloads import IN_MEMORY, WINDOW, WORKLOADS, days
+from layouts import (
+    DEFLATE_LEVEL,
+    DIMS,
+    MEMBER,
+    Layout,
+    blosc2_options,
+    create_zarr,
+    labelled,
+    opened,
+)
+from processes import THREADS
 
-THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+class Task(NamedTuple):
+    job: Callable
+    paths: list[str]
+    layout: Layout  # of the inputs
+    out: str | None
+    saved: Layout | None
+    budget: int  # ooc's
 
 
-class Ooc:
-    suffix, workloads = ".bcolz", tuple(WORKLOADS)
+class Engine:
+    variants = ("",)
 
-    def store(self, values, path):
+    def reads(self, layout):
+        """The layout in which this engine is given an input."""
+        return layout
+
+    def writes(self, layout):
+        return self.reads(layout)
+
+
+class Ooc(Engine):
+    def _lazy(self, task):
         import ooc
 
-        ooc.asarray(values).save(path)
+        if task.layout.format == "packed":
+            import xarray as xr
 
-    def load(self, path):
+            data = xr.open_dataset(task.paths[0], chunks={}, chunked_array_type="ooc")
+            return task.job(xr, data[MEMBER])
+        member = MEMBER if task.layout.format == "netcdf" else None
+        return task.job(ooc, *(ooc.open(path, member) for path in task.paths))
+
+    def _options(self, task, lazy):
+        options = {"memory": task.budget, "progress": False}
+        if task.saved and task.saved.chunks:
+            options["chunks"] = tuple(map(min, task.saved.chunks, lazy.shape))
+        if task.saved and task.saved.codec == "zstd":
+            options |= {"codec": "zstd", "blosc": False}
+        if task.saved and task.saved.codec == "deflate":
+            options |= {"codec": "zlib", "level": DEFLATE_LEVEL, "member": MEMBER, "dims": DIMS}
+        return options
+
+    def run(self, task, variant):
         import ooc
 
-        return ooc.open(path).compute()
+        lazy = self._lazy(task)
+        options = self._options(task, lazy)
+        if task.out:
+            lazy.save(task.out, **options)
+            return None
+        if isinstance(lazy, tuple):
+            return ooc.evaluate(*lazy, **options)
+        return np.asarray(lazy.compute(**options))
 
-    def run(self, name, paths, out):
+    def temp_bytes(self, task):
         import ooc
 
-        arrays, options = [ooc.open(path) for path in paths], {}
-        if name == "rolling":
-            result = ooc.rolling(arrays[0], WINDOW).mean()
-        elif name == "anomaly":
-            groups = ooc.groupby(arrays[0], days(len(arrays[0])))
-            result = arrays[0] - groups.mean()[groups.codes]
+        lazy = self._lazy(task)
+        lazy = lazy.data if task.layout.format == "packed" else lazy
+        options = self._options(task, lazy) | ({"storage": [task.out]} if task.out else {})
+        return ooc.explain(*(lazy if isinstance(lazy, tuple) else [lazy]), **options).temp_bytes
+
+
+def grouped(array, stored, variant):
+    """The stored chunks, or whole numbers of them in about the variant's size."""
+    from dask.array.core import normalize_chunks
+
+    if variant == "stored":
+        return stored
+    auto = normalize_chunks("auto", array.shape, int(variant.split()[0]) << 20, array.dtype, stored)
+    return tuple(max(1, round(sizes[0] / size)) * size for sizes, size in zip(auto, stored))
+
+
+class Carray:
+    """One for each read, since threads cannot share a carray's cache."""
+
+    def __init__(self, path):
+        array = opened(path)
+        self.path, self.shape, self.dtype = path, array.shape, array.dtype.base
+        self.ndim, self.chunks = len(self.shape), (array.chunklen, *array.shape[1:])
+
+    def __getitem__(self, key):
+        return opened(self.path)[key[0]][(..., *key[1:])]
+
+
+class Dask(Engine):
+    variants = ("stored", "16 MiB", "64 MiB", "128 MiB")
+
+    def reads(self, layout):
+        return layout._replace(format="zarr") if layout.format == "ooc" else layout
+
+    def writes(self, layout):
+        """It has no way to write bcolz, so it gets Zarr with the same codec."""
+        return layout._replace(format="zarr") if layout.format in ("ooc", "bcolz") else layout
+
+    def _open(self, path, variant):
+        import dask.array as da
+
+        if path.endswith(".nc"):
+            import h5py
+
+            array = h5py.File(path)[MEMBER]
         else:
-            result = WORKLOADS[name][1](ooc, *arrays)
-        if name == "transpose":
-            options["memory"] = arrays[0].nbytes // 4
-        if name in IN_MEMORY:
-            return ooc.evaluate(*result) if isinstance(result, tuple) else result.compute()
-        result.save(out, **options)
+            array = Carray(path) if path.endswith(".bcolz") else opened(path)
+        stored = getattr(array, "shards", None) or array.chunks
+        meta = np.empty((0,) * array.ndim, array.dtype)
+        return da.from_array(array, grouped(array, stored, variant), name=False, meta=meta)
 
-
-class Floor(Ooc):
-    """The same reads, decodes, encodes and writes on the same threads, with no arithmetic.
-
-    It writes the real result, read from an uncompressed copy in memory a chunk at a time.
-    """
-
-    workloads = ("arith", "reduce")
-    result = None
-
-    def run(self, name, paths, out):
-        import ooc
-        from ooc.storage.formats import create_output, open_store
-        from ooc.storage.protocols import WriteOptions
-
-        sources = [open_store(path) for path in paths]
-        first, output = sources[0], None
-        if name not in IN_MEMORY:
-            if self.result is None:
-                self.result = WORKLOADS[name][1](ooc, *map(ooc.open, paths)).compute()
-            output = create_output(out, WriteOptions())
-            sink = output.add(None, first.shape, first.dtype)
-        starts = iter(range(0, first.shape[0], first.chunklen))
-
-        def work():
-            buffers = [np.empty((first.chunklen, *first.shape[1:])) for _ in sources]
-            for start in starts:
-                stop = min(start + first.chunklen, first.shape[0])
-                for source, buffer in zip(sources, buffers):
-                    source.read(start, stop, buffer[: stop - start])
-                if output:
-                    sink.write(start, self.result[start:stop])
-
-        threads = [threading.Thread(target=work) for _ in range(THREADS)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-        if output:
-            output.publish()
-            output.close()
-
-
-class OocZarr(Ooc):
-    """On the very stores that dask reads."""
-
-    suffix, workloads = "-16.zarr", ("arith", "reduce", "zscore")
-
-    def store(self, values, path):
-        Dask(16).store(values, path)
-
-
-class Dask:
-    workloads = tuple(WORKLOADS)
-
-    def __init__(self, mebibytes):
-        self.chunk_bytes, self.suffix = mebibytes << 20, f"-{mebibytes}.zarr"
-
-    def _create(self, path, like, chunks=None):
-        import zarr
-
-        rows = max(1, self.chunk_bytes // (like.dtype.itemsize * like.shape[1]))
-        codec = zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
-        chunks = chunks or (rows, like.shape[1])
-        return zarr.create_array(
-            path, shape=like.shape, chunks=chunks, dtype=like.dtype, compressors=codec
-        )
-
-    def store(self, values, path):
-        self._create(path, values)[:] = values
-
-    def load(self, path):
-        import zarr
-
-        return zarr.open_array(path)[:]
-
-    def run(self, name, paths, out):
+    def _finish(self, task, lazy):
         import dask
         import dask.array as da
 
-        arrays = [da.from_zarr(path) for path in paths]
-        if name == "rolling":
-            result = arrays[0].map_overlap(
-                lambda rows: WORKLOADS[name][1](np, rows),
-                depth={0: (WINDOW - 1, 0)},
-                boundary="none",
-                dtype=float,
-            )
-        elif name == "anomaly":
-            import xarray as xr  # which uses flox
+        if not task.out:
+            return dask.compute(lazy, num_workers=THREADS)[0]
+        target = create_zarr(task.out, task.saved, lazy.shape, lazy.dtype)
+        if any(n % size for sizes, size in zip(lazy.chunks, target.chunks) for n in sizes[:-1]):
+            lazy = lazy.rechunk(target.chunks)  # no two tasks may write one chunk
+        da.store(lazy, target, lock=False, num_workers=THREADS)
+        return None
 
-            data = xr.DataArray(
-                arrays[0], dims=("time", "x"), coords={"day": ("time", days(len(arrays[0])))}
-            )
-            result = (data.groupby("day") - data.groupby("day").mean(skipna=False)).data
-        elif (
-            name == "filter"
-        ):  # the mask first, or the chunks' sizes would cost another pass over a
-            result = arrays[0][(arrays[1][:, 0] > 14.1).compute()]
-        else:
-            result = WORKLOADS[name][1](da, *arrays)
-        if name in IN_MEMORY:
-            return dask.compute(result, num_workers=THREADS)[0]
-        target = self._create(out, result)
-        da.store(result.rechunk(target.chunks), target, lock=False, num_workers=THREADS)
+    def run(self, task, variant):
+        import dask.array as da
+
+        return self._finish(task, task.job(da, *(self._open(p, variant) for p in task.paths)))
 
 
-class Blosc2:
-    suffix = ".b2nd"
-    workloads = ("arith", "trig", "trig32", "reduce", "stats", "zscore", "softmax", "narrow")
+class Xarray(Dask):
+    """On dask, with flox and numbagg. It runs where they or its reader make it more than dask."""
 
-    def _settings(self):
+    def _labelled(self, path, variant):
+        import xarray as xr
+
+        if not path.endswith(".nc"):
+            array = self._open(path, variant)
+            return labelled(array) if array.ndim == 3 else xr.DataArray(array, dims=DIMS[:2])
+        data = xr.open_dataset(path)[MEMBER]
+        return data.chunk(dict(zip(DIMS, grouped(data, data.encoding["chunksizes"], variant))))
+
+    def run(self, task, variant):
+        import flox  # noqa: F401 (xarray would go on without them)
+        import numbagg  # noqa: F401
+        import xarray as xr
+
+        lazy = task.job(xr, *(self._labelled(path, variant) for path in task.paths))
+        if not task.out or not task.out.endswith(".nc"):
+            return self._finish(task, lazy.data)
+        encoding = {"zlib": True, "complevel": DEFLATE_LEVEL, "chunksizes": task.saved.chunks}
+        return lazy.to_netcdf(task.out, engine="netcdf4", encoding={MEMBER: encoding})
+
+
+class Blosc2(Engine):
+    def reads(self, layout):
+        return layout._replace(format="blosc2")
+
+    def run(self, task, variant):
         import blosc2
 
-        return blosc2.CParams(codec=blosc2.Codec.LZ4, clevel=5, nthreads=THREADS)
+        blosc2.set_nthreads(THREADS)
+        lazy = task.job(blosc2, *map(opened, task.paths))
+        if not task.out:
+            return lazy
+        lazy.compute(urlpath=task.out, **blosc2_options(task.saved, lazy.shape))
+        return None
 
-    def store(self, values, path):
-        import blosc2
 
-        blosc2.asarray(values, urlpath=path, cparams=self._settings())
+class Bcolz(Engine):
+    def reads(self, layout):
+        return layout._replace(format="bcolz")
 
-    def load(self, path):
-        import blosc2
+    def run(self, task, variant):
+        import bcolz
 
-        return blosc2.open(path, mode="r")[:]
-
-    def run(self, name, paths, out):
-        import blosc2
-
-        result = WORKLOADS[name][1](blosc2, *(blosc2.open(path, mode="r") for path in paths))
-        if name in IN_MEMORY:
+        bcolz.set_nthreads(THREADS)
+        result = task.job(bcolz, *map(opened, task.paths))
+        if not task.out:
             return result
-        result.compute(urlpath=out, cparams=self._settings())
+        text, operands = result
+        return bcolz.eval(text, "numexpr", user_dict=operands, rootdir=task.out).flush()
 
 
-class Bcolz:
-    suffix = "-native.bcolz"
-    EXPRESSIONS = (
-        ("arith", "2*a + 3*b*c - a/b"),
-        ("trig", "sin(a)**2 + cos(b)*exp(-c)"),
-        ("trig32", "sin(a)**2 + cos(b)*exp(-c)"),
-        ("reduce", "sum((a - b)**2)"),
-    )
-    workloads = tuple(dict(EXPRESSIONS))
+class Zarr(Engine):
+    def run(self, task, variant):
+        return task.job(np, *map(opened, task.paths))
 
-    def store(self, values, path):
-        import bcolz
 
-        bcolz.carray(values, rootdir=path, cparams=bcolz.cparams(5, 1, "lz4")).flush()
+class Tensorstore(Engine):
+    def run(self, task, variant):
+        import tensorstore as ts
 
-    def load(self, path):
-        import bcolz
-
-        return bcolz.open(path, mode="r")[:]
-
-    def run(self, name, paths, out):
-        import bcolz
-
-        arrays = dict(zip("abc", (bcolz.open(path, mode="r") for path in paths)))
-        to = {} if name in IN_MEMORY else {"rootdir": out, "cparams": bcolz.cparams(5, 1, "lz4")}
-        result = bcolz.eval(dict(self.EXPRESSIONS)[name], vm="numexpr", user_dict=arrays, **to)
-        return result.flush() if to else result
+        store = functools.partial(dict, driver="zarr3")
+        arrays = [ts.open(store(kvstore=f"file://{path}")).result() for path in task.paths]
+        return task.job(ts, *arrays).read().result()
 
 
 ENGINES = {
     "ooc": Ooc(),
-    "floor": Floor(),
-    "ooc on Zarr": OocZarr(),
-    "dask 16 MiB": Dask(16),
-    "dask 64 MiB": Dask(64),
+    "dask": Dask(),
+    "xarray": Xarray(),
     "blosc2": Blosc2(),
     "bcolz": Bcolz(),
+    "zarr": Zarr(),
+    "tensorstore": Tensorstore(),
 }
-PEERS = ("dask 16 MiB", "dask 64 MiB", "blosc2", "bcolz")

@@ -5,7 +5,6 @@ Each line is a ratio of two things measured in turn in this run, beside its targ
 
 import compileall
 import contextlib
-import functools
 import os
 import shutil
 import statistics
@@ -16,13 +15,14 @@ import time
 import tracemalloc
 
 import numpy as np
-from engines import THREADS
-from workloads import WORKLOADS, field
+from cases import EXPRESSIONS
+from fields import field
+from processes import THREADS
 
 import ooc
 
 ROWS, BIN = 32768, os.path.dirname(sys.executable)
-ARITH = WORKLOADS["arith"][1]
+ARITH = EXPRESSIONS["arith"].job
 
 
 def seconds(*jobs, repeats=7):
@@ -67,29 +67,16 @@ def layouts():
     report("arith on one thread / on two", one / two, "at least 1.8")
 
 
-def trailers():
-    """The same generated code, with nothing in place of the CRC and the statistics."""
-    from unittest import mock
+def checksums():
+    def job(checksum):
+        options = {"format": "zarr", "checksum": checksum}
+        values = (ooc.asarray(field((ROWS, 1024), seed)) for seed in range(3))
+        arrays = [x.save(f"{checksum}{at}.zarr", **options) for at, x in enumerate(values)]
+        os.sync()
+        return arith(arrays, **options)
 
-    from ooc.storage.bcolz import native, shortcut
-
-    @contextlib.contextmanager
-    def no_trailers():
-        link = shortcut.link
-        with (
-            mock.patch.object(native.ByteKernel, "crc32c", lambda code, *_: code.zero),
-            mock.patch.object(native._Statistics, "visit", lambda *_: None),
-            mock.patch.object(shortcut, "link", lambda key, write: link(f"bare {key}", write)),
-            mock.patch.object(shortcut, "_entry", functools.cache(shortcut._entry.__wrapped__)),
-        ):
-            yield
-
-    with no_trailers():
-        bare_job = arith(stored("bare", (ROWS, 1024)))
-    checked, bare = seconds(
-        arith(stored("checked", (ROWS, 1024))), no_trailers()(bare_job), repeats=21
-    )
-    report("arith with checksums and statistics / without", checked / bare, "at most 1.07")
+    checked, bare = seconds(job(True), job(False), repeats=21)
+    report("arith on Zarr with checksums / without", checked / bare, "at most 1.07")
 
 
 def gil():
@@ -130,7 +117,7 @@ def in_memory():
     numexpr.set_num_threads(THREADS)
     values = {name: field((ROWS, 1024), seed) for seed, name in enumerate("abc")}
     for name, text in [("arith", "2*a + 3*b*c - a/b"), ("trig", "sin(a)**2 + cos(b)*exp(-c)")]:
-        lazy = WORKLOADS[name][1](ooc, *map(ooc.asarray, values.values()))
+        lazy = EXPRESSIONS[name].job(ooc, *map(ooc.asarray, values.values()))
         ours, theirs = seconds(lazy.compute, lambda text=text: numexpr.evaluate(text, values))
         report(f"{name} in memory / numexpr", ours / theirs, "at most 1")
 
@@ -224,7 +211,7 @@ def planning():
     report("planning 1 PB / 1 GB, memory", peak(1 << 50) / peak(1 << 30), "at most 2")
 
 
-PARTS = [layouts, trailers, gil, in_memory, small_jobs, first_compile, range_query, planning]
+PARTS = [layouts, checksums, gil, in_memory, small_jobs, first_compile, range_query, planning]
 
 if __name__ == "__main__":
     print("| ratio | measured | target |\n|---|---|---|")

@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 THREADS = len(os.sched_getaffinity(0))
+# Or every new process would compile the libraries' modules again, as no installed one does.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 class Failure(Exception):

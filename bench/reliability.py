@@ -22,7 +22,7 @@ KINDS = ("save", "overwrite", "append", "table append")
 
 
 def block(number):
-    return np.random.default_rng(number).normal(10, 0.2, (ROWS, 32)).round(2)
+    return np.random.default_rng(number).normal(10, 0.2, (ROWS, 32))
 
 
 def target(kind, folder, number):
