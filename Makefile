@@ -17,7 +17,7 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 
 bench: .venv/has-bench
-	$(BIN)/python bench/peers.py
+	$(BIN)/python bench/suite.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
