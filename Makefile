@@ -5,7 +5,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
-demo: .venv/has-core
+demo: .venv/has-demo
 	$(BIN)/ooc demo
 
 test: .venv/has-test
