@@ -7,14 +7,13 @@ import operator
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from ooc.errors import suggestion
 from ooc.storage import system
+from ooc.storage.formats import DEFAULTS
 from ooc.storage.protocols import WriteOptions
 
-_defaults: ContextVar[Mapping[str, Any]] = ContextVar("ooc.config")
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgtp", 1)
@@ -55,7 +54,7 @@ def format_size(nbytes: float) -> str:
 def resolve(given: Mapping[str, Any]) -> Options:
     for name in given.keys() - NAMES:
         raise TypeError(f"unknown option {name!r}{suggestion(name, NAMES)}")
-    values = {k: v for k, v in {**_defaults.get({}), **given}.items() if v is not None}
+    values = {k: v for k, v in {**DEFAULTS.get({}), **given}.items() if v is not None}
     threads = (
         operator.index(values.pop("threads")) if "threads" in values else system.usable_cores()
     )
@@ -81,8 +80,8 @@ def config(**options: Any) -> Iterator[None]:
     for name in options.keys() & {"overwrite", "append"}:
         raise TypeError(f"{name} cannot be a default: give it to the call that needs it")
     resolve(options)
-    token = _defaults.set({**_defaults.get({}), **options})
+    token = DEFAULTS.set({**DEFAULTS.get({}), **options})
     try:
         yield
     finally:
-        _defaults.reset(token)
+        DEFAULTS.reset(token)

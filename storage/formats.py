@@ -10,22 +10,29 @@ from __future__ import annotations
 
 import errno
 import importlib
+import inspect
 import json
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.errors import FormatError
+from ooc.errors import FormatError, suggestion
 from ooc.storage.protocols import Output, Source, TableSource, WriteOptions
+from ooc.storage.tables.partitions import PARQUET_SUFFIXES
+
+DEFAULTS: ContextVar[Mapping[str, Any]] = ContextVar("ooc.config")
 
 
 class Format(NamedTuple):
     name: str
     module: str  # under ooc.storage; imported when first used
     suffixes: tuple[str, ...]
+    options: tuple[str, ...] = ()  # of writing, beside those that every format has
     markers: tuple[str, ...] = ()  # files that identify a folder, whatever its suffix
     schemes: tuple[str, ...] = ()
     nests: bool = False  # whether a member may itself be a table
@@ -34,19 +41,35 @@ class Format(NamedTuple):
     def load(self) -> ModuleType:
         return importlib.import_module(f"ooc.storage.{self.module}")
 
+    def reading_options(self) -> set[str]:
+        parameters = inspect.signature(self.load().open_store).parameters
+        return {name for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+
     def marks(self, folder: str | os.PathLike[str]) -> bool:
         return any(os.path.isfile(os.path.join(folder, marker)) for marker in self.markers)
 
 
-BCOLZ = Format("bcolz", "bcolz", (".bcolz",), ("meta/storage", "meta/sizes", "__rootdirs__"))
+_COMPRESSED = ("chunklen", "codec", "level", "checksum")
+_SHUFFLED = (*_COMPRESSED, "byte_shuffle")
+BCOLZ = Format(
+    "bcolz", "bcolz", (".bcolz",), _SHUFFLED, ("meta/storage", "meta/sizes", "__rootdirs__")
+)
 FORMATS = (
     BCOLZ,
     Format("npy", "npy", (".npy",), has_attrs=False),
-    Format("zarr", "zarr", (".zarr",), ("zarr.json", ".zarray", ".zgroup"), ("s3://",), nests=True),
-    Format("hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), nests=True),
-    Format("parquet", "tables.parquet", (".parquet", ".pq")),
-    Format("csv", "tables.csv", (".csv", ".tsv"), has_attrs=False),
-)
+    Format(
+        "zarr", "zarr", (".zarr",), (*_SHUFFLED, "zarr_format", "shards"),
+        ("zarr.json", ".zarray", ".zgroup"), ("s3://",), nests=True,
+    ),
+    Format("hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), _SHUFFLED, nests=True),
+    Format("parquet", "tables.parquet", PARQUET_SUFFIXES, _COMPRESSED),
+    Format(
+        "csv", "tables.csv", (".csv", ".tsv"),
+        ("delimiter", "encoding", "decimal", "escape_formulas"), has_attrs=False,
+    ),
+)  # fmt: skip
+_PARTICULAR = {"storage_options", *(name for format in FORMATS for name in format.options)}
+_AS_IT_IS = (None, False, "none", {})  # these ask for what a format without the option does anyway
 
 
 def find_format(path: str, name: str | None = None, *, existing: bool = False) -> Format:
@@ -93,6 +116,9 @@ def open_store(
         if not os.path.exists(path):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
     found = find_format(path, format, existing=True)
+    for name in format_options and sorted(format_options.keys() - found.reading_options()):
+        hint = suggestion(name, found.reading_options())
+        raise TypeError(f"{path}: {found.name} has no option {name!r} for reading{hint}")
     store = found.load().open_store(path, member, **format_options)
     return pick_member(store, None if found.nests else member, path)
 
@@ -111,6 +137,7 @@ def create_output(path: str | os.PathLike[str], options: WriteOptions) -> Output
     path = os.fspath(path)
     if not path:
         raise ValueError("the output path is empty")
+    refuse_dash(path)
     if options.overwrite and options.append:
         raise ValueError("overwrite and append exclude each other")
     if options.chunklen is not None:
@@ -123,10 +150,27 @@ def create_output(path: str | os.PathLike[str], options: WriteOptions) -> Output
         by_column = json_attrs(options.column_attrs).items()
         options = options._replace(column_attrs={k: json_attrs(v) for k, v in by_column})
     existing = options.append and os.path.isdir(path) and bool(os.listdir(path))
-    output: Output = (
-        find_format(path, options.format, existing=existing).load().create_output(path, options)
-    )
+    format = find_format(path, options.format, existing=existing)
+    lacking = _PARTICULAR.difference(format.options, ["storage_options"] * ("://" in path))
+    asked = [name for name in sorted(lacking) if getattr(options, name) not in _AS_IT_IS]
+    warn_ignored(path, asked, f"{format.name} has no such option", options)
+    output: Output = format.load().create_output(path, options)
     return output
+
+
+def warn_ignored(
+    path: str | os.PathLike[str], names: Iterable[str], reason: str, options: Any = None
+) -> None:
+    """Say that options have no effect. Defaults of `ooc.config` apply only where they can."""
+    defaults = DEFAULTS.get({})
+    for name in names:
+        if name not in defaults or defaults[name] != getattr(options, name, defaults[name]):
+            warnings.warn(f"{path}: the option {name} is ignored, as {reason}", stacklevel=4)
+
+
+def refuse_dash(path: str) -> None:
+    if path == "-":
+        raise ValueError("ooc needs a file, and '-' stands for a pipe: a file of that name is ./-")
 
 
 def json_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:

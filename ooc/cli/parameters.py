@@ -112,6 +112,7 @@ WRITING = _section(
     _option("--codec", "Such as lz4, zstd or zlib.", "NAME"),
     _option("--level", "Of compression.", "N", type=int),
     _option("--byte-shuffle/--no-byte-shuffle", "Default: on."),
+    _option("--checksum/--no-checksum", "Store checksums. Default: on."),
     _option("--attrs", "An attribute. Repeatable.", "KEY=VALUE", **_mapping(_json_or_text)),
     _option("--column-attrs", "Those of a column. Repeatable.", "COLUMN=JSON",
             **_mapping(_json_or_text)),
@@ -120,6 +121,8 @@ WRITING = _section(
     _option("--output-delimiter", "Of a CSV that is written.", "CHAR"),
     _option("--output-encoding", "Of a CSV that is written.", "NAME"),
     _option("--output-decimal", "Of a CSV that is written.", "CHAR"),
+    _option("--escape-formulas/--no-escape-formulas",
+            "Put ' before text that a spreadsheet would run. Default: warn."),
 )
 READING = _section(
     "Reading",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,18 +22,24 @@ def value_type(kind: Any) -> Any:
 
 def text_kind(kind: Any) -> str | None:
     """NumPy's letter for an Arrow type of text or bytes."""
-    if kind in _TEXT:
+    if kind in _TEXT or isinstance(kind, pa.JsonType | pa.UuidType):
         return "U"
     return "S" if kind in _BYTES or pa.types.is_fixed_size_binary(kind) else None
 
 
 def as_text(array: Any, letter: str) -> Any:
+    if isinstance(array.type, pa.UuidType):
+        values = array.storage.to_pylist()
+        array = pa.array([v and str(uuid.UUID(bytes=v)) for v in values], pa.string())
+    array = getattr(array, "storage", array)
     return array.cast(pa.large_string() if letter == "U" else pa.large_binary()).fill_null("")
 
 
 def find_dtype(name: str, kind: Any, arrays: Iterable[Any], nulls: bool) -> np.dtype:
     """The type that holds a column exactly. `arrays` is read only if the answer depends on it."""
     kind, types = value_type(kind), pa.types
+    if isinstance(kind, pa.UuidType):
+        return np.dtype("U36")
     if letter := text_kind(kind):
         length = pc.utf8_length if letter == "U" else pc.binary_length
         widths = (pc.max(length(as_text(array, letter))).as_py() or 1 for array in arrays)

@@ -14,9 +14,16 @@ import numpy as np
 from ooc.errors import FormatError
 from ooc.storage.protocols import TableSource, WriteOptions
 from ooc.storage.tables.columns import pa, pc
-from ooc.storage.tables.csv_cells import MISSING, Profile, Reading
-from ooc.storage.tables.csv_layout import Layout
+from ooc.storage.tables.csv_cells import MISSING, Profile, Reading, may_look_typed
+from ooc.storage.tables.csv_layout import Layout, could_mislead, is_label
+from ooc.storage.tables.csv_text import Dialect, formulas
+from ooc.storage.tables.partitions import Key
 from ooc.storage.tables.spool import SpooledOutput, TableFile
+from ooc.storage.tables.types import ZONE
+
+
+class _CellError(FormatError):
+    column: str
 
 
 class _CsvFile(TableFile):
@@ -35,6 +42,9 @@ class _CsvFile(TableFile):
             (layout.encoding, layout.delimiter, layout.first_line, self.rows, self.readings)
         )
 
+    def attrs_of(self, column: str) -> dict[str, Any]:
+        return {ZONE: "UTC"} if self.readings[column].zoned else {}
+
     def batches(self, column: str) -> Iterator[dict[str, Any]]:
         for columns in self.layout.tables():
             batch = {}
@@ -44,7 +54,9 @@ class _CsvFile(TableFile):
                         batch[name] = self.readings[name].convert(cells)
                 except pa.ArrowInvalid as error:
                     problem = f"{error}. Name it in missing, or give dtypes={{{name!r}: str}}"
-                    raise FormatError(f"{self.name}: column {name!r}: {problem}") from None
+                    failure = _CellError(f"{self.name}: column {name!r}: {problem}")
+                    failure.column = name
+                    raise failure from None
             yield batch
 
 
@@ -93,16 +105,15 @@ def open_store(
     dtypes: Any = None,
     missing: str | Sequence[str] | None = None,
     date_format: str | None = None,
+    partition: Mapping[str, Key] | None = None,
 ) -> TableSource:
     if min(skip_rows or 0, skip_footer or 0) < 0:
         raise ValueError("skip_rows and skip_footer must not be negative")
-    file = _CsvFile(path)
+    file = _CsvFile(path, partition)
     layout = Layout(file.path, path, _reading_codec(encoding), footer=skip_footer)
     layout.find_table(_check_marks(delimiter, decimal), skip_rows, header, names)
     given = _given_dtypes(dtypes, layout.names)
-    chosen = [member] if member is not None else layout.names if columns is None else columns
-    if unknown := [name for name in chosen if name not in layout.names]:
-        raise KeyError(f"{path} has no column {unknown[0]!r}; it has {', '.join(layout.names)}")
+    chosen = file.choose(member, columns, layout.names)
     markers = MISSING if missing is None else [missing] if isinstance(missing, str) else missing
     profiles = {name: Profile(markers, date_format) for name in layout.names}
     cells = None
@@ -125,24 +136,36 @@ def open_store(
         markers = [cell for p in profiles.values() if p.is_typed for cell in p.absent]
         markers = layout.never_quoted(set(markers))
     readings = {}
-    for name in chosen:
+    for name in layout.names if chosen is None else chosen:
+        profile = profiles[name]
         try:
-            readings[name] = profiles[name].reading(given.get(name), decimal, likely, markers)
+            readings[name] = profile.reading(given.get(name), decimal, likely, markers)
         except ValueError as error:
-            problem = str(error).replace("{name:", f"{{{name!r}:")
-            raise FormatError(f"{path}: column {name!r} {problem}") from None
-        if name not in given and (reason := profiles[name].surprise()):
+            problem = f"{path}: column {name!r} " + str(error).replace("{name:", f"{{{name!r}:")
+            if name in given:
+                raise FormatError(problem) from None
+            layout.doubt(problem, "it is text")
+            readings[name] = profile.reading(np.dtype(str), decimal, likely, markers)
+        if name not in given and (reason := profile.surprise()):
             message = f"{path}: column {name!r} stays text, as {reason}"
             warnings.warn(f"{message}; dtypes={{{name!r}: str}} accepts that", stacklevel=2)
-    while chosen is layout.names and len(readings) > 1:  # delimiters at the ends of lines
+    while chosen is None and len(readings) > 1 and not layout.literal:  # delimiters end the lines
         name = next(reversed(readings))
         if name != f"Unnamed: {len(readings) - 1}" or profiles[name].counts:
             break
         del readings[name]
-    file.settle(layout, readings, rows)
-    if file.rows and readings:
-        file.unpacked(next(iter(readings)))
-    return TableSource(file.columns(), {})
+    while True:
+        file.settle(layout, readings, rows)
+        try:
+            if file.rows and readings:
+                file.unpacked(next(iter(readings)))
+            return TableSource(file.columns(), {})
+        except _CellError as error:
+            if error.column in given:
+                raise
+            layout.doubt(str(error), "it is text")
+            text = profiles[error.column].reading(np.dtype(str), decimal, likely, markers)
+            readings[error.column] = text
 
 
 class CsvOutput(SpooledOutput):
@@ -158,64 +181,77 @@ class CsvOutput(SpooledOutput):
     def begin(self) -> None:
         super().begin()
         options = self.options
-        self._decimal = options.decimal or "."
-        usual = "\t" if self.target.suffix.lower() == ".tsv" else ",;"[self._decimal == ","]
-        self._delimiter = _check_marks(options.delimiter, options.decimal) or usual
+        decimal = options.decimal or "."
+        usual = "\t" if self.target.suffix.lower() == ".tsv" else ",;"[decimal == ","]
+        delimiter = _check_marks(options.delimiter, options.decimal) or usual
+        self._dialect = Dialect(delimiter, decimal, bool(options.escape_formulas))
         self._codec = _reading_codec(options.encoding)
         if options.attrs or options.column_attrs:
             warnings.warn(
                 f"{self.target}: CSV holds no attributes, so they are left out", stacklevel=2
             )
 
-    def _cells(self, array: Any) -> Any:
-        if pa.types.is_floating(array.type):
-            text = array.cast("float32" if array.type.bit_width == 16 else array.type).cast(
-                "string"
+    def _survey(self) -> bool:
+        """Sees to formulas, and tells whether a reader could doubt what the text means."""
+        names, dialect, size = list(self.dtypes), self._dialect, self.options.chunk_bytes
+        doubtful = could_mislead(names, dialect.delimiter)
+        risky = pa.array(names).filter(formulas(pa.array(names))).to_pylist()[:1]
+        texts = [name for name, dtype in self.dtypes.items() if dtype.kind in "SUM"]
+        for batch in self.batches(size) if texts else ():
+            for name in texts:
+                if self.dtypes[name].kind == "M":  # years before 0 or after 9999
+                    ends = pa.array(pc.min_max(batch[name]).values()).cast("string").drop_null()
+                    doubtful |= not all(re.match(r"\d{4}-", end) for end in ends.to_pylist())
+                    continue
+                cells = batch[name].cast("string")
+                found = cells.filter(formulas(cells))
+                risky += found[: not risky].to_pylist()
+                if len(found) and dialect.escapes:
+                    self._escaped.add(name)
+                doubtful = doubtful or _could_mislead(name, dialect.text(cells))
+        if risky and self.options.escape_formulas is None:
+            warnings.warn(
+                f"{self.target}: a spreadsheet would run text such as {risky[0][:40]!r} as a "
+                "formula: give escape_formulas=True to make it inert, or escape_formulas=False",
+                stacklevel=2,
             )
-            text = pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")  # so that it stays float
-            if self._delimiter == ";" or self._decimal == ",":  # 1.234 could be taken for 1234
-                text = pc.replace_substring_regex(text, r"\.\d{3}$", r"\00")
-            text = pc.replace_substring(text, ".", self._decimal)
-            text = pc.if_else(pc.is_nan(array), "", text)
-        else:
-            text = array.cast("string")
-        return self._quoted(text.fill_null(""))
-
-    def _quoted(self, text: Any) -> Any:
-        """Quotes also guard other delimiters, spaces at the ends, and words that mean missing."""
-        signs = rf'^\s|\s$|["\r\n\t,;|\x{{{ord(self._delimiter):x}}}]'
-        if self._decimal == "," != self._delimiter:
-            signs = signs.replace(",", "")
-        risky = pc.or_(pc.match_substring_regex(text, signs), pc.is_in(text, pa.array(MISSING)))
-        if not pc.any(risky).as_py():
-            return text
-        inner = pc.replace_substring(text, '"', '""')
-        return pc.if_else(risky, pc.binary_join_element_wise('"', inner, '"', ""), text)
+        return doubtful
 
     def encode(self) -> None:
-        mark = self._delimiter
-        empty = mark * (len(self.dtypes) - 1)  # readers would pass over this as a blank line
-        encoding = self.options.encoding or "utf-8"
+        encoding, self._escaped = self.options.encoding or "utf-8", set[str]()
         try:
+            header = self._dialect.header(list(self.dtypes), self._survey())
             with open(self.staged, "w", encoding=encoding, newline="") as file:
-                file.write(mark.join(self._quoted(pa.array(list(self.dtypes))).to_pylist()) + "\n")
-                for table in self.batches(self.options.chunk_bytes // 4):
-                    lines = pc.binary_join_element_wise(*map(self._cells, table.columns), mark)
-                    lines = pc.if_else(pc.equal(lines, empty), '""' + empty, lines)
-                    file.writelines(line + "\n" for line in lines.to_pylist())
+                file.write(header)
+                for batch in self.batches(self.options.chunk_bytes // 4):
+                    file.write(self._dialect.lines(list(batch.values())))
         except (UnicodeError, pa.ArrowInvalid) as error:
             raise FormatError(f"{self.target} cannot be written in {encoding}: {error}") from None
 
     def reopen(self) -> TableSource:
         file, names = _CsvFile(str(self.target)), list(self.dtypes)
         lines = 1 + sum(len(re.findall("\r\n?|\n", name)) for name in names)
-        layout = Layout(file.path, file.name, self._codec, self._delimiter, names, lines)
+        delimiter, decimal, _ = self._dialect
+        layout = Layout(file.path, file.name, self._codec, delimiter, names, lines, literal=True)
         readings = {}
         for name, dtype in self.dtypes.items():
-            read_as = np.dtype(f"U{dtype.itemsize}") if dtype.kind == "S" else dtype
-            readings[name] = Reading(read_as, decimal=self._decimal)
+            if dtype.kind in "SU":
+                width = dtype.itemsize // (4 if dtype.kind == "U" else 1)
+                dtype = np.dtype(f"U{width + (name in self._escaped)}")
+            readings[name] = Reading(dtype, decimal=decimal)
         file.settle(layout, readings, self.rows)
         return TableSource(file.columns(), {})
+
+
+def _could_mislead(name: str, cells: Any) -> bool:
+    """Whether text might pass for values, a header, a footer, or the parts of other columns."""
+    if not len(cells):
+        return False
+    odd = pc.match_substring_regex(cells, r"[\t;|\r\n]|^[\s\pZ]|[\s\pZ]$")
+    repeats = pc.equal(pc.utf8_trim(cells, "\ufeff"), name)
+    return bool(
+        odd.true_count or repeats.true_count or is_label(cells[-1].as_py()) or may_look_typed(cells)
+    )
 
 
 def create_output(path: str, options: WriteOptions) -> CsvOutput:

@@ -7,6 +7,7 @@ import csv
 import io
 import itertools
 import re
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from typing import Any, TextIO
 from ooc.errors import FormatError, require
 from ooc.storage.tables.columns import pa, pc
 from ooc.storage.tables.csv_cells import MISSING, looks_typed
+from ooc.storage.tables.csv_text import needs_quotes
 
 arrow_csv: Any = require("pyarrow.csv", "tables")
 _DELIMITERS = "\t;|,"  # the rarer in ordinary text, the more it means when every row has it
@@ -22,6 +24,8 @@ _HEAD_LINES, _LONGEST_ROW = 200, 16 << 20
 _REMARK = re.compile(r"#|sep=.$")
 _TOTALS = re.compile(r"(grand |sub)?totals?\b\W*$|(sum|summe|gesamt|average|mean)\W*$", re.I)
 _NOTE = re.compile(r"(source|notes?|exported|generated)\b|[#*©]", re.I)
+_QUOTED = r'"(?:[^"]|"")+"'
+_QUOTED_HEADER = re.compile(rf'{_QUOTED}(?:([^"\r\n\w]){_QUOTED}(?:\1{_QUOTED})*)?\n')
 csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
 
 
@@ -43,6 +47,19 @@ def _blank_comments(lines: list[str]) -> list[str]:
     return ["\n"] * count + lines[count:] if any(typed) and not typed[0] else lines
 
 
+def could_mislead(names: Sequence[str], delimiter: str) -> bool:
+    """Whether a reader might take this header for something else, unless all of it is quoted."""
+    if list(names) == list(map(str, range(len(names)))) and len(names) > 1:  # a matrix
+        return delimiter not in _DELIMITERS
+    odd = re.compile(rf"[{_DELIMITERS}\r\n]|^(?:\W|sep=|Unnamed: )" + r"|\s" * (len(names) == 1))
+    return delimiter not in _DELIMITERS or any(odd.search(n) or looks_typed(n) for n in names)
+
+
+def is_label(cell: str) -> bool:
+    """Whether a last row that begins so looks like a total or a note."""
+    return bool(_TOTALS.match(cell.strip()) or _NOTE.match(cell.strip()))
+
+
 def _usual_width(records: Sequence[tuple[int, list[str]]]) -> tuple[int, float]:
     """The commonest number of cells (of equals, the latest), and the share of rows that have it."""
     counts = collections.Counter(len(row) for _, row in reversed(records))
@@ -61,6 +78,7 @@ class Layout:
     footer: int | None = None  # lines of text below it; None if the user did not say
     spare: int = 0  # cells after the last column, which a delimiter at the end of each line makes
     padded: bool = False  # whether a space follows each delimiter
+    literal: bool = False  # whether it is laid out as ooc writes a table that could be misread
 
     @contextmanager
     def _opened(self) -> Iterator[TextIO]:
@@ -76,6 +94,35 @@ class Layout:
     def _refuse(self, line: int, problem: str) -> FormatError:
         return FormatError(f"{self.name}, line {line}: {problem}")
 
+    def doubt(self, problem: str, outcome: str) -> None:
+        """An error, unless the file asks to be taken as it stands."""
+        if not self.literal:
+            raise FormatError(problem)
+        warnings.warn(f"{problem}. Until then, {outcome}", stacklevel=3)
+
+    def _take_literally(self, lines: list[str], delimiter: str | None) -> bool:
+        """A header that is all quoted, over rows that have only the quotes they need, is ooc's."""
+        text = "".join(lines)
+        if not (header := _QUOTED_HEADER.match(text)):
+            return False
+        delimiter, rows = delimiter or header[1] or ",", text[header.end() :]
+        cells = re.findall(r'"((?:[^"]|"")*+)(?:"|\Z)', rows)
+        if not header[1]:  # one column does not show which sign was its delimiter
+            cells = [cell for cell in cells if cell.isalnum()]
+        quoted = pa.array(filter(None, cells), pa.string())
+        records = _records(lines, delimiter)[: -1 if len(lines) == _HEAD_LINES else None]
+        bare = re.sub(r'"[^"]*(?:"|\Z)', "", rows)
+        if (
+            not (records and delimiter.isascii())
+            or needs_quotes(quoted, delimiter).false_count
+            or any(len(row) != len(records[0][1]) for _, row in records)
+            or set(bare) & set("\r\t;|") - {delimiter}
+        ):
+            return False
+        self.first_line, names = records[0]
+        self.delimiter, self.names, self.literal = delimiter, _distinct(names, False), True
+        return True
+
     def find_table(
         self,
         delimiter: str | None,
@@ -87,6 +134,8 @@ class Layout:
         skipped = skip_rows or 0
         with self._opened() as file:
             lines = list(itertools.islice(file, skipped, skipped + _HEAD_LINES))
+        if (skipped, header, names) == (0, None, None) and self._take_literally(lines, delimiter):
+            return
         if "".join(lines[:1]).count("\0") > 1:
             raise self._refuse(1, "this is not text, or needs an encoding such as 'utf-16'")
         if told := re.match(r"sep=(.)\1*\s*$", "".join(lines[:1])):
@@ -255,7 +304,8 @@ class Layout:
                 table = arrow_csv.read_csv(pa.BufferReader(data), read, parse, convert)
             except pa.ArrowInvalid:
                 raise self._find_fault(line, text) from None
-            columns = _without_empty_rows([column.combine_chunks() for column in table.columns])
+            columns = [column.combine_chunks() for column in table.columns]
+            columns = _without_empty_rows(columns, self.literal)
             for column in columns[len(self.names) :]:
                 if pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py():
                     raise self._find_fault(line, text)
@@ -277,7 +327,9 @@ class Layout:
             for name, column in zip(self.names[:8], columns):
                 same = pc.and_(same, pc.equal(pc.utf8_trim(column, " \ufeff"), name))
             if pc.any(same).as_py():
-                raise FormatError(f"{self.name} repeats its header among the rows: remove it")
+                self.doubt(
+                    f"{self.name} repeats its header among the rows: remove it", "it is a row"
+                )
 
     def check_last_row(self, columns: list[Any], rows: int) -> None:
         cells = [(column[-1].as_py() or "").strip() for column in columns]
@@ -285,17 +337,19 @@ class Layout:
         totals = _TOTALS.match(label) and any(map(looks_typed, cells))
         note = _NOTE.match(label) and _filled(cells) == 1 < len(cells)
         if self.footer is None and (totals or note) and rows > 1:
-            raise FormatError(
+            self.doubt(
                 f"{self.name}: the last row, {label!r}, looks like a total or a note: give "
-                "skip_footer=1 to leave it out, or skip_footer=0 to keep it"
+                "skip_footer=1 to leave it out, or skip_footer=0 to keep it",
+                "it is kept",
             )
 
 
-def _without_empty_rows(columns: list[Any]) -> list[Any]:
+def _without_empty_rows(columns: list[Any], literal: bool) -> list[Any]:
     """A quoted empty cell keeps its row: that is how writers mark a row of missing values."""
     empty = True
     for column in columns:
-        empty = pc.and_(empty, pc.utf8_is_space(column).fill_null(True))
+        blank = column.is_null() if literal else pc.utf8_is_space(column).fill_null(True)
+        empty = pc.and_(empty, blank)
         if not pc.any(empty).as_py():
             return columns
     return [column.filter(pc.invert(empty)) for column in columns]

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import threading
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,10 @@ import numpy as np
 from ooc.errors import Error, FormatError
 from ooc.storage.containers import file_stamp
 from ooc.storage.protocols import Grid, Sink, Source, TableSource, check_destination
-from ooc.storage.staging import StagedOutput, remove, write_at
-from ooc.storage.tables.columns import as_text, pa, to_arrow, to_numpy, writable_dtype
+from ooc.storage.staging import StagedOutput, write_at
+from ooc.storage.tables.columns import as_text, pa, pc, to_arrow, to_numpy, writable_dtype
+from ooc.storage.tables.partitions import Constant, Key
+from ooc.storage.temporary import TemporaryFolder
 
 _STEP_BYTES = 128 << 10
 _lock = threading.RLock()  # one unpacking at a time, so that their memory does not add up
@@ -26,15 +27,11 @@ os.register_at_fork(
 )
 
 
-def _discard(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        remove(folder)
-
-
 class TableFile(ABC):
     """A file whose columns are unpacked when first read, and kept for as long as it is in use.
 
     Numbers are unpacked as they lie in memory, text as UTF-8 with a second file of offsets.
+    Another file has a byte for each row, up to the last null.
     """
 
     format: str
@@ -42,10 +39,12 @@ class TableFile(ABC):
     dtypes: dict[str, np.dtype]
     overhead: int  # bytes held while unpacking
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, partition: Mapping[str, Key] | None = None) -> None:
         self.name, self.path = path, os.path.realpath(path)
+        self._partition, self._chosen = dict(partition or {}), list[str]()
         self.stamp = file_stamp(self.path)
         self._unpacked: dict[str, str] = {}
+        self._folders: list[TemporaryFolder] = []
 
     @abstractmethod
     def batches(self, column: str) -> Iterator[dict[str, Any]]:
@@ -55,11 +54,31 @@ class TableFile(ABC):
         """What the values depend on, beside the file."""
         return ""
 
+    def choose(self, member: str | None, columns: Any, stored: Collection[str]) -> list[str] | None:
+        """The stored columns that are asked for, if any are named. Those go before a folder's."""
+        names = columns if member is None else member
+        if names is None:
+            return None
+        self._chosen = list(dict.fromkeys([names] if isinstance(names, str) else names))
+        self._partition = {k: key for k, key in self._partition.items() if k not in stored}
+        if unknown := [n for n in self._chosen if n not in stored and n not in self._partition]:
+            known = ", ".join([*stored, *self._partition])
+            raise KeyError(f"{self.name} has no column {unknown[0]!r}; it has {known}")
+        self._partition = {k: key for k, key in self._partition.items() if k in self._chosen}
+        return [name for name in self._chosen if name in stored]
+
     def columns(self) -> dict[str, Source]:
-        return {name: SpooledColumn(self, name) for name in self.dtypes}
+        found: dict[str, Source] = {name: SpooledColumn(self, name) for name in self.dtypes}
+        for name, key in self._partition.items():
+            found.setdefault(name, Constant(f"{self.name}::{name}", key, self.rows))
+        return {name: found[name] for name in self._chosen or found}
 
     def attrs_of(self, column: str) -> dict[str, Any]:
         return {}
+
+    def field(self, column: str) -> Any:
+        """The Arrow field that the file declares, if it does."""
+        return None
 
     def check(self) -> None:
         if file_stamp(self.path) != self.stamp:
@@ -77,20 +96,29 @@ class TableFile(ABC):
         return self._unpacked[column]
 
     def _unpack(self, column: str) -> None:
-        folder = tempfile.mkdtemp(prefix="ooc-")
-        weakref.finalize(self, _discard, folder, os.getpid())
+        folder = TemporaryFolder()
         files: dict[str, str] = {}
+        start = 0
         try:
             for batch in self.batches(column):
                 for name, array in batch.items():
-                    path = files.setdefault(name, f"{folder}/{len(files)}")
-                    _append(path, array, self.dtypes[name])
+                    path = files.setdefault(name, f"{folder.path}/{len(files)}")
+                    _append(path, start, array, self.dtypes[name])
+                start += len(batch[column])
         finally:
             self.check()
+        self._folders.append(folder)
         self._unpacked.update(files)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_folders": []}  # a copy reads the files, and does not own them
 
-def _append(path: str, array: Any, dtype: np.dtype) -> None:
+
+def _append(path: str, start: int, array: Any, dtype: np.dtype) -> None:
+    if array.null_count and dtype.kind in "fSU":
+        with open(path + ".nulls", "ab") as file:
+            file.truncate(start)
+            file.write(array.is_null().to_numpy(zero_copy_only=False).tobytes())
     with open(path, "ab") as file:
         if dtype.kind not in "SU":
             file.write(to_numpy(array, dtype).tobytes())
@@ -110,6 +138,7 @@ class SpooledColumn(Source):
         self._table, self._column = table, column
         self.name, self.attrs = f"{table.name}::{column}", table.attrs_of(column)
         self.shape, self.dtype = (table.rows,), table.dtypes[column]
+        self.field = table.field(column)
         self.read_overhead = 0 if table.is_unpacked(column) else table.overhead
         if self.dtype.kind in "SU":
             self.read_overhead += 4 * max(_STEP_BYTES, self.dtype.itemsize)
@@ -125,15 +154,28 @@ class SpooledColumn(Source):
                 if file.readinto(out.reshape(-1).view(np.uint8).data) != out.nbytes:
                     raise Error(f"{self.name} has fewer rows than it says")
             return
-        kind = pa.large_string() if self.dtype.kind == "U" else pa.large_binary()
         step = max(_STEP_BYTES // (self.dtype.itemsize + 32), 1)  # each is a Python object at first
         for first in range(start, stop, step):
-            count = min(step, stop - first)
-            ends = np.fromfile(path, np.int64, count + 1, offset=8 * first)
-            text = np.fromfile(path + ".text", np.uint8, ends[-1] - ends[0], offset=ends[0])
-            buffers = [None, pa.py_buffer(ends - ends[0]), pa.py_buffer(text)]
-            array = pa.Array.from_buffers(kind, count, buffers)
-            out[first - start : first - start + count] = array.to_numpy(zero_copy_only=False)
+            array = self._text(path, first, min(step, stop - first))
+            out[first - start : first - start + len(array)] = array.to_numpy(zero_copy_only=False)
+
+    def _text(self, path: str, start: int, count: int) -> Any:
+        kind = pa.large_string() if self.dtype.kind == "U" else pa.large_binary()
+        ends = np.fromfile(path, np.int64, count + 1, offset=8 * start)
+        text = np.fromfile(path + ".text", np.uint8, ends[-1] - ends[0], offset=ends[0])
+        buffers = [None, pa.py_buffer(ends - ends[0]), pa.py_buffer(text)]
+        return pa.Array.from_buffers(kind, count, buffers)
+
+    def exactly(self, start: int, count: int) -> Any:
+        """Some rows for Arrow, in which a null differs from NaN and from empty text."""
+        path, nulls = self._table.unpacked(self._column), np.zeros(count, bool)
+        with suppress(FileNotFoundError), open(path + ".nulls", "rb") as file:
+            file.seek(start)
+            file.readinto(nulls.data)
+        if self.dtype.kind in "SU":
+            return pc.if_else(nulls, None, self._text(path, start, count))
+        self.read(start, start + count, values := np.empty(count, self.dtype))
+        return pa.array(values, mask=nulls) if self.dtype.kind == "f" else to_arrow(values)
 
     def check(self) -> None:
         if not self._table.is_unpacked(self._column):
@@ -198,6 +240,7 @@ class SpooledOutput(StagedOutput):
     growable = True
     format: str
     kinds: str  # of the dtypes that the format can hold
+    axes: int | None = None  # of the array that is saved; None for a table
 
     @abstractmethod
     def encode(self) -> None:
@@ -226,7 +269,7 @@ class SpooledOutput(StagedOutput):
             raise FormatError(f"{self.format} cannot hold {what}, of shape {shape}")
         names = map(str, range(shape[1])) if shape[1:] else ["value" if column is None else column]
         self.dtypes |= dict.fromkeys(names, stored)
-        self.rows, self._axes = shape[0], len(shape) if column is None else None
+        self.rows, self.axes = shape[0], len(shape) if column is None else None
         path = self.work_dir / f"{self.staged.name}-{len(self._sinks)}"
         self._sinks.append(_FlatSink(path, np.dtype((dtype, shape[1:]))))
         return self._sinks[-1]
@@ -234,8 +277,8 @@ class SpooledOutput(StagedOutput):
     def set_length(self, rows: int) -> None:
         self.rows = rows
 
-    def batches(self, nbytes: int, rows: int | None = None) -> Iterator[Any]:
-        """Arrow tables of `rows`, or else about `nbytes`. At least one comes, if empty."""
+    def batches(self, nbytes: int, rows: int | None = None) -> Iterator[dict[str, Any]]:
+        """Arrow arrays of `rows`, or else about `nbytes` in all. One batch comes even if empty."""
         step = rows or max(nbytes // sum(sink.row.itemsize for sink in self._sinks), 1)
         for start in range(0, max(self.rows, 1), step):
             count, arrays = min(step, self.rows - start), list[Any]()
@@ -245,15 +288,17 @@ class SpooledOutput(StagedOutput):
                     raise Error(f"not all rows of {self.target} were written")
                 block = block.astype(writable_dtype(block.dtype), copy=False)
                 arrays += map(to_arrow, block.T if sink.row.shape else [block])
-            yield pa.table(arrays, names=list(self.dtypes))
+            yield dict(zip(self.dtypes, arrays))
 
     def publish(self) -> Source | TableSource:
+        if not self.dtypes:
+            raise FormatError(f"{self.format} cannot hold a table with no columns")
         self.encode()
         self.swap_in()
         table = self.reopen()
-        if self._axes is None:
+        if self.axes is None:
             return table
         columns = list(table.columns.values())
-        array = columns[0] if self._axes == 1 else _Matrix(columns, str(self.target))
-        array.attrs = table.attrs
+        array = columns[0] if self.axes == 1 else _Matrix(columns, str(self.target))
+        array.attrs = array.attrs | table.attrs
         return array

@@ -1,0 +1,100 @@
+"""What a Parquet footer says of its row groups.
+
+pyarrow's objects for column chunks abort the process when the footer is damaged, so ooc reads the
+footer itself. It is a `FileMetaData` of the format's parquet.thrift, in Thrift's compact protocol.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+from ooc.errors import CorruptError, FormatError
+
+MAGIC = b"PAR1"
+_TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 1, 2, 3, 7, 8, 9, 10, 12
+_INTEGERS = (4, 5, 6)
+
+
+class Chunk(NamedTuple):
+    values: int
+    nbytes: int  # uncompressed
+    nulls: int | None  # None if not recorded
+
+
+class RowGroup(NamedTuple):
+    rows: int
+    chunks: list[Chunk]  # one for each leaf of the schema
+
+
+class _Thrift:
+    def __init__(self, data: bytes) -> None:
+        self.data, self.at = data, 0
+
+    def byte(self) -> int:
+        self.at += 1
+        return self.data[self.at - 1]
+
+    def unsigned(self) -> int:
+        number = 0
+        for shift in range(0, 70, 7):
+            number |= ((byte := self.byte()) & 127) << shift
+            if byte < 128:
+                return number
+        raise ValueError("a number has too many digits")
+
+    def value(self, kind: int, depth: int) -> Any:
+        """Numbers, lists, and structures as dicts by field number. Anything else is None."""
+        if kind in _INTEGERS:
+            number = self.unsigned()
+            return (number >> 1) ^ -(number & 1)
+        if kind == _STRUCT:
+            fields, number = {}, 0
+            while header := self.byte():
+                number = number + (header >> 4) if header >> 4 else self.value(_INTEGERS[0], 0)
+                if header & 15 not in (_TRUE, _FALSE):  # which the header holds
+                    fields[number] = self.value(header & 15, depth + 1)
+            return _chunk(fields) if depth == 2 else fields
+        if kind in (_LIST, _SET):
+            header = self.byte()
+            count = self.unsigned() if header >> 4 == 15 else header >> 4
+            if count > len(self.data) - self.at:
+                raise ValueError("a list is longer than the footer")
+            return [self.value(header & 15, depth) for _ in range(count)]
+        if kind not in (_TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY):
+            raise ValueError(f"no field has the type {kind}")
+        size = self.unsigned() if kind == _BINARY else 8 if kind == _DOUBLE else 1
+        self.at += size
+        return None
+
+
+def _chunk(fields: dict[int, Any]) -> Any:
+    """A `ColumnChunk` is cut down at once, as a footer may have a great many."""
+    facts = fields.get(3)
+    if not (isinstance(facts, dict) and {5, 6} <= facts.keys()):
+        return None
+    return Chunk(int(facts[5]), int(facts[6]), facts.get(12, {}).get(3))
+
+
+def read_footer(path: str, name: str) -> tuple[int, list[RowGroup]]:
+    """The number of rows that the file claims, and its row groups."""
+    with open(path, "rb") as file:
+        head, size = file.read(4), file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - 8))
+        length, tail = int.from_bytes(file.read(4), "little"), file.read(4)
+        if head == tail == b"PARE":
+            raise FormatError(f"{name} is encrypted")
+        if not MAGIC.startswith(head) and tail != MAGIC:
+            raise FormatError(f"{name} is not a Parquet file")
+        if tail != MAGIC or length > size - 12:
+            raise CorruptError(f"{name} is cut short, or its end is damaged")
+        file.seek(size - 8 - length)
+        data = file.read(length)
+    try:
+        fields = _Thrift(data).value(_STRUCT, 0)
+        groups = [RowGroup(int(group[3]), list(group[1])) for group in fields[4]]
+        if not all(type(chunk) is Chunk for group in groups for chunk in group.chunks):
+            raise ValueError("a column chunk is not described")
+        return int(fields[3]), groups
+    except (LookupError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise CorruptError(f"{name}: the footer is damaged ({error!r})") from None

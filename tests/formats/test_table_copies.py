@@ -1,0 +1,183 @@
+"""Parquet and CSV keep what they are given, and notice what is wrong with a file."""
+
+import datetime
+import os
+import subprocess
+import sys
+import uuid
+import warnings
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from stores import get, identical, put
+
+import ooc
+from ooc.storage.formats import open_store
+
+IDS = [uuid.UUID(int=256), None, uuid.UUID(int=2**127 + 5), uuid.UUID(int=0)]
+TYPED = {
+    "count": pa.array([1, None, -3, 2**60]),
+    "small": pa.array([None, 255, 0, 1], pa.uint8()),
+    "flag": pa.array([True, None, False, True]),
+    "real": pa.array([1.5, None, 0, 2], pa.float32()),
+    "text": pa.array(["é", None, "abc", "d"]),
+    "when": pa.array([0, None, 5, 6], pa.timestamp("us", "Asia/Tokyo")),
+    "offset": pa.array([0, 1, 5, 6], pa.timestamp("ns", "-03:30")),
+    "day": pa.array([datetime.date(2020, 1, 2), None] * 2),
+    "clock": pa.array([1, None, 86_399_999, 0], pa.time32("ms")),
+    "money": pa.array([Decimal("0.10"), None, Decimal("-1e-7"), Decimal(99)], pa.decimal128(9, 7)),
+    "digest": pa.array([b"a\0", None, b"\0b", b"cd"]),
+    "fixed": pa.array([b"\0\0\0", b"abc", b"a\0\0", b"b\0c"], pa.binary(3)),
+    "id": pa.array([v and v.bytes for v in IDS], pa.binary(16)).cast(pa.uuid()),
+    "json": pa.array(["{}", None, "[1]", "2"], pa.json_()),
+    "void": pa.nulls(4),
+}
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("by_way_of", [None, "between.bcolz"])
+def test_parquet_types_survive_a_copy(by_way_of):
+    pq.write_table(table := pa.table(TYPED), "in.parquet", row_group_size=3)
+    opened = ooc.open("in.parquet")
+    assert opened["id"].compute().tolist() == [str(v or "") for v in IDS]
+    assert opened["when"].attrs == {"timezone": "Asia/Tokyo"}
+    (opened.save(by_way_of) if by_way_of else opened).save("out.parquet", chunklen=2)
+    assert pq.read_table("out.parquet").equals(table)
+
+
+def test_a_type_that_the_values_left_is_given_up():
+    hints = {"a": {"ooc_type": "int64", "ooc_nulls": True}, "b": {"ooc_type": "bool"}}
+    columns = {"a": np.array([1, np.nan, 2.5]), "b": np.array([0.0, 1, 2])}
+    put("t.parquet", columns, column_attrs=hints, chunklen=1)
+    assert pq.read_table("t.parquet").to_pydict() == {"a": [1, None, 2.5], "b": [0, 1, 2]}
+
+
+def with_rows(data, old, new, places):
+    """Row counts are 64-bit fields of the footer, which follow the field before them."""
+    pieces = data.split(before := bytes([0x16, 2 * old]))
+    joints = [bytes([0x16, 2 * new]) if at in places else before for at in range(len(pieces) - 1)]
+    return b"".join(piece + joint for piece, joint in zip(pieces, [*joints, b""]))
+
+
+def test_wrong_row_counts():
+    pq.write_table(pa.table({"a": np.arange(37.0)}), "t.parquet", write_statistics=False)
+    with open("t.parquet", "r+b", buffering=0) as file:
+        good = file.read()
+        os.pwrite(file.fileno(), with_rows(good, 37, 5, [0]), 0)
+        with pytest.warns(UserWarning, match="counts 5 rows"):
+            assert identical(get("t.parquet")["a"], np.arange(37.0))
+        for rows, places in [(5, [0, 2]), (50, [0, 1, 2])]:
+            os.pwrite(file.fileno(), with_rows(good, 37, rows, places), 0)
+            with pytest.raises(ooc.CorruptError, match=r"t\.parquet"):
+                get("t.parquet")
+
+
+def test_page_checksums_can_be_left_out():
+    for checksum in (None, False):
+        put(f"{checksum}.parquet", {"a": np.arange(9)}, checksum=checksum)
+    assert os.path.getsize("False.parquet") < os.path.getsize("None.parquet")
+
+
+FUZZ = """
+import resource, sys, warnings
+import numpy as np
+import ooc
+from ooc.storage.formats import open_store
+
+def read(path):
+    for column in open_store(path).columns.values():
+        column.read(0, column.shape[0], np.empty(column.shape, column.dtype))
+
+read("good.parquet")
+warnings.simplefilter("ignore")
+if sys.platform == "linux":
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
+good = open("good.parquet", "rb").read()
+for bit in np.random.default_rng(0).permutation(8 * len(good))[: int(sys.argv[1])]:
+    bad = bytearray(good)
+    bad[bit // 8] ^= 1 << bit % 8
+    open("bad.parquet", "wb").write(bad)
+    try:
+        read("bad.parquet")
+    except ooc.Error as error:
+        assert "bad.parquet" in str(error), error
+"""
+
+
+def test_flipped_bits_never_end_the_process():
+    table = pa.table({name: TYPED[name] for name in ("count", "text", "when", "money", "id")})
+    table = table.replace_schema_metadata({"PANDAS_ATTRS": '{"a": 1}'})
+    pq.write_table(table, "good.parquet", store_schema=False)
+    done = subprocess.run([sys.executable, "-c", FUZZ, "800"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+WORDS = ["Total", "1.5", "x", "01/02/2024", "2024-02-30", "1,234", "1.234", "-", "#a", " ", "", "7"]
+WORDS += ["a;b", "a|b", "a\tb", "a,b", 'q"', "two\nlines", "NA", "a b", "Source: me", "sep=;", "$5"]
+WORDS += ["Unnamed: 1", "true", "12345678901234567891", "2024-01-02 03:04Z", "0", "1", "\xa0", "é"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}, {"delimiter": ":"}, {"delimiter": " "}])
+def test_every_csv_that_is_written_opens(options):
+    rng = np.random.default_rng(len(str(options)))
+    for _ in range(int(os.environ.get("OOC_TRIALS", 60))):
+        width, rows = rng.integers(1, 4), rng.integers(0, 5)
+        plain = ["a", "b", "c"] * (len(WORDS) // 2)
+        names = dict.fromkeys(filter(str.strip, rng.choice(WORDS + plain, width).tolist()))
+        columns = {
+            name: rng.choice([*WORDS, name], rows)
+            if rng.random() < 0.7
+            else rng.random(rows).round(3)
+            for name in names or "a"
+        }
+        assert identical(get(put("t.csv", columns, overwrite=True, **options)), columns)
+        found = get("t.csv")
+        assert list(found) == list(columns), columns
+        for name, values in columns.items():
+            assert len(found[name]) == rows, columns
+            if rows and values.dtype.kind in ("f", found[name].dtype.kind):
+                assert found[name].tolist() == values.tolist(), columns
+
+
+def test_only_a_doubtful_table_has_its_header_quoted():
+    for label, header in [("z", "a,b"), ("Total", '"a","b"')]:
+        put("t.csv", {"a": np.array(["x", label]), "b": np.arange(2)}, overwrite=True)
+        with open("t.csv") as file:
+            assert file.read() == f"{header}\nx,0\n{label},1\n"
+    with pytest.warns(UserWarning, match="'Total'.*skip_footer=1.*kept"):
+        assert get("t.csv")["b"].tolist() == [0, 1]
+    with open("r.csv", "w") as file:  # others quote all their text, which says nothing
+        file.write('"a","b"\n"x",0\n"Total",1\n')
+    with pytest.raises(ooc.FormatError, match="skip_footer"):
+        get("r.csv")
+
+
+def test_formulas():
+    cells = ["=1+1", "@SUM(A1)", "+cmd|x", " -2+3", "\t=x", "-5", "-", "a=b"]
+    columns = {"=name": np.array(cells), "n": -np.arange(8.0)}
+    with pytest.warns(UserWarning, match="formula.*escape_formulas"):
+        put("t.csv", columns)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        put("t.csv", columns, overwrite=True, escape_formulas=False)
+        assert pd.read_csv("t.csv")["=name"].tolist() == cells
+        stored = put("t.csv", columns, overwrite=True, escape_formulas=True)
+    inert = ["'" + cell for cell in cells[:5]] + cells[5:]
+    assert pd.read_csv("t.csv").to_dict("list") == {"'=name": inert, "n": list(columns["n"])}
+    assert get(stored)["=name"].tolist() == inert
+
+
+def test_times_with_offsets_are_marked_as_utc():
+    with open("t.csv", "w") as file:
+        file.write("zoned,naive\n2024-01-01 01:00+01:00,2024-01-01 01:00\n")
+    assert [c.attrs for c in open_store("t.csv").columns.values()] == [{"timezone": "UTC"}, {}]
