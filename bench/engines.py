@@ -5,7 +5,6 @@ with several `variants` is timed in the fastest. Imports are inside the methods,
 has its own process and its first run includes them.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -212,8 +211,8 @@ class Tensorstore(Engine):
     def run(self, task, variant):
         import tensorstore as ts
 
-        store = functools.partial(dict, driver="zarr3")
-        arrays = [ts.open(store(kvstore=f"file://{path}")).result() for path in task.paths]
+        specs = ({"driver": "zarr3", "kvstore": f"file://{path}"} for path in task.paths)
+        arrays = [ts.open(spec).result() for spec in specs]
         return task.job(ts, *arrays).read().result()
 
 

@@ -84,11 +84,13 @@ def _peak():
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def timed(job, *arguments, trim=False):
-    """`trim` first hands freed memory back, which makes `rise` true and the job a little slower."""
+def trim():
+    """Hand freed memory back to the system."""
     gc.collect()
-    if trim:
-        ctypes.CDLL(None).malloc_trim(0)
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+def timed(job, *arguments):
     Path("/proc/self/clear_refs").write_text("5")
     before, cpu, start = _peak(), time.process_time(), time.perf_counter()
     result = job(*arguments)
@@ -97,7 +99,9 @@ def timed(job, *arguments, trim=False):
 
 
 def weighed(job, *arguments):
-    return timed(job, *arguments, trim=True)
+    """Trimming first makes `rise` true, and the job a little slower."""
+    trim()
+    return timed(job, *arguments)
 
 
 def remove(path):

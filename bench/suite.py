@@ -40,6 +40,7 @@ from processes import (
     remove,
     row,
     timed,
+    trim,
     weighed,
 )
 
@@ -170,6 +171,7 @@ class Runner:
                 trials[variant] = self.run().seconds
             self.figures["variant"] = min(trials, key=trials.get)
             self.arguments = [self.figures["variant"]]
+            self.worker.call(trim)  # the other variants' memory is no part of its peak
 
     def time(self, expected):
         """Every returned result is checked, and the first saved one of those that are timed."""
