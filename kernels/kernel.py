@@ -12,7 +12,6 @@ import numpy as np
 
 from ooc.errors import KernelError
 from ooc.kernels import jit
-from ooc.kernels.commands import Command
 from ooc.kernels.layout import Arrangement, contiguous_strides, row_bytes
 from ooc.kernels.linking import Entry, link
 from ooc.kernels.ops import NEGATIVE_POWER
@@ -40,15 +39,16 @@ class Kernel:
         tile = min(rows, self._arrangement.tile)
         return tile * sum(row_bytes(self.program[index]) for index in self._arrangement.scratch)
 
-    def command(
+    def __call__(
         self,
         inputs: Sequence[np.ndarray],
         rows: int,
+        first_row: int = 0,
         states: Sequence[np.ndarray] = (),
         empty: Allocate = np.empty,
         out: Sequence[np.ndarray | None] = (),
-    ) -> tuple[Command, list[np.ndarray]]:
-        """The call for `rows` rows, and the outputs that it will fill.
+    ) -> list[np.ndarray]:
+        """The outputs for `rows` rows.
 
         `states` holds the fields of each fold, which it updates. `out` may place some outputs.
         """
@@ -60,14 +60,7 @@ class Kernel:
         ]
         tile = min(rows, self._arrangement.tile)
         scratch = [empty((tile, *shape), dtype) for shape, dtype in self._scratch]
-        return Command(entry, (*inputs, *results, *states, *scratch), numbers), results
-
-    def __call__(
-        self, inputs: Sequence[np.ndarray], rows: int, first_row: int = 0, *more: Any
-    ) -> list[np.ndarray]:
-        """Make that call now. `more` are the later arguments of `command`."""
-        (entry, arrays, numbers), results = self.command(inputs, rows, *more)
-        status = entry(arrays, numbers, rows, first_row)
+        status = entry((*inputs, *results, *states, *scratch), numbers, rows, first_row)
         if status == NEGATIVE_POWER:
             raise ValueError("Integers to negative integer powers are not allowed.")
         if status:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ooc.errors import Error, FormatError
-from ooc.storage.containers import MemberSource, Region
-from ooc.storage.protocols import Source, TableSource
+from ooc.storage.containers import MemberSource, Region, Tiling
+from ooc.storage.protocols import Corner, Source, TableSource
 
 _bcolz_lock = threading.Lock()  # bcolz keeps caches in each array, and Blosc's state in globals
 os.register_at_fork(
@@ -56,8 +56,17 @@ class DatasetSource(MemberSource):
         if dtype.kind in "OT":
             raise FormatError(f"{name}: only values of fixed size are supported, not {dtype}")
         self._dataset, self.name, self.dtype, self.attrs = dataset, name, dtype, attrs
-        super().__init__(dataset.shape, chunks, name, "", dataset.shape)
-        self.read_overhead *= 2  # for the tile that indexing returns
+        super().__init__(name, "", dataset.shape)
+        self.shape = dataset.shape
+        self.set_grid(chunks)
+        self._tiling = Tiling(chunks, self.shape, dtype.itemsize)
+        self.read_overhead = 2 * self._tiling.overhead  # with the tile that indexing returns
+
+    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
+        if self.shape:
+            self._fill(self._tiling.cut(corner, out.shape), out)
+        else:
+            self._fill(iter([((), ())]), out.reshape(()))
 
     def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
         for stored, inside in tiles:

@@ -1,11 +1,7 @@
-"""NumPy's .npy files, streamed with positioned reads and writes.
-
-A memory map would count against the process's memory, and crash it if the file shrank.
-"""
+"""NumPy's .npy files, streamed with positioned reads and writes."""
 
 from __future__ import annotations
 
-import copy
 import io
 import math
 import os
@@ -16,23 +12,23 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ooc.errors import CorruptError, Error, FormatError
-from ooc.storage.formats import cast_exactly, cast_memory, check_appendable
+from ooc.storage.chunks.files import DamageError, Files
+from ooc.storage.chunks.flat import TILE_BYTES, Flat
+from ooc.storage.formats import cast_memory, check_appendable
 from ooc.storage.protocols import (
+    BoxSource,
     Corner,
     Grid,
     Sink,
     Source,
     TableSource,
     WriteOptions,
-    check_destination,
 )
 from ooc.storage.staging import StagedOutput, write_at
 from ooc.storage.system import ReadAhead
 
 _MAX_HEADER = 1 << 16
 _LENGTH_DIGITS = 21  # the room that NumPy too leaves in a header, for axis 0 to grow
-_RUN_BYTES = 8 << 10  # of one column of a Fortran-order file: less is not worth a read
-_TILE_BYTES = 256 << 10  # transposed at once
 
 
 class _Header(NamedTuple):
@@ -88,12 +84,8 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _bytes_of(array: np.ndarray) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data if array.nbytes else memoryview(b"")
-
-
-class NpySource(Source):
-    """Shape () is read as one row."""
+class NpySource(BoxSource):
+    flat = True
 
     def __init__(self, path: str) -> None:
         self.name, self.path, self.attrs = path, os.path.realpath(path), {}
@@ -108,94 +100,43 @@ class NpySource(Source):
                 f"and it has {status.st_size}"
             )
         self._stamp, self._read_ahead = _stamp(status), ReadAhead()
-        self.shape, self.dtype, self.chunklen = header.shape, header.dtype, 1
-        self._corner = (0,) * len(self.shape[1:])  # of the columns that `narrow` left
-        self._row_bytes = header.row_bytes
-        if header.fortran and header.end > header.size:
-            self.chunklen = max(min(self.shape[0], _RUN_BYTES // self.dtype.itemsize), 1)
-            room, tile = _TILE_BYTES // (self.chunklen * self.dtype.itemsize), []
-            for length in self.shape[1:]:
-                tile.append(max(min(length, room), 1))
-                room //= length
-            self.column_chunks = tuple(tile)
-            self.read_overhead = 2 * max(_TILE_BYTES, self.dtype.itemsize)
+        self.shape, self.dtype = header.shape, header.dtype
+        self._values = Flat(header.size, self.shape, self.dtype, header.fortran)
+        self.set_grid(self._values.chunk_shape)
+        self.read_overhead = self._values.overhead
 
-    def narrow(self, columns: tuple[slice, ...]) -> Source:
-        columns += (slice(None),) * (len(self._corner) - len(columns))
-        ranges = [range(length)[cut] for length, cut in zip(self.shape[1:], columns)]
-        narrowed = copy.copy(self)
-        narrowed.shape = (self.shape[0], *map(len, ranges))
-        narrowed._corner = tuple(at + kept.start for at, kept in zip(self._corner, ranges))
-        narrowed._row_bytes = math.prod(narrowed.shape[1:]) * self.dtype.itemsize
-        return narrowed
-
-    def read(self, start: int, stop: int, out: np.ndarray) -> None:
-        check_destination(out, (stop - start) * self._row_bytes)
+    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
         try:
-            fd = os.open(self.path, os.O_RDONLY)
+            with Files() as files:
+                fd, stamp = files.descriptor(self.path)
+                self._compare(stamp)
+                self._values.read(fd, corner, out)
         except FileNotFoundError:
             raise self._gone() from None
-        try:
-            if self.column_chunks is None:
-                self._fill(fd, _bytes_of(out), start * self._row_bytes)
-            elif out.size:
-                box = out.reshape(-1).view(self.dtype).reshape(stop - start, *self.shape[1:])
-                self._read_fortran(fd, [start, *self._corner], box)
-            self._compare(os.fstat(fd))  # afterwards, since np.save rewrites a file in place
-        finally:
-            os.close(fd)
-
-    def _fill(self, fd: int, into: memoryview, offset: int) -> None:
-        while len(into):
-            done = os.preadv(fd, (into[: 1 << 30],), self.header.size + offset)
-            if not done:
-                self._compare(os.fstat(fd))
-                raise CorruptError(f"{self.name} is cut short")
-            into, offset = into[done:], offset + done
-
-    def _read_fortran(self, fd: int, corner: list[int], out: np.ndarray) -> None:
-        """Fill `out` with the box at `corner`, halving it until it fits a tile."""
-        if out.nbytes > _TILE_BYTES and out.size > 1:
-            axis = max(axis for axis, length in enumerate(out.shape) if length > 1)
-            for half in np.array_split(out, 2, axis):
-                self._read_fortran(fd, corner, half)
-                corner = [at + half.shape[axis] * (i == axis) for i, at in enumerate(corner)]
-            return
-        shape, itemsize = self.header.shape, self.dtype.itemsize
-        strides = [math.prod(shape[:axis]) * itemsize for axis in range(len(shape))]
-        # The file is contiguous up to and including the first axis that the box cuts.
-        inner = 1 + next((i for i, n in enumerate(out.shape) if n < shape[i]), len(shape))
-        offsets = np.array([sum(at * stride for at, stride in zip(corner, strides))])
-        for length, stride in zip(out.shape[inner:], strides[inner:]):
-            offsets = np.add.outer(np.arange(length) * stride, offsets).ravel()
-        tile = np.empty(out.shape[::-1], self.dtype)
-        into, run = _bytes_of(tile), tile.nbytes // len(offsets)
-        for number, offset in enumerate(offsets):
-            self._fill(fd, into[number * run : (number + 1) * run], int(offset))
-        out[...] = tile.T
+        except DamageError as problem:
+            raise CorruptError(f"{self.name} is damaged: {problem}") from None
 
     def _gone(self) -> Error:
         return Error(f"{self.path} was removed after it was opened, or cannot be seen from here")
 
-    def _compare(self, status: os.stat_result) -> None:
-        if _stamp(status) != self._stamp:
+    def _compare(self, stamp: tuple[int, ...]) -> None:
+        if stamp != self._stamp:
             raise Error(f"{self.name} was changed or replaced after it was opened: open it again")
 
     def check(self) -> None:
         try:
-            self._compare(os.stat(self.path))
+            self._compare(_stamp(os.stat(self.path)))
         except FileNotFoundError:
             raise self._gone() from None
 
     def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
-        start, stop = corner[0], corner[0] + shape[0]
-        size = (stop - start) * self._row_bytes
-        if size and self.column_chunks is None and self._read_ahead.is_needed():
-            self._read_ahead.start(self.path, self.header.size + start * self._row_bytes, size)
+        if self.shape and self._read_ahead.is_needed():
+            for offset, size in self._values.stretches(corner, shape):
+                self._read_ahead.start(self.path, offset, size)
 
     def fingerprint(self) -> str:
         self.check()
-        return repr((self.header, self.shape, self._corner, self._stamp[1:]))
+        return repr((self.header, self._stamp[1:]))
 
     def describe(self) -> dict[str, Any]:
         order = "F" if self.header.fortran else "C"
@@ -203,21 +144,20 @@ class NpySource(Source):
 
 
 class NpySink(Sink):
-    chunklen = 1
+    chunklen, flat = 1, True
 
     def __init__(self, path: Path, header: _Header, dtype: np.dtype) -> None:
         self.path, self.header = str(path), header
-        self._cast_rows = max(_TILE_BYTES // max(header.row_bytes, 1), 1)
-        self.write_overhead = cast_memory(self._cast_rows * header.row_bytes, dtype, header.dtype)
+        self._values = Flat(header.size, header.shape, header.dtype)
+        self.write_overhead = self._values.overhead + cast_memory(TILE_BYTES, dtype, header.dtype)
 
     def write(self, start: int, rows: np.ndarray) -> None:
-        header, rows = self.header, np.atleast_1d(rows)
-        step = max(len(rows), 1) if rows.dtype == header.dtype else self._cast_rows
+        self.write_box((start, *[0] * len(self.header.shape[1:])), rows)
+
+    def write_box(self, corner: Corner, block: np.ndarray) -> None:
         fd = os.open(self.path, os.O_WRONLY)
         try:
-            for row in range(0, len(rows), step):
-                data = _bytes_of(cast_exactly(rows[row : row + step], header.dtype))
-                write_at(fd, data, header.size + (start + row) * header.row_bytes)
+            self._values.write(fd, corner or (0,), np.atleast_1d(block))
         finally:
             os.close(fd)
 
@@ -283,8 +223,8 @@ class NpyOutput(StagedOutput):
         self.seal()
         with open(self.target, "r+b", buffering=0) as target:
             os.ftruncate(target.fileno(), old.header.end)  # what an interrupted append left
-            for at in range(new.size, new.end, _TILE_BYTES):
-                rows = os.pread(staged, _TILE_BYTES, at)
+            for at in range(new.size, new.end, TILE_BYTES):
+                rows = os.pread(staged, TILE_BYTES, at)
                 write_at(target.fileno(), rows, old.header.end + at - new.size)
             self.flush(self.target)
             write_at(target.fileno(), grown, 0)

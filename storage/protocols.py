@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from ooc.kernels.commands import Command
+from ooc.errors import CorruptError
 
 Corner = tuple[int, ...]  # the first position of a box
 Grid = tuple[int, ...] | None  # a chunk shape
@@ -32,15 +33,16 @@ class Source(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype
     attrs: dict[str, Any]
+    attr_types: Mapping[str, str] = {}  # of the numbers in `attrs`, where the store records them
+    fill_value: float | None = None  # what unwritten numbers read as, unless that is 0
     chunklen: int  # rows that are decoded together; 1 where any range costs only its own bytes
-    column_chunks: tuple[int, ...] | None = None  # if chunks also cut the trailing axes
     flat: bool = False  # whether any box costs only its own bytes, as nothing is decoded
-    read_overhead: int = 0  # bytes that one call of `read` may hold beside `out`
+    read_overhead: int = 0  # bytes that one call of `read` or `read_box` may hold beside `out`
 
-    @property
+    @functools.cached_property
     def chunk_shape(self) -> tuple[int, ...]:
         """The box that is decoded together. If `flat`, the smallest that is worth a read."""
-        return (self.chunklen, *(self.column_chunks or self.shape[1:]))[: len(self.shape)]
+        return (self.chunklen, *self.shape[1:])[: len(self.shape)]
 
     @abstractmethod
     def read(self, start: int, stop: int, out: np.ndarray) -> None:
@@ -49,28 +51,20 @@ class Source(ABC):
     def read_box(self, corner: Corner, out: np.ndarray) -> None:
         """Fill the C-contiguous `out` with the box of its shape at `corner`, however aligned."""
         columns = tuple(slice(at, at + n) for at, n in zip(corner[1:], out.shape[1:]))
-        source = self.narrow(columns) if self.column_chunks else self
         start, stop, size = corner[0], corner[0] + len(out), self.chunklen
-        size = max(size, (1 << 20) // max(1, out[:1].nbytes)) if size == 1 else size
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        size = max(size, (1 << 20) // max(1, row_bytes)) if size == 1 else size
         for first in range(start - start % size, stop, size):
             end = min(first + size, self.shape[0])
-            rows = np.empty((end - first, *source.shape[1:]), self.dtype)
-            source.read(first, end, rows)
+            rows = np.empty((end - first, *self.shape[1:]), self.dtype)
+            self.read(first, end, rows)
             rows = rows[max(0, start - first) : stop - first]
             at = max(0, first - start)
-            out[at : at + len(rows)] = rows if self.column_chunks else rows[:, *columns]
+            out[at : at + len(rows)] = rows[:, *columns]
 
     @abstractmethod
     def fingerprint(self) -> str:
         """Text that changes whenever the values do. It reads no values and names no machine."""
-
-    def narrow(self, columns: tuple[slice, ...]) -> Source:
-        """`self[:, *columns]` for unit-step slices; needed where `column_chunks` is set."""
-        raise NotImplementedError
-
-    def command(self, out: np.ndarray) -> Command | None:
-        """Generated code that does what `read` does for `len(out)` rows, or gives up."""
-        return None
 
     def statistics(self, first: int, stop: int) -> Statistics | None:
         """What is recorded about chunks `first` to `stop`, without decoding them."""
@@ -82,6 +76,10 @@ class Source(ABC):
     def check(self) -> None:  # noqa: B027
         """Raise if this process cannot see the store, or it was replaced since opening."""
 
+    def audit(self) -> Iterator[bool | CorruptError] | None:
+        """For each chunk, whether a checksum covered it, or its damage. None if it cannot tell."""
+        return None
+
     def dimensions(self) -> list[str] | None:
         """The names of the axes, if the store names them all."""
         return None
@@ -89,6 +87,37 @@ class Source(ABC):
     def describe(self) -> dict[str, Any]:
         """Facts for `ooc info` that are particular to the format, as JSON values."""
         return {}
+
+
+class BoxSource(Source):
+    """Reads any box. It holds nothing open, so each read must prove that it met the same store."""
+
+    @abstractmethod
+    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
+        """`out` has the source's dtype and some values. Shape () comes as one row."""
+
+    def set_grid(self, chunks: tuple[int, ...]) -> None:
+        self.chunklen = chunks[0] if self.shape else 1
+        self.chunk_shape = (self.chunklen, *map(min, chunks[1:], self.shape[1:]))[: len(self.shape)]
+
+    def read(self, start: int, stop: int, out: np.ndarray) -> None:
+        shape = (stop - start, *self.shape[1:])
+        if out.shape != shape or out.dtype != self.dtype:
+            check_destination(out, math.prod(shape) * self.dtype.itemsize)
+            out = np.ndarray(shape, self.dtype, out.reshape(-1).view(np.uint8))
+        self.read_box((start, *[0] * len(shape[1:])), out)
+
+    def read_box(self, corner: Corner, out: np.ndarray) -> None:
+        if not self.shape:
+            corner, out = (0,), out.reshape(-1)
+        sides = zip(corner, out.shape, self.shape or (1,), strict=True)
+        if out.dtype != self.dtype or not all(0 <= at <= n - size for at, size, n in sides):
+            raise ValueError(f"{self.name} has no box of {out.dtype}{out.shape} at {corner}")
+        try:
+            if out.size:
+                self._read_box(corner, out)
+        finally:
+            self.check()  # after a failure too, as replacement explains it best
 
 
 def check_destination(out: np.ndarray, nbytes: int) -> None:
@@ -129,6 +158,11 @@ class WriteOptions(NamedTuple):
     escape_formulas: bool | None = None
     column_attrs: Mapping[str, Mapping[str, Any]] | None = None  # of a new table's columns
 
+    @property
+    def names_codec(self) -> bool:
+        """Whether the user has said anything of how to compress."""
+        return (self.codec, self.level, self.byte_shuffle) != (None, None, None)
+
     def attrs_of(self, column: str | None) -> dict[str, Any]:
         """The attributes of the array, or of one column."""
         found = self.attrs if column is None else (self.column_attrs or {}).get(column)
@@ -159,10 +193,6 @@ class Sink(ABC):
         Unless `flat`, every side of the box lies on a chunk boundary or on the array's edge.
         """
         raise NotImplementedError
-
-    def command(self, rows: np.ndarray) -> Command | None:
-        """Generated code that does what `write` does, or gives up."""
-        return None
 
     def check(self) -> None:  # noqa: B027
         """Raise if this process cannot see where the rows go."""

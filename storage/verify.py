@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -11,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ooc.errors import CorruptError
-from ooc.storage.bcolz.source import BcolzSource, open_columns
+from ooc.errors import CorruptError, Error
+from ooc.storage.bcolz.source import open_columns
+from ooc.storage.chunks.grid import cells
 from ooc.storage.formats import open_store
 from ooc.storage.protocols import Source, TableSource
+from ooc.storage.system import usable_memory
 
 _STEP_BYTES = 1 << 20
 
@@ -50,30 +51,19 @@ def verify(path: str | os.PathLike[str], member: str | None = None, **options: A
 
 
 def _audit(source: Source) -> Iterator[bool | CorruptError]:
-    if isinstance(source, BcolzSource):
-        yield from source.audit()
-        return
-    for part in _column_tiles(source):
-        rows, row_shape = part.shape[0] if part.shape else 1, part.shape[1:]
-        row_bytes = max(math.prod(row_shape) * part.dtype.itemsize, 1)
-        step = part.chunklen if part.chunklen > 1 else max(_STEP_BYTES // row_bytes, 1)
-        out = np.empty((min(step, rows), *row_shape), part.dtype)
-        for start in range(0, rows if out.size else 0, step):
-            stop = min(start + step, rows)
-            try:
-                part.read(start, stop, out[: stop - start])
-                yield False
-            except CorruptError as damage:
-                yield damage
+    if source.read_overhead > usable_memory():
+        raise Error(f"{source.name} has chunks of {source.chunk_shape}, too large for this machine")
+    return source.audit() or _read_through(source)
 
 
-def _column_tiles(source: Source) -> Iterator[Source]:
-    """The source in strips one chunk wide, since chunks of whole rows might not fit in memory."""
-    if source.column_chunks is None:
-        yield source
-        return
-    cuts = [
-        [slice(at, min(at + step, length)) for at in range(0, length, step)]
-        for length, step in zip(source.shape[1:], source.column_chunks)
-    ]
-    yield from map(source.narrow, itertools.product(*cuts))
+def _read_through(source: Source) -> Iterator[bool | CorruptError]:
+    shape, step = source.shape or (1,), list(source.chunk_shape or (1,))
+    if source.flat or step[0] == 1:
+        step[0] = max(_STEP_BYTES // max(math.prod(step[1:]) * source.dtype.itemsize, 1), 1)
+    for index, box, _ in cells((0,) * len(shape), shape, step):
+        out = np.empty([cut.stop for cut in box], source.dtype)
+        try:
+            source.read_box(tuple(map(math.prod, zip(index, step))), out)
+            yield False
+        except CorruptError as damage:
+            yield damage

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import os
 import struct
-import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from fastcrc.crc32 import iscsi as crc32c
 
 from ooc.errors import FormatError
-from ooc.storage.bcolz import blosc
+from ooc.storage.chunks import blosc
+from ooc.storage.chunks.files import DamageError, bytes_of, workspace
 from ooc.storage.protocols import Statistics
 
 VERSION = 1
@@ -42,83 +42,34 @@ _STATISTICS = {
     kind: struct.Struct(f"<{code}{code}IH") for kind, code in zip("fiMmub", "dqqqQQ", strict=True)
 }
 _NAT = -(2**63)
-_SNAPPY = 2
 _READ = os.O_RDONLY | os.O_NONBLOCK  # a pipe in a chunk's place must not hang the job
-_LARGEST_KEPT_BUFFER = 16 << 20
 
 FILE_OVERHEAD = _HEADERS.size + _TRAILER_BYTES  # no file exceeds its decoded size by more
 
 
-class DamageError(Exception):
-    """What is wrong with a chunk. The caller knows which file and rows that is."""
-
-
-class _Buffer(threading.local):
-    """A thread's buffer for file contents, and its address."""
-
-    kept: tuple[memoryview, int] = (memoryview(b""), 0)
-
-    def get(self, size: int) -> tuple[memoryview, int]:
-        buffer = self.kept
-        if len(buffer[0]) < size:
-            array = np.empty(size, np.uint8)
-            buffer = array.data, array.ctypes.data
-            if size <= _LARGEST_KEPT_BUFFER:
-                self.kept = buffer
-        return buffer
-
-
-_buffer = _Buffer()
-
-
-def file_buffer(nbytes: int) -> np.ndarray:
-    """This thread's buffer, with room for the file of a chunk of `nbytes`."""
-    return np.asarray(_buffer.get(nbytes + FILE_OVERHEAD + 1)[0])
-
-
-def read(path: str, store: int, index: int, address: int, wanted: int, full: int) -> bool:
-    """Decode a chunk's first `wanted` bytes, of at most `full`. True if a checksum covered them."""
-    view, base = _buffer.get(wanted + FILE_OVERHEAD + 1)
-    fd = os.open(path, _READ)
-    try:
-        size = os.readv(fd, (view,))
-        if size == len(view):  # the last chunk, since extended by an append
-            view, base = _buffer.get(min(os.fstat(fd).st_size, full + FILE_OVERHEAD) + 1)
-            size = os.preadv(fd, (view,), 0)
-    finally:
-        os.close(fd)
-    if size < _HEADERS.size:
-        raise DamageError(f"it is cut short, at {size} bytes")
-    magic, flags, typesize, nbytes, _, frame_bytes = _HEADERS.unpack_from(view)
-    end = 16 + frame_bytes
+def unwrap(file: memoryview, store: int, index: int) -> tuple[memoryview, int, bool]:
+    """A file's frame, the bytes that it claims to decode to, and whether a checksum covered it."""
+    if len(file) < _HEADERS.size:
+        raise DamageError(f"it is cut short, at {len(file)} bytes")
+    magic, _, _, nbytes, _, frame_bytes = _HEADERS.unpack_from(file)
+    size, end = len(file), 16 + frame_bytes
     if magic != b"blpk":
         raise DamageError("it is not a bcolz chunk")
     if size < end:
         raise DamageError(f"it has {size} bytes, and its header says {end}")
     # A damaged frame size can swallow the trailer, which then shows by the array's identifier.
-    if size > end or (store and view[:size][-_TRAILER_BYTES:][:8] == store.to_bytes(8, "little")):
-        _check_trailer(view[:size], end, path, store, index)
-    if not wanted <= nbytes <= full:
-        raise DamageError(f"it decodes to {nbytes} bytes, where {wanted} are expected")
-    if nbytes == wanted:
-        done = blosc.decode(base + 16, frame_bytes, address, wanted)
-    else:
-        items = typesize and wanted // typesize
-        done = items and blosc.decompress_items(base + 16, 0, items, address) == wanted
-    if not done:
-        if flags >> 5 == _SNAPPY:
-            raise FormatError(f"{path} is compressed with snappy, which ooc cannot decode")
-        raise DamageError("it does not decode")
-    return size > end
+    if size > end or (store and file[-_TRAILER_BYTES:][:8] == store.to_bytes(8, "little")):
+        _check_trailer(file, end, store, index)
+    return file[16:end], nbytes, size > end
 
 
-def _check_trailer(file: memoryview, end: int, path: str, store: int, index: int) -> None:
+def _check_trailer(file: memoryview, end: int, store: int, index: int) -> None:
     trailer = file[-_TRAILER_BYTES:]
     if len(trailer) < _TRAILER_BYTES or crc32c(trailer) != _CRC_OF_SEALED:
         raise DamageError("its trailer is cut short or fails its checksum")
     its_store, its_index, _, body_crc, _, version, magic = _TRAILER.unpack_from(trailer)
     if magic == MAGIC and version > VERSION:
-        raise FormatError(f"{path} has trailer version {version}: it needs a newer ooc")
+        raise FormatError(f"its trailer has version {version}, which needs a newer ooc")
     if end + _TRAILER_BYTES != len(file) or crc32c(file[:end]) != body_crc:
         raise DamageError("it fails its checksum")
     if store and its_store != store:
@@ -146,14 +97,15 @@ class Encoder(NamedTuple):
     typesize: int
     block_request: int = 0  # as Blosc takes it; 0 is automatic
 
+    def _settings(self) -> dict[str, Any]:
+        return dict(zip(("cname", "clevel", "shuffle", "typesize", "blocksize"), self[1:]))
+
     def encode(self, index: int, rows: np.ndarray) -> memoryview:
         """The result is valid until this thread next reads or encodes a chunk."""
-        store, codec, level, shuffle, typesize, block = self
-        nbytes = rows.nbytes
-        view, base = _buffer.get(nbytes + FILE_OVERHEAD + 1)
+        store, nbytes = self.store, rows.nbytes
+        view = workspace(nbytes + FILE_OVERHEAD)
         statistics = _measure(rows, view) if has_statistics(rows.dtype) else b""
-        settings = codec, level, shuffle, typesize, block
-        end = 16 + blosc.encode(rows.ctypes.data, nbytes, base + 16, *settings)
+        end = 16 + len(blosc.encode(bytes_of(rows), view[16:], self._settings()))
         view[:16] = FILE_HEADER
         body_crc = crc32c(view[:end])
         fields = _TRAILER.pack(store, index, nbytes, body_crc, statistics, VERSION, MAGIC)
@@ -166,7 +118,7 @@ class Encoder(NamedTuple):
         bcolz overruns a buffer on an array with unequal blocks, and releases of Blosc choose
         differently. Blosc multiplies a requested size by the typesize for some codecs.
         """
-        probe = np.zeros(min(nbytes, 2 << 20), "V1")
+        probe = np.zeros(min(nbytes, 2 << 20) // self.typesize, f"V{self.typesize}")
         for request in (0, size // self.typesize, size):
             encoder = self._replace(block_request=request)
             if _HEADERS.unpack_from(encoder.encode(0, probe))[4] == size:
@@ -177,7 +129,7 @@ class Encoder(NamedTuple):
         """The most that `encode` holds for `nbytes` of rows."""
         measuring = {"f": 5 * nbytes if dtype.itemsize == 2 else nbytes // 4}.get(dtype.kind, 0)
         measuring = max(measuring, nbytes // 8) + (0 if dtype.isnative else 192 << 10)
-        compressing = blosc.encode_memory(nbytes, self.codec, self.level)
+        compressing = blosc.memory(nbytes, self._settings())
         return nbytes + FILE_OVERHEAD + measuring + compressing
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.errors import CorruptError, FormatError
-from ooc.storage.bcolz import blosc
 from ooc.storage.bcolz.chunks import VERSION, crc32c
+from ooc.storage.chunks import blosc
 
 MAX_FILE_BYTES = 16 << 20
 _MAX_DTYPE_TEXT = 1 << 16

@@ -12,18 +12,20 @@ from typing import Any, cast
 import numpy as np
 
 from ooc.errors import CorruptError, Error, FormatError
-from ooc.kernels.commands import Command
-from ooc.storage.bcolz import blosc, chunks, metadata
+from ooc.storage.bcolz import chunks, metadata
 from ooc.storage.bcolz.metadata import Layout, Sizes
-from ooc.storage.bcolz.shortcut import Shortcut, encoder_of
 from ooc.storage.bcolz.source import BcolzSource, open_store
-from ooc.storage.formats import BCOLZ, cast_exactly, cast_memory, check_appendable
-from ooc.storage.protocols import Grid, Sink, Source, TableSource
+from ooc.storage.chunks import blosc
+from ooc.storage.chunks.writing import ChunkedSink
+from ooc.storage.formats import BCOLZ, check_appendable, warn_ignored
+from ooc.storage.protocols import Corner, Grid, Sink, Source, TableSource
 from ooc.storage.staging import StagedOutput, write_file
 
 
-class BcolzSink(Sink):
+class BcolzSink(ChunkedSink):
     """Stages the chunk files of one carray under their final numbers."""
+
+    growable = True
 
     def __init__(
         self,
@@ -34,46 +36,30 @@ class BcolzSink(Sink):
         base: BcolzSource | None = None,
     ) -> None:
         self.folder, self.layout, self.shape, self.base = folder, layout, shape, base
-        self.chunklen = layout.chunklen
         self.old_rows = base.shape[0] if base else 0
-        self.first_chunk, self.phase = divmod(self.old_rows, self.chunklen)
+        super().__init__(shape, layout.dtype, (layout.chunklen, *shape[1:]), self.old_rows)
+        self.first_chunk = self.old_rows // self.chunklen
         row_bytes = math.prod(shape[1:]) * layout.dtype.itemsize
-        self._encoder = encoder_of(layout)
+        cparams = layout.cparams or {}
+        settings = cparams.get("cname", "blosclz"), int(cparams["clevel"]), int(cparams["shuffle"])
+        self._encoder = chunks.Encoder(layout.store, *settings, metadata.typesize(layout.dtype))
         if base and self.first_chunk:
-            size = chunks.block_size(base.chunk_path(0))
+            size = chunks.block_size(base.chunk_path((0,)))
             self._encoder = self._encoder.with_blocks_of(size, self.chunklen * row_bytes)
-        self._shortcut = Shortcut(folder, layout, self.chunklen * row_bytes, writes=True)
         # A length of 0 may be one that `set_length` has yet to give.
         nbytes = min(self.chunklen, self.phase + (shape[0] or self.chunklen)) * row_bytes
         self.write_overhead = self._encoder.memory(nbytes, layout.dtype)
-        self.write_overhead += cast_memory(nbytes, dtype, layout.dtype)
+        self.write_overhead += self.own_overhead(nbytes, dtype)
         if base and self.phase:
-            self.write_overhead += nbytes + base.read_overhead
+            self.write_overhead += base.read_overhead
 
-    def command(self, rows: np.ndarray) -> Command | None:
-        as_given = not self.old_rows and rows.dtype == self.layout.dtype
-        return self._shortcut.command(rows) if as_given and rows.flags.c_contiguous else None
+    def store(self, index: tuple[int, ...], values: np.ndarray) -> None:
+        contents = self._encoder.encode(index[0], np.ascontiguousarray(values, self.layout.dtype))
+        write_file(f"{self.folder}/data/__{index[0]}.blp", contents)
 
-    def write(self, start: int, rows: np.ndarray) -> None:
-        index, held = divmod(self.old_rows + start, self.chunklen)
-        assert rows.flags.c_contiguous and rows.shape[1:] == self.shape[1:]
-        assert not (held and start and len(rows)), "writes start at chunk boundaries"
-        if (command := self.command(rows)) and command(start, start + len(rows)):
-            return
-        while len(rows):
-            chunk, rows = rows[: self.chunklen - held], rows[self.chunklen - held :]
-            chunk = cast_exactly(chunk, self.layout.dtype)
-            if held:
-                chunk = self._after_old_rows(chunk)
-            write_file(f"{self.folder}/data/__{index}.blp", self._encoder.encode(index, chunk))
-            index, held = index + 1, 0
-
-    def _after_old_rows(self, rows: np.ndarray) -> np.ndarray:
+    def read_old(self, corner: Corner, out: np.ndarray) -> None:
         assert self.base
-        chunk = np.empty((self.phase + len(rows), *rows.shape[1:]), rows.dtype)
-        self.base.read(self.old_rows - self.phase, self.old_rows, chunk[: self.phase])
-        chunk[self.phase :] = rows
-        return chunk
+        self.base.read_box(corner, out)
 
     def check(self) -> None:
         if not os.path.isdir(self.folder):
@@ -120,6 +106,8 @@ class BcolzOutput(StagedOutput):
         options = self.options
         if options.member is not None:
             raise ValueError("bcolz output takes no member: save a Table to name its columns")
+        if options.checksum is False:
+            warn_ignored(self.target, ["checksum"], "bcolz chunks always carry one", options)
         if self.exists and (self.target.parent / "__rootdirs__").exists():
             raise ValueError(f"{self.target} is a column of a table: write the whole table")
         self._cparams: dict[str, Any] = {
@@ -263,8 +251,8 @@ class BcolzOutput(StagedOutput):
             if old.sizes.shape != old.shape:  # left longer than its table by an interrupted append
                 undo.append(stage_sizes(old, Sizes(old.shape, old.sizes.cbytes)))
             new = sink.new_chunks()
-            moves += [(f"{sink.folder}/data/__{i}.blp", old.chunk_path(i)) for i in new]
-            beyond = map(old.chunk_path, itertools.count(new.stop))
+            moves += [(f"{sink.folder}/data/__{i}.blp", old.chunk_path((i,))) for i in new]
+            beyond = map(old.chunk_path, zip(itertools.count(new.stop)))
             stale += reversed(list(itertools.takewhile(os.path.lexists, beyond)))
             os.makedirs(f"{old.root}/data", exist_ok=True)  # git drops an empty one
             table_rows = None if column is None else old.shape[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import errno
+import functools
 import math
 import os
 import re
@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from ooc.errors import CorruptError, Error, FormatError
-from ooc.kernels.commands import Command
-from ooc.storage.bcolz import blosc, chunks, metadata, shortcut
+from ooc.storage.bcolz import chunks, metadata
+from ooc.storage.chunks.codecs import Step
+from ooc.storage.chunks.coding import Coding
+from ooc.storage.chunks.files import DamageError
+from ooc.storage.chunks.reading import ChunkedSource, Index
 from ooc.storage.formats import BCOLZ
-from ooc.storage.protocols import Corner, Source, Statistics, TableSource, check_destination
-from ooc.storage.system import ReadAhead
+from ooc.storage.protocols import Source, Statistics, TableSource
 
 _OPEN_ATTEMPTS = 100
 
@@ -30,7 +32,14 @@ def _stamp(path: str) -> tuple[int, ...] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class BcolzSource(Source):
+@functools.lru_cache(maxsize=256)
+def _coding(shape: tuple[int, ...], dtype: np.dtype, is_checked: bool = False) -> Coding:
+    coding = Coding(shape, dtype, [Step("blosc")])
+    coding.is_checked = is_checked
+    return coding
+
+
+class BcolzSource(ChunkedSource):
     """One carray. It holds no file open, so each read makes sure that the store is the same."""
 
     def __init__(self, root: str, name: str) -> None:
@@ -42,59 +51,37 @@ class BcolzSource(Source):
         self.shape, self.dtype = self.sizes.shape, self.layout.dtype
         self.chunklen = self.layout.chunklen
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        full = self.chunklen * self._row_bytes
-        self._shortcut = shortcut.Shortcut(root, self.layout, full, writes=False)
-        self._read_ahead = ReadAhead()
-        largest = min(self.chunklen, self.shape[0]) * self._row_bytes
-        self.read_overhead = largest + chunks.FILE_OVERHEAD + blosc.decode_memory(largest)
+        self.coding = _coding((min(self.chunklen, self.shape[0] or 1), *self.shape[1:]), self.dtype)
+        self.read_overhead = self.coding.memory()
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self.chunklen, *self.shape[1:]
 
     @property
     def chunk_count(self) -> int:
         return -(-self.shape[0] // self.chunklen)
 
-    def chunk_path(self, index: int) -> str:
-        return f"{self.root}/data/__{index}.blp"
+    def chunk_path(self, index: Index) -> str:
+        return f"{self.root}/data/__{index[0]}.blp"
 
-    def command(self, out: np.ndarray) -> Command | None:
-        return self._shortcut.command(out)
+    @property
+    def limit(self) -> int:
+        return self.chunklen * self._row_bytes + chunks.FILE_OVERHEAD + (64 << 10)
 
-    def read(self, start: int, stop: int, out: np.ndarray) -> None:
-        check_destination(out, (stop - start) * self._row_bytes)
-        command = (
-            self.command(out) if len(out) == stop - start and out.dtype == self.dtype else None
-        )
-        if not (command and command(start, stop)):
-            self._read(start, stop, out)
+    def unwrap(self, index: Index, data: memoryview) -> tuple[memoryview, Coding]:
+        """The last chunk is not padded, but may have gained rows through an append."""
+        frame, nbytes, is_checked = chunks.unwrap(data, self.layout.store, index[0])
+        wanted = min(self.chunklen, self.shape[0] - index[0] * self.chunklen)
+        rows, rest = divmod(nbytes, self._row_bytes)
+        if rest or not wanted <= rows <= self.chunklen:
+            expected = wanted * self._row_bytes
+            raise DamageError(f"it decodes to {nbytes} bytes, where {expected} are expected")
+        return frame, _coding((rows, *self.shape[1:]), self.dtype, is_checked)
 
-    def _read(self, start: int, stop: int, out: np.ndarray) -> bool:
-        """True if checksums covered all of it."""
-        chunklen, row_bytes, store = self.chunklen, self._row_bytes, self.layout.store
-        check_destination(out, (stop - start) * row_bytes)
-        assert start == stop or (start % chunklen == 0 and stop <= self.shape[0])
-        address, full, checked = out.ctypes.data, chunklen * row_bytes, True
-        for row in range(start, stop, chunklen):
-            index, wanted = row // chunklen, min(chunklen, stop - row) * row_bytes
-            try:
-                checked &= chunks.read(self.chunk_path(index), store, index, address, wanted, full)
-            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                raise self._damage(index, "it is missing") from None
-            except chunks.DamageError as problem:
-                raise self._damage(index, str(problem)) from None
-            except OSError as error:
-                if error.errno != errno.EIO:
-                    raise
-                raise self._damage(index, "the device cannot read it") from error
-            address += wanted
-        if not (checked and store):  # otherwise the trailers have vouched for the store
-            self.check()
-        return checked
-
-    def _damage(self, index: int, problem: str, count: int = 1) -> CorruptError:
-        self.check()  # a replaced store is not a damaged one
-        first, stop = index * self.chunklen, min((index + count) * self.chunklen, self.shape[0])
-        return CorruptError(
-            f"{self.chunk_path(index)} (rows {first} to {stop - 1}) is damaged: {problem}"
-        )
+    def _missing(self, index: int, count: int = 1) -> CorruptError:
+        more = f", as are the next {count - 1} chunks" if count > 1 else ""
+        return self.damage((index,), f"it is missing{more}", count)
 
     def check(self) -> None:
         stamp = _stamp(f"{self.root}/meta/storage")
@@ -108,8 +95,7 @@ class BcolzSource(Source):
     def _trailers(self, first: int, stop: int) -> list[bytes]:
         folder = os.open(f"{self.root}/data", os.O_RDONLY | os.O_DIRECTORY)
         try:
-            ends = shortcut.read_trailers(folder, first, stop)
-            return ends or chunks.read_trailers(folder, first, stop)
+            return chunks.read_trailers(folder, first, stop)
         finally:
             os.close(folder)
 
@@ -121,26 +107,20 @@ class BcolzSource(Source):
         except (FileNotFoundError, NotADirectoryError):
             ends = []
         if len(ends) < stop - first:
-            raise self._damage(first + len(ends), "it is missing")
+            raise self._missing(first + len(ends))
         self.check()
         rows = np.minimum(self.shape[0] - np.arange(first, stop) * self.chunklen, self.chunklen)
         nbytes = rows * self._row_bytes
         return chunks.parse_statistics(ends, self.layout.store, first, nbytes, self.dtype)
-
-    def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
-        start, stop = corner[0], corner[0] + shape[0]
-        if self._read_ahead.is_needed():
-            for index in range(start // self.chunklen, -(-stop // self.chunklen)):
-                self._read_ahead.start(self.chunk_path(index))
 
     def fingerprint(self, first_chunk: int = 0) -> str:
         import hashlib
 
         digest = hashlib.sha256(repr((self.shape, self.layout)).encode())
         for index in range(first_chunk, self.chunk_count):  # bcolz changes chunks in place
-            stamp = _stamp(self.chunk_path(index))
+            stamp = _stamp(self.chunk_path((index,)))
             if stamp is None:
-                raise self._damage(index, "it is missing")
+                raise self._missing(index)
             digest.update(repr(stamp[1:]).encode())
         self.check()
         return digest.hexdigest()
@@ -152,25 +132,20 @@ class BcolzSource(Source):
         return sorted(int(match[1]) for match in found if match)
 
     def audit(self) -> Iterator[bool | CorruptError]:
-        """For each chunk, whether a checksum covered it, or its damage. A gap is one finding."""
-        out = np.empty(min(self.chunklen, self.shape[0]) * self._row_bytes, np.uint8)
+        """A gap is one finding."""
         count, expected = self.chunk_count, 0
         for index in [*(i for i in self._stored_chunks() if i < count), count]:
             if gap := index - expected:
-                more = f", as are the next {gap - 1} chunks" if gap > 1 else ""
-                yield self._damage(expected, f"it is missing{more}", gap)
+                yield self._missing(expected, gap)
             expected = index + 1
             if index < count:
-                start = index * self.chunklen
-                stop = min(start + self.chunklen, self.shape[0])
-                try:
-                    yield self._read(start, stop, out[: (stop - start) * self._row_bytes])
-                except CorruptError as damage:
-                    yield damage
+                yield self.audit_chunk((index, *[0] * len(self.shape[1:])))
 
     def describe(self) -> dict[str, Any]:
         cparams = self.layout.cparams
-        stamps = (_stamp(self.chunk_path(i)) for i in self._stored_chunks() if i < self.chunk_count)
+        stamps = (
+            _stamp(self.chunk_path((i,))) for i in self._stored_chunks() if i < self.chunk_count
+        )
         facts: dict[str, Any] = {
             "format": "blz" if cparams is None else "bcolz",
             "stored_bytes": sum(stamp[1] for stamp in stamps if stamp),

@@ -13,8 +13,9 @@ DTYPE = "ooc_dtype"  # for times, stored as int64, and text, stored as UTF-8 at 
 
 
 def presented_dtype(dataset: Any, name: str) -> np.dtype:
-    stored = dataset.dtype
-    if stored.hasobject or stored.shape or dataset.shape is None:
+    """The axes of a subarray type become the last axes of the array."""
+    stored = dataset.dtype.base
+    if stored.hasobject or dataset.shape is None:
         raise FormatError(f"{name}: only values of fixed size are supported, not {stored}")
     if DTYPE in dataset.attrs:
         meant = np.dtype(str(dataset.attrs[DTYPE]))
@@ -33,7 +34,8 @@ def create_dataset(
     if dtype.hasobject or not dtype.itemsize or any(part.kind in "UMm" for part in parts):
         raise FormatError(f"HDF5 cannot hold {dtype}; save records as a Table")
     if netcdf and (dtype.kind in "cV" or dtype.char in "eg"):
-        raise FormatError(f"netCDF cannot hold {dtype}: convert it with astype")
+        way = "convert it to float32" if dtype.char == "e" else "use .h5, Zarr or bcolz"
+        raise FormatError(f"netCDF cannot hold {dtype}: {way}")
     stand_ins = {"U": h5py.string_dtype("utf-8", dtype.itemsize), "M": np.int64, "m": np.int64}
     stored = stand_ins.get(dtype.kind, dtype)
     dataset = file.create_dataset(name, shape, stored, track_order=True, **layout)

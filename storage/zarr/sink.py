@@ -2,52 +2,80 @@
 
 from __future__ import annotations
 
+import math
+import os
+from collections.abc import Sequence
+
 import numpy as np
 
-from ooc.errors import Error
-from ooc.storage.containers import Tiling, row_region
-from ooc.storage.formats import cast_exactly
-from ooc.storage.protocols import Sink
-from ooc.storage.zarr.arrays import Handle
-from ooc.storage.zarr.direct import BloscChunks
-from ooc.storage.zarr.location import Location, translated
+from ooc.errors import Error, FormatError
+from ooc.storage.chunks.grid import cells, lanes_for
+from ooc.storage.chunks.writing import ChunkedSink
+from ooc.storage.protocols import Corner
+from ooc.storage.staging import write_file
+from ooc.storage.zarr import metadata
+from ooc.storage.zarr.layout import Layout, Shard, is_writable
+from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import Node
+from ooc.storage.zarr.source import ABSENT, ZarrSource
 
 UNFINISHED = ".ooc-unfinished"  # marks the chunks beside it as a write's own
 
 
-class ZarrSink(Sink):
-    def __init__(self, location: Location, node: Node, offset: int, staging: Location) -> None:
-        handle = Handle(location, node.version, node.document)
-        self._direct = BloscChunks.of(handle, node)
-        self._handle, self._offset, self._staging = handle, offset, staging
-        self._tiling = Tiling(handle.shards, handle.shape, handle.dtype.itemsize)
-        self.chunklen = handle.shards[0] if handle.shape else 1
-        self.phase = offset % self.chunklen
-        per_shard = np.prod(handle.shards) // np.prod(handle.chunks)
-        self.write_overhead = 2 * self._tiling.overhead + 4096 * int(per_shard)
+class ZarrSink(ChunkedSink):
+    """Every chunk is stored, so that none is mistaken for one that another write left."""
 
-    def write(self, start: int, rows: np.ndarray) -> None:
-        handle = self._handle
-        region = row_region(self._offset + start, rows.shape) if handle.shape else ()
-        rows = rows if handle.shape else rows.reshape(())
-        with translated(handle.location.path):
-            for stored, inside in self._tiling.cut(region):
-                tile = cast_exactly(rows[*inside, ...], handle.dtype)
-                if self._direct and self._direct.write(stored[0].start, tile):
-                    continue
-                # With no cache, tensorstore lets go of the tile once it is written.
-                handle.store[stored].write(
-                    handle.view(tile), can_reference_source_data_indefinitely=True
-                ).result()
+    def __init__(self, location: Location, node: Node, offset: int, staging: Location) -> None:
+        self._location, self._staging = location, staging
+        self._layout = layout = Layout(node.version, node.document, location.path)
+        if not is_writable(layout.coding):
+            raise FormatError("cannot append to an array whose codecs may change values: copy it")
+        super().__init__(layout.shape, layout.dtype, layout.file_shape, offset)
+        nbytes = math.prod(layout.file_shape) * layout.dtype.itemsize
+        self.write_overhead = layout.coding.memory(encodes=True) + self.own_overhead(nbytes)
+        for shard in layout.shards:  # which grows in memory, by an eighth at a time
+            self.write_overhead += math.prod(shard.table.shape) // 2 * (layout.coding.room + 48)
+            self.write_overhead += nbytes // 8
+        if location.remote:
+            self.lanes = lanes_for(nbytes)
+            self.write_overhead = self.lanes * (self.write_overhead + 2 * nbytes)
+        if self.phase and location.remote and (old := metadata.load(location)):
+            self.copy_last_rows(location, old)
 
     def copy_last_rows(self, location: Location, old: Node) -> None:
-        """Give the chunks that an append completes the rows that they have in the array `old`."""
-        handle, before = self._handle, Handle(location, old.version, old.document).store
-        region = row_region(self._offset - self.phase, (self.phase, *handle.shape[1:]))
-        with translated(location.path):
-            for tile, _ in self._tiling.cut(region):
-                handle.store[tile].write(before[tile].read().result()).result()
+        """Have the chunks that an append completes take their first rows from the array `old`."""
+        self._old = ZarrSource(location, old)
+        self.write_overhead += self.lanes * self._old.read_overhead
+
+    def read_old(self, corner: Corner, out: np.ndarray) -> None:
+        self._old.read_box(corner, out)
+
+    def store(self, index: tuple[int, ...], values: np.ndarray) -> None:
+        key, data = self._layout.key(index), self._encode(values, self._layout.shards)
+        if self._location.remote:
+            self._location.put(key, bytes(data))
+            return
+        path = f"{self._location.path}/{key}"
+        try:
+            write_file(path, data)
+        except FileNotFoundError:
+            self.check()  # a write that is over must not get its folder back
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            write_file(path, data)
+
+    def _encode(self, values: np.ndarray, shards: Sequence[Shard]) -> memoryview:
+        if not shards:
+            return self._layout.coding.encode(values, self._layout.fill)
+        shard = shards[0]
+        index = np.full(shard.table.shape, ABSENT, np.uint64)
+        data = bytearray(shard.index_bytes if shard.index_first else 0)
+        for at, _, place in cells((0,) * values.ndim, values.shape, shard.inner):
+            chunk = self._encode(values[place], shards[1:])
+            index[at] = len(data), len(chunk)
+            data += chunk
+        start = 0 if shard.index_first else len(data)
+        data[start : start + shard.index_bytes] = shard.table.encode(index, index)
+        return memoryview(data)
 
     def check(self) -> None:
         if not self._staging.stamp(UNFINISHED):

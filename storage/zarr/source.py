@@ -3,51 +3,87 @@
 from __future__ import annotations
 
 import hashlib
-import math
-import os
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ooc.errors import CorruptError, FormatError
 from ooc.storage import containers
-from ooc.storage.containers import COLUMNS, MemberSource, Region
+from ooc.storage.chunks.files import DamageError, Files
+from ooc.storage.chunks.grid import lanes_for
+from ooc.storage.chunks.reading import ChunkedSource, Extent, Index
+from ooc.storage.containers import COLUMNS, MemberSource
 from ooc.storage.formats import pick_member
-from ooc.storage.protocols import Source, TableSource
+from ooc.storage.protocols import Corner, Source, TableSource
 from ooc.storage.zarr import metadata
-from ooc.storage.zarr.arrays import Handle
-from ooc.storage.zarr.direct import BloscChunks
-from ooc.storage.zarr.location import Location, tensorstore, translated
+from ooc.storage.zarr.layout import Layout, Shard
+from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import Node
+from ooc.storage.zarr.remote import Objects
+
+ABSENT = 2**64 - 1  # in the index of a shard
+_KEPT_INDEX_BYTES = 256 << 10
 
 
-class ZarrSource(MemberSource):
+class ZarrSource(ChunkedSource, MemberSource):
     def __init__(self, location: Location, node: Node) -> None:
-        self._location, self._node = location, node
-        self._handle = handle = Handle(location, node.version, node.document)
-        self._direct = BloscChunks.of(handle, node)
-        self.name, self.dtype = location.path, handle.dtype
+        MemberSource.__init__(self, location.path, "", node.stamp)
+        self._location, self._node, self.name = location, node, location.path
+        self._layout = layout = Layout(node.version, node.document, f"{self.name}/{node.key}")
+        self.shape, self.dtype = layout.shape, layout.dtype
+        self.coding, self.fill = layout.coding, layout.fill
         self.attrs = metadata.user_attrs(node, self.dtype)
-        super().__init__(handle.shape, handle.chunks, location.path, "", node.stamp)
-        # A shard's index has 16 bytes a chunk, and is held stored and decoded.
-        self.read_overhead += 32 * math.prod(handle.shards) // math.prod(handle.chunks)
+        self.fill_value = metadata.fill_value(node, self.dtype)
+        self.set_grid(self.grid)
+        self._indexes: dict[Hashable, np.ndarray] = {}
+        self.read_overhead = self.coding.memory()
+        for shard in layout.shards:
+            self.read_overhead += _KEPT_INDEX_BYTES + 3 * shard.index_bytes
+        if location.remote:
+            self.lanes = lanes_for(self.coding.nbytes)
+            self.read_overhead = self.lanes * (self.read_overhead + 2 * self.coding.room)
 
-    def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
-        direct = self._direct if self.shape == self._handle.shape else None  # unless narrowed
-        for stored, inside in tiles:
-            tile = out[*inside, ...]
-            if not (direct and direct.read(stored[0].start, tile)):
-                with translated(self.name, CorruptError):
-                    target = tensorstore().array(self._handle.view(tile), copy=False, write=True)
-                    target.write(self._handle.store[stored]).result()
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_indexes": {}}
+
+    def open_files(self) -> Files:
+        return Objects(self._location) if self._location.remote else Files()
+
+    def chunk_path(self, index: Index) -> str:
+        if self._layout.shards:
+            sides = zip(index, self.grid, self._layout.file_shape)
+            index = tuple(at * inner // outer for at, inner, outer in sides)
+        return f"{self.name}/{self._layout.key(index)}"
+
+    def locate(self, files: Files, index: Index) -> Extent | None:
+        extent = Extent(self.chunk_path(index))
+        if self._layout.shards and (version := files.version(extent.path)) is None:
+            return None
+        for shard in self._layout.shards:
+            table = self._indexes.get((extent, version))
+            if table is None:
+                if len(self._indexes) * (shard.index_bytes + 512) > _KEPT_INDEX_BYTES:
+                    self._indexes.clear()
+                table = self._indexes[extent, version] = _read_index(files, shard, extent)
+            sides = zip(index, self.grid, shard.shape, shard.inner)
+            place = tuple(at * side % outer // inner for at, side, outer, inner in sides)
+            offset, size = table[place].tolist()
+            if offset == size == ABSENT:
+                return None
+            extent = Extent(extent.path, extent.offset + offset, size)
+        return extent
+
+    def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
+        if not self._location.remote:
+            super().prefetch(corner, shape)
 
     def _current_stamp(self) -> Hashable:
         return self._location.stamp(self._node.key)
 
     def fingerprint(self) -> str:
         # Other writers change chunks in place and leave the metadata alone.
-        digest = hashlib.sha256(repr((self.shape, self._window)).encode())
+        digest = hashlib.sha256(repr((self.shape, self._node.document)).encode())
         for key in self._location.listing():
             digest.update(repr((key, self._location.stamp(key))).encode())
         return digest.hexdigest()
@@ -57,26 +93,33 @@ class ZarrSource(MemberSource):
         return names if names and all(names) and len(names) == len(self.shape) else None
 
     def describe(self) -> dict[str, Any]:
-        document, handle = self._node.document, self._handle
+        document, layout = self._node.document, self._layout
         facts = {
             "format": "zarr",
             "zarr_format": self._node.version,
-            "chunks": list(handle.chunks),
-            "shards": list(handle.shards) if handle.shards != handle.chunks else None,
+            "chunks": list(self.grid[: len(self.shape)]),
+            "shards": list(layout.file_shape) if layout.file_shape != self.grid else None,
             "codecs": document.get("codecs") or document.get("compressor"),
             "dimensions": self._node.dimensions,
         }
         return {key: value for key, value in facts.items() if value is not None}
 
 
+def _read_index(files: Files, shard: Shard, extent: Extent) -> np.ndarray:
+    size, table = shard.index_bytes, np.empty(shard.table.shape, np.uint64)
+    offset = extent.offset + (0 if shard.index_first else (extent.size or 0) - size)
+    data = files.read(extent.path, offset, size, memoryview(b""), size)
+    try:
+        shard.table.decode(data or memoryview(b""), memoryview(b""), (), table)
+    except DamageError as problem:
+        raise DamageError(f"as for its index, {problem}") from None
+    return table
+
+
 def members(group: Location) -> list[str]:
     """Paths of the arrays and tables in a group, at any depth."""
-    if group.remote:
-        names = {key.partition("/")[0] for key in group.listing() if "/" in key}
-    else:
-        names = set(os.listdir(group.path))
     found = []
-    for name in sorted(names):
+    for name in group.children():
         if node := metadata.load(group.join(name)):
             leaf = node.is_array or node.is_table
             found += [name] if leaf else [f"{name}/{inner}" for inner in members(group.join(name))]

@@ -123,7 +123,7 @@ def test_explain_prints_the_plan_and_writes_nothing(ok):
 def test_info_has_statistics_without_decoding(ok, a, monkeypatch):
     a[:40], a[77, 1] = np.nan, np.inf
     ooc.asarray(a).save("n.bcolz", chunklen=32, attrs={"fill": np.nan})
-    monkeypatch.delattr(BcolzSource, "read")
+    monkeypatch.setattr(BcolzSource, "read_box", None)
     monkeypatch.setattr("ooc.cli.facts._CHUNKS_AT_ONCE", 1)
     facts = json.loads(ok("info", "n.bcolz", "--json"), parse_constant=pytest.fail)
     expected = {"shape": [300, 9], "dtype": "float64", "chunklen": 32, "attrs": {"fill": "NaN"}}

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from samples import NUMBERS, OTHERS, sample, scatter
-from stores import get, identical, put
+from stores import box, get, identical, put
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage import live
@@ -51,7 +51,7 @@ def test_reads_what_h5py_wrote(path, layout, dtype):
     with h5py.File(path) as file:
         assert identical(get(pickle.loads(pickle.dumps(live.wrap(file["g/x"])))), values)
     source = open_store(path)
-    assert identical(get(source.narrow((slice(2, 6),))), values[:, 2:6])
+    assert identical(box(source, slice(None), slice(2, 6)), values[:, 2:6])
     with h5py.File(path, "r+"):  # nothing holds it open
         pass
 

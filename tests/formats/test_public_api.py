@@ -64,14 +64,14 @@ def test_chunks_along_other_axes_and_live_objects(tmp_path):
 def test_chunks_along_other_axes_are_decoded_once_within_a_small_budget(tmp_path, monkeypatch):
     values = sample("f4", (2000, 40, 40))
     zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(2000, 5, 5))
-    fill, decoded = ZarrSource._fill, []
+    fill, decoded = ZarrSource.read_box, []
 
-    def counting(source, tiles, out):
+    def counting(source, corner, out):
         decoded.append(out.size)
         assert len(out) == 2000  # so whole chunks are used
-        fill(source, tiles, out)
+        fill(source, corner, out)
 
-    monkeypatch.setattr(ZarrSource, "_fill", counting)
+    monkeypatch.setattr(ZarrSource, "read_box", counting)
     result = ooc.open(tmp_path / "a.zarr").max(axis=(1, 2)).compute(memory="10MB", threads=1)
     assert identical(result, values.max(axis=(1, 2))) and sum(decoded) == values.size
 

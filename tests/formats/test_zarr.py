@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 from numcodecs import Delta
 from samples import NUMBERS, OTHERS, sample, scatter
-from stores import files_in, get, identical, put
+from stores import box, files_in, get, identical, put
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage import live
@@ -63,11 +63,9 @@ def test_layouts_and_absent_chunks(path, layout):
     )
     theirs[:9] = sample("f4", (9, 7))
     source = pickle.loads(pickle.dumps(open_store(path)))
-    assert (source.chunklen, source.column_chunks) == (4, (3,))
+    assert (source.chunklen, source.chunk_shape) == (4, (4, 3))
     assert identical(get(source), theirs[:].astype("f4"))
-    narrowed = source.narrow((slice(1, 6),)).narrow((slice(1, None),))
-    assert identical(get(narrowed), theirs[:, 2:6].astype("f4"))
-    assert narrowed.fingerprint() != source.fingerprint()
+    assert identical(box(source, slice(3, 14), slice(2, 6)), theirs[3:14, 2:6].astype("f4"))
 
 
 @versions
@@ -128,7 +126,7 @@ def test_blosc_chunks_of_whole_rows(path, layout, dtype):
     assert identical(get(path), values[:19])
     theirs[4:8] = values[4:8] = 9  # which removes the chunk
     assert identical(get(scatter(path, values[19:], append=True)), values)
-    assert identical(get(open_store(path).narrow((slice(1, 3),))), values[:, 1:])
+    assert identical(box(open_store(path), slice(None), slice(1, 3)), values[:, 1:])
     np.testing.assert_array_equal(zarr.open_array(path)[:], values)
 
 
@@ -145,8 +143,8 @@ def test_unsupported_and_damaged(tmp_path, path):
     with pytest.raises(FormatError, match="fixed size"):
         open_store(tmp_path / "s")
     zarr.create_array(tmp_path / "f", data=np.arange(3), zarr_format=2, filters=[Delta("i8")])
-    with pytest.raises(FormatError, match="filters"):
-        open_store(tmp_path / "f")
+    with pytest.raises(FormatError, match="may change values"):
+        put(tmp_path / "f", np.arange(3), append=True)
     put(path, np.arange(10.0), chunklen=5)
     (path / "c.1").write_bytes(b"rubbish")
     with pytest.raises(CorruptError, match=r"c\.1"):
@@ -268,14 +266,13 @@ def test_writer_flushes(path, member):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_is_told_instead_of_aborted(path):
+def test_a_forked_child_can_read(path):
     plain = put(path, np.arange(3), member="plain", chunklen=2)
     source = put(path, np.arange(3), member="sharded", shards=2)
 
     def child():
         assert get(plain).tolist() == [0, 1, 2]
-        with pytest.raises(Error, match="spawn"):
-            get(source)
+        assert get(source).tolist() == [0, 1, 2]
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()

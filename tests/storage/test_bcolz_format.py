@@ -12,7 +12,8 @@ from stores import files_in, get, identical, joined, put, unpack
 
 from ooc.errors import FormatError
 from ooc.storage import live
-from ooc.storage.bcolz import blosc, chunks
+from ooc.storage.bcolz import chunks
+from ooc.storage.chunks import blosc
 from ooc.storage.formats import create_output, open_store
 from ooc.storage.protocols import WriteOptions
 from ooc.storage.verify import verify
@@ -34,8 +35,8 @@ def test_every_sample_store(tmp_path, writer):
     paths = sorted((unpack("bcolz-writers.tar.gz", tmp_path) / writer).glob("*.bcolz"))
     assert len(paths) > 40
     for path in paths:
-        if refusal := {"refuse_object": "pickles", "codec_snappy": "snappy"}.get(path.stem):
-            with pytest.raises(FormatError, match=refusal):
+        if path.stem == "refuse_object":
+            with pytest.raises(FormatError, match="pickles"):
                 get(path)
             continue
         got, expected = get(path), np.load(path.with_suffix(".npy"))
@@ -44,8 +45,8 @@ def test_every_sample_store(tmp_path, writer):
         assert identical(got, expected), path.name
         report = verify(path)
         assert (report.checked, report.damage) == (0, []), path.name
-        if writer.startswith("blz"):
-            with pytest.raises(FormatError, match="BLZ"):
+        if writer.startswith("blz") or path.stem == "codec_snappy":
+            with pytest.raises(FormatError, match=r"BLZ|snappy"):
                 put(path, expected, append=True)
         else:
             put(path, expected, append=True, durable=False)
@@ -123,7 +124,7 @@ def test_append_keeps_the_block_size_of_an_older_blosc(tmp_path):
     older = chunks.Encoder(stored.layout.store, "lz4", 5, 1, 8, block_request=1 << 16)
     (tmp_path / "a/data/__0.blp").write_bytes(older.encode(0, values))
     put(tmp_path / "a", values, append=True, durable=False)
-    assert [chunks.block_size(stored.chunk_path(i)) for i in (0, 1)] == [512 << 10] * 2
+    assert [chunks.block_size(stored.chunk_path((i,))) for i in (0, 1)] == [512 << 10] * 2
 
 
 def test_append_touches_only_the_end(tmp_path):
@@ -235,7 +236,7 @@ def test_write_overhead_covers_numpy_temporaries(tmp_path, stored, added):
         sink.write(0, rows)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak <= sink.write_overhead - blosc.encode_memory(1 << 20, "lz4", 5)
+    assert peak <= sink.write_overhead - blosc.memory(1 << 20, {"cname": "lz4", "clevel": 5})
 
 
 def test_live_objects_include_unflushed_rows(tmp_path):

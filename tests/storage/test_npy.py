@@ -2,10 +2,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from stores import get, identical, joined, put
+from stores import box, get, identical, joined, put
 
 from ooc.errors import CorruptError, Error, FormatError
-from ooc.storage import npy
+from ooc.storage.chunks import flat
 from ooc.storage.formats import open_store
 from ooc.storage.verify import verify
 
@@ -23,19 +23,19 @@ def test_both_ways_with_numpy(tmp_path, shape, dtype):
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_any_box_of_a_fortran_file(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(npy, "_TILE_BYTES", 64)
-    monkeypatch.setattr(npy, "_RUN_BYTES", 16)
+@pytest.mark.parametrize("order", "CF")
+def test_any_box(tmp_path, monkeypatch, seed, order):
+    monkeypatch.setattr(flat, "TILE_BYTES", 64)
+    monkeypatch.setattr(flat, "_RUN_BYTES", 16)
+    monkeypatch.setattr(flat, "_FEW_RUNS", 2)
     rng = np.random.default_rng(seed)
     shape = rng.integers(2, 8, rng.integers(2, 5))
-    values = np.asfortranarray(rng.integers(0, 999, shape, "i4"))
+    values = rng.integers(0, 999, shape, "i4").copy(order)
     np.save(tmp_path / "f.npy", values)
     source = open_store(tmp_path / "f.npy")
     assert identical(get(source), values)
     rows, *columns = (slice(*sorted(rng.choice(n + 1, 2, replace=False).tolist())) for n in shape)
-    out = np.empty_like(values[rows, *columns], order="C")
-    source.narrow(tuple(columns)).read(rows.start, rows.stop, out)
-    assert identical(out, values[rows, *columns])
+    assert identical(box(source, rows, *columns), values[rows, *columns])
     assert not verify(tmp_path / "f.npy").damage
 
 

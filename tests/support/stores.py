@@ -34,6 +34,14 @@ def get(store):
     return out.reshape(store.shape)
 
 
+def box(source, *cuts):
+    """`source[cuts]`, for slices of step 1."""
+    spans = [range(n)[cut] for n, cut in zip(source.shape, [*cuts, *[slice(None)] * 32])]
+    out = np.empty(list(map(len, spans)), source.dtype)
+    source.read_box(tuple(span.start for span in spans), out)
+    return out
+
+
 def identical(left, right):
     if isinstance(left, dict) or isinstance(right, dict):
         same_names = type(left) is type(right) and list(left) == list(right)

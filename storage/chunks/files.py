@@ -1,0 +1,107 @@
+"""The files that one read has open, and the buffers that a thread keeps for their contents."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from collections.abc import Hashable
+
+import numpy as np
+
+_READ = os.O_RDONLY | os.O_NONBLOCK  # a pipe in a chunk's place must not hang the job
+_MOST_OPEN = 16
+_LARGEST_KEPT = 128 << 20
+
+
+class DamageError(Exception):
+    """What is wrong with a chunk. The source knows which file and rows that is."""
+
+
+class _Kept(threading.local):
+    memory = memoryview(b"")
+
+
+_kept = _Kept()
+
+
+def workspace(nbytes: int) -> memoryview:
+    """This thread's buffer, valid until it next asks: fresh memory costs a fault for each page."""
+    memory = _kept.memory
+    if len(memory) < nbytes:
+        memory = _kept.memory = memoryview(b"")
+        memory = np.empty(nbytes, np.uint8).data
+        if nbytes <= _LARGEST_KEPT:
+            _kept.memory = memory
+    return memory[:nbytes]
+
+
+def bytes_of(array: np.ndarray) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return array.reshape(-1).view(np.uint8).data if array.nbytes else memoryview(bytearray())
+
+
+def fill(fd: int, into: memoryview, offset: int) -> None:
+    while len(into):
+        try:
+            done = os.preadv(fd, (into[: 1 << 30],), offset)
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EISDIR):
+                raise
+            raise DamageError(f"it cannot be read ({error.strerror})") from error
+        if not done:
+            raise DamageError("it is cut short")
+        into, offset = into[done:], offset + done
+
+
+class Files:
+    """All that one call reads of a file comes from one version of it, even if that is renamed."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[int, tuple[int, int, int]]] = {}
+
+    def __enter__(self) -> Files:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1][0])
+
+    def descriptor(self, path: str) -> tuple[int, tuple[int, int, int]]:
+        """With the file's stamp: inode, size and time. Raises FileNotFoundError."""
+        found = self._open.get(path)
+        if not found:
+            if len(self._open) == _MOST_OPEN:
+                os.close(self._open.pop(next(iter(self._open)))[0])
+            fd = os.open(path, _READ)
+            self._open[path] = fd, (0, 0, 0)  # so that it is closed, whatever follows
+            status = os.fstat(fd)
+            found = self._open[path] = fd, (status.st_ino, status.st_size, status.st_mtime_ns)
+        return found
+
+    def version(self, path: str) -> Hashable:
+        """Changes when the file does; None if there is none."""
+        try:
+            return self.descriptor(path)[1]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def read(
+        self, path: str, offset: int, size: int | None, into: memoryview, limit: int
+    ) -> memoryview | None:
+        """A range, from the end if `offset` is negative, or all if `size` is None; None if absent.
+
+        It is read `into` that buffer if it fits. More than `limit` bytes are damage.
+        """
+        try:
+            fd, (_, length, _) = self.descriptor(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        size, offset = length if size is None else size, offset + length * (offset < 0)
+        if not 0 <= offset <= length - size:
+            raise DamageError("it is cut short")
+        if size > limit:
+            raise DamageError(f"it has {size} bytes, far more than its values")
+        data = into[:size] if size <= len(into) else np.empty(size, np.uint8).data
+        fill(fd, data, offset)
+        return data

@@ -1,0 +1,130 @@
+"""The one reader of chunks: fetch, check, decode, and put in place."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ooc.errors import CorruptError, Error, FormatError
+from ooc.storage.chunks.coding import Coding
+from ooc.storage.chunks.files import DamageError, Files, bytes_of, workspace
+from ooc.storage.chunks.grid import Cell, cells, in_lanes
+from ooc.storage.protocols import BoxSource, Corner
+from ooc.storage.system import ReadAhead
+
+Index = tuple[int, ...]  # of a chunk in its grid
+
+
+class Extent(NamedTuple):
+    """Where a chunk's bytes are."""
+
+    path: str
+    offset: int = 0
+    size: int | None = None  # None for the whole file, which may be absent
+    coding: Coding | None = None  # if it is not the array's usual one
+
+
+class ChunkedSource(BoxSource):
+    """A format sets `coding` and `fill`, and says where each chunk is. Shape () is one row."""
+
+    coding: Coding
+    fill: np.ndarray | None = None  # the value of an absent chunk; None if that is damage
+    lanes = 1  # chunks that one call fetches at once
+
+    @abstractmethod
+    def chunk_path(self, index: Index) -> str: ...
+
+    def locate(self, files: Files, index: Index) -> Extent | None:
+        return Extent(self.chunk_path(index))
+
+    def unwrap(self, index: Index, data: memoryview) -> tuple[memoryview, Coding] | None:
+        """For a format with its own framing: what that holds, once it is checked."""
+        return None
+
+    def open_files(self) -> Files:
+        return Files()
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self.coding.shape
+
+    @property
+    def limit(self) -> int:
+        """The most bytes that a chunk can have as stored, with any padding."""
+        return 2 * self.coding.room + (1 << 20)
+
+    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
+        work = functools.partial(self._read_cells, out)
+        in_lanes(work, cells(corner, out.shape, self.grid), self.lanes)
+
+    def _read_cells(self, out: np.ndarray, todo: Iterable[Cell]) -> bool:
+        """True if checksums covered all of them."""
+        buffers, checked = workspace(2 * self.coding.room), True
+        with self.open_files() as files:
+            for index, box, place in todo:
+                try:
+                    checked &= self._read_chunk(files, buffers, index, box, out[place])
+                except DamageError as problem:
+                    raise self.damage(index, str(problem)) from None
+                except FormatError as problem:
+                    raise FormatError(f"{self.chunk_path(index)}: {problem}") from None
+        return checked
+
+    def _read_chunk(
+        self, files: Files, buffers: memoryview, index: Index, box: Cell, out: np.ndarray
+    ) -> bool:
+        data = None
+        if extent := self.locate(files, index):
+            coding = extent.coding or self.coding
+            in_place = not coding.steps and coding.is_plain(out)
+            into = bytes_of(out) if in_place else buffers[: self.coding.room]
+            data = files.read(extent.path, extent.offset, extent.size, into, self.limit)
+        if data is None:
+            if self.fill is None:
+                raise DamageError("it is missing")
+            out[...] = self.fill
+            return False
+        data, coding = self.unwrap(index, data) or (data, coding)
+        if not (in_place and data.obj is into.obj and len(data) == len(into)):
+            coding.decode(data, buffers, box, out)
+        return coding.is_checked
+
+    def damage(self, index: Index, problem: str, count: int = 1) -> CorruptError:
+        """About `count` chunks along axis 0."""
+        self.check()  # a replaced store is not a damaged one
+        first, stop = index[0] * self.grid[0], (index[0] + count) * self.grid[0]
+        last = min(stop, self.shape[0] if self.shape else 1) - 1
+        return CorruptError(
+            f"{self.chunk_path(index)} (rows {first} to {last}) is damaged: {problem}"
+        )
+
+    def audit(self) -> Iterator[bool | CorruptError] | None:
+        shape = self.shape or (1,)
+        return (self.audit_chunk(cell[0]) for cell in cells((0,) * len(shape), shape, self.grid))
+
+    def audit_chunk(self, index: Index) -> bool | CorruptError:
+        sides = zip(index, self.grid, self.shape or (1,))
+        out = np.empty([min(side, size - at * side) for at, side, size in sides], self.dtype)
+        box = tuple(slice(0, size) for size in out.shape)
+        try:
+            checked = self._read_cells(out, [(index, box, ...)])
+        except CorruptError as damage:
+            return damage
+        self.check()
+        return checked
+
+    @functools.cached_property
+    def read_ahead(self) -> ReadAhead:
+        return ReadAhead()
+
+    def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
+        if self.shape and self.read_ahead.is_needed():
+            with suppress(DamageError, Error, OSError), Files() as files:  # the read reports it
+                for index, _, _ in cells(corner, shape, self.grid):
+                    if extent := self.locate(files, index):
+                        self.read_ahead.start(extent.path, extent.offset, extent.size or 0)

@@ -1,0 +1,81 @@
+"""A dataset's filters as codecs of ooc's, and the index that says where its chunks are."""
+
+from __future__ import annotations
+
+import array
+import math
+from typing import Any
+
+import numpy as np
+
+from ooc.storage.chunks import blosc
+from ooc.storage.chunks.codecs import Step
+from ooc.storage.hdf5.encoding import h5py
+
+DEFLATE, SHUFFLE, FLETCHER32, LZF, BLOSC, LZ4, ZSTD = 1, 2, 3, 32000, 32001, 32004, 32015
+_BLOSC_CODECS = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
+_NAMES = {FLETCHER32: "fletcher32", LZF: "lzf", LZ4: "hdf5-lz4"}
+
+
+def pipeline(dataset: Any) -> list[tuple[int, tuple[int, ...]]]:
+    """The number and the parameters of each filter."""
+    creation = dataset.id.get_create_plist()
+    filters = map(creation.get_filter, range(creation.get_nfilters()))
+    return [(code, values) for code, _, values, _ in filters]
+
+
+def _step(code: int, values: tuple[int, ...], itemsize: int) -> Step | None:
+    if code in (DEFLATE, ZSTD):
+        level = values[0] if values and values[0] <= 22 else 1  # zstd's negative levels wrap around
+        return Step("zlib" if code == DEFLATE else "zstd", {"level": level})
+    if code == SHUFFLE:
+        return Step("shuffle", {"elementsize": max(values[0] if values else itemsize, 1)})
+    if code == BLOSC:
+        size, _, level, shuffle, codec = (*values, *(2, 2, itemsize, 0, 5, 1, 0)[len(values) :])[
+            2:7
+        ]
+        name = _BLOSC_CODECS[codec] if codec < len(_BLOSC_CODECS) else None
+        settings = {"cname": name, "clevel": level, "shuffle": shuffle, "blocksize": 0}
+        return Step("blosc", settings | {"typesize": size or 1}) if name in blosc.CODECS else None
+    return Step(_NAMES[code]) if code in _NAMES else None
+
+
+def steps_of(dataset: Any) -> list[Step] | None:
+    """None if only HDF5 itself can code these values: for a filter, or a type unlike NumPy's."""
+    if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
+        return None
+    steps = [_step(code, values, dataset.dtype.itemsize) for code, values in pipeline(dataset)]
+    return list(filter(None, steps)) if all(steps) else None
+
+
+class ChunkIndex:
+    """For each chunk that was written: its place in the grid, offset, size and skipped filters."""
+
+    def __init__(self, dataset: Any) -> None:
+        shape, sides, found = dataset.shape, dataset.chunks, array.array("Q")
+        self._counts = [-(-size // side) for size, side in zip(shape, sides)]
+
+        def note(chunk: Any) -> None:
+            if all(map(int.__lt__, chunk.chunk_offset, shape)):
+                place = self._place(map(int.__floordiv__, chunk.chunk_offset, sides))
+                found.extend((place, chunk.byte_offset, chunk.size, chunk.filter_mask))
+
+        dataset.id.chunk_iter(note)
+        table = np.frombuffer(found, np.uint64).reshape(-1, 4)
+        order = np.argsort(table[:, 0])
+        self._places, self._entries = table[order, 0], table[order, 1:]
+        self._is_full = len(np.unique(self._places)) == len(order) == math.prod(self._counts)
+
+    def _place(self, index: Any) -> int:
+        place = 0
+        for at, count in zip(index, self._counts):
+            place = place * count + at
+        return place
+
+    def find(self, index: tuple[int, ...]) -> list[int] | None:
+        at = place = self._place(index)
+        if not self._is_full:
+            at = int(self._places.searchsorted(np.uint64(place)))
+            if at == len(self._places) or self._places[at] != place:
+                return None
+        return self._entries[at].tolist()

@@ -1,0 +1,229 @@
+"""What the document of a Zarr array, of either version, says about its chunks."""
+
+from __future__ import annotations
+
+import base64
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ooc.errors import CorruptError, FormatError
+from ooc.storage.chunks import blosc
+from ooc.storage.chunks.codecs import CODECS, NUMCODECS, Checksum, Step, numcodec
+from ooc.storage.chunks.coding import Coding
+from ooc.storage.zarr.arrays import stored_dtype, unit_bytes
+
+_KEYS = {
+    *("zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding"),
+    *("fill_value", "codecs", "dimension_names", "storage_transformers"),
+}
+_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
+_TO_BYTES = ("numcodecs.pcodec", "numcodecs.zfpy")  # which stand in the place of "bytes"
+_MAX_AXES, _MAX_INDEX_BYTES = 32, 1 << 32
+
+
+class Shard(NamedTuple):
+    """A file, or a part of one, that holds smaller chunks and an index of them."""
+
+    shape: tuple[int, ...]
+    inner: tuple[int, ...]
+    table: Coding  # of the index: an offset and a size for each inner chunk
+    index_first: bool
+
+    @property
+    def index_bytes(self) -> int:
+        return self.table.nbytes + 4 * len(self.table.steps)
+
+
+class Layout:
+    """Shape () has chunks of (1,). `shards` go from the outermost, which is a file, inward."""
+
+    def __init__(self, version: int, document: dict[str, Any], name: str) -> None:
+        self.shards: list[Shard] = []
+        try:
+            if document["zarr_format"] != version:
+                raise ValueError(f"zarr_format is {document['zarr_format']!r}")
+            self.shape = _counts(document["shape"], 0)
+            stored = stored_dtype(version, document)
+            self.dtype = stored if stored.kind in "SUV" else stored.newbyteorder("=")
+            if math.prod(n or 1 for n in self.shape) * stored.itemsize >> 63:
+                raise ValueError(f"shape {self.shape} is impossible")
+            (self._read_version_2 if version == 2 else self._read_version_3)(document, stored)
+            if self._separator not in ("/", ".") or self.coding.room >> 62:
+                raise ValueError("its chunks are impossible")
+            with np.errstate(over="ignore"):
+                self.fill = _fill(document.get("fill_value"), stored)
+        except FormatError as error:
+            raise FormatError(f"{name}: {error}") from None
+        except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+            problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise CorruptError(f"{name} is not valid Zarr metadata: {problem!s:.200}") from None
+
+    @property
+    def file_shape(self) -> tuple[int, ...]:
+        return self.shards[0].shape if self.shards else self.coding.shape
+
+    def key(self, index: tuple[int, ...]) -> str:
+        """Of the file at this place in the grid of files."""
+        parts = (*self._prefix, *map(str, index[: len(self.shape)]))
+        return self._separator.join(parts) or "0"
+
+    def _grid(self, sides: Any) -> tuple[int, ...]:
+        if len(sides) != len(self.shape):
+            raise ValueError(f"chunks {sides} do not suit shape {self.shape}")
+        return _counts(sides, 1) or (1,)
+
+    def _read_version_2(self, document: dict[str, Any], dtype: np.dtype) -> None:
+        self._prefix: tuple[str, ...] = ()
+        self._separator = document.get("dimension_separator") or "."
+        chunks, way = self._grid(document["chunks"]), {"C": 1, "F": -1}[document["order"]]
+        given = [*(document.get("filters") or ()), *filter(None, [document["compressor"]])]
+        steps = [_step(settings["id"], settings, dtype) for settings in given]
+        if way < 0 and any(step.settings.get("id") == "zfpy" for step in steps):
+            raise FormatError("ooc cannot read zfpy in Fortran order")
+        self.coding = Coding(chunks, dtype, steps, range(len(chunks))[::way], _growth(steps))
+
+    def _read_version_3(self, document: dict[str, Any], dtype: np.dtype) -> None:
+        for key in set(document) - _KEYS:
+            if not isinstance(document[key], dict) or document[key].get("must_understand", True):
+                raise FormatError(f"ooc does not know the extension {key!r:.80}")
+        grid, grid_settings = _named(document["chunk_grid"])
+        keys, key_settings = _named(document["chunk_key_encoding"])
+        if grid != "regular" or keys not in ("default", "v2"):
+            raise FormatError(f"ooc does not know chunks that are {grid!r:.80} and {keys!r:.80}")
+        if document.get("storage_transformers"):
+            raise FormatError("ooc knows no storage transformers")
+        if document["node_type"] != "array" or "fill_value" not in document:
+            raise ValueError("it lacks an array's node_type or fill_value")
+        self._prefix = ("c",) * (keys == "default")
+        self._separator = key_settings.get("separator", "/" if self._prefix else ".")
+        chunks = self._grid(grid_settings["chunk_shape"])
+        self.coding = self._chain(document["codecs"], chunks, dtype, list(range(len(chunks))))
+
+    def _chain(
+        self, codecs: Any, shape: tuple[int, ...], dtype: np.dtype, order: list[int]
+    ) -> Coding:
+        """Of the innermost chunks. `order` lists the axes as earlier codecs left them."""
+        rest = [_named(codec) for codec in codecs]
+        steps: list[Step] = []
+        while rest and rest[0][0] == "transpose":
+            moves = rest.pop(0)[1]["order"]
+            if moves in ("C", "F"):  # as drafts of the specification had it
+                moves = range(len(order))[:: 1 if moves == "C" else -1]
+            if sorted(moves := moves or [0]) != list(range(len(order))):
+                raise ValueError(f"{moves} is no order of its axes")
+            order = [order[axis] for axis in moves]
+        if [name for name, _ in rest] == ["sharding_indexed"]:
+            return self._shard(rest[0][1], shape, dtype, order)
+        is_bytes = False
+        for name, settings in rest:
+            if name in ("bytes", *_TO_BYTES):
+                big = {"little": False, "big": True}[settings.get("endian") or "little"]
+                if is_bytes or (big and steps):
+                    raise FormatError("ooc cannot follow this order of codecs")
+                is_bytes, dtype = True, dtype.newbyteorder(">") if big else dtype
+            if name.startswith("numcodecs."):
+                steps.append(_step(name.removeprefix("numcodecs."), settings, dtype))
+            elif name == "crc32c" and is_bytes:
+                steps.append(Step(name))
+            elif name in ("blosc", "gzip", "zstd", "zlib") and is_bytes:
+                steps.append(_step(name, settings, dtype))
+            elif name != "bytes":
+                raise FormatError(f"ooc has no codec {name!r:.80} for this place in the chain")
+        if not is_bytes:
+            raise ValueError("no codec turns its values into bytes")
+        return Coding(shape, dtype, steps, order, _growth(steps))
+
+    def _shard(
+        self, settings: Any, shape: tuple[int, ...], dtype: np.dtype, order: list[int]
+    ) -> Coding:
+        sides = self._grid(settings["chunk_shape"])
+        inner = tuple(sides[order.index(axis)] for axis in range(len(order)))
+        counts, rests = zip(*map(divmod, shape, inner))
+        if any(rests) or 16 * math.prod(counts) > _MAX_INDEX_BYTES:
+            raise ValueError(f"shards of {shape} cannot hold chunks of {inner}")
+        codecs = settings["index_codecs"]
+        if any(_named(codec)[0] == "sharding_indexed" for codec in codecs):
+            raise ValueError("the index of a shard must have a fixed size")
+        index = self._chain(codecs, (*counts, 2), np.dtype("<u8"), [*order, len(order)])
+        if not all(isinstance(CODECS[step.name], Checksum) for step in index.steps):
+            raise ValueError("the index of a shard must have a fixed size")
+        first = {"start": True, "end": False}[settings.get("index_location", "end")]
+        self.shards.append(Shard(shape, inner, index, first))
+        return self._chain(settings["codecs"], inner, dtype, order)
+
+
+def _counts(values: Any, least: int) -> tuple[int, ...]:
+    fits = isinstance(values, list) and len(values) <= _MAX_AXES
+    if not fits or not all(type(n) is int and least <= n < 2**63 for n in values):
+        raise ValueError(f"{values!r} is no shape")
+    return tuple(values)
+
+
+def _named(entry: Any) -> tuple[str, dict[str, Any]]:
+    if isinstance(entry, str):
+        return entry, {}
+    return entry["name"], dict(entry.get("configuration") or {})
+
+
+def _step(name: str, settings: dict[str, Any], dtype: np.dtype) -> Step:
+    """From a codec as numcodecs names it, which version 3 follows for its own."""
+    if name == "blosc":
+        size = settings.get("typesize") or unit_bytes(dtype)
+        shuffle = _SHUFFLES.get(given := settings.get("shuffle", 1), given)
+        known = {"cname": "lz4", "clevel": 5, "blocksize": 0, **settings, "typesize": int(size)}
+        return Step(name, known | {"shuffle": shuffle if shuffle != -1 else 1 + (size == 1)})
+    if name == "shuffle":
+        return Step(name, {"elementsize": max(int(settings.get("elementsize", 4)), 1)})
+    if name in ("zstd", "zlib", "gzip", "lz4", "fletcher32"):
+        return Step(name, settings)
+    if name == "crc32c" and settings.get("location", "end") == "end":
+        return Step(name)
+    numcodec(settings := settings | {"id": name})  # for its refusals
+    return Step("numcodecs", settings)
+
+
+def _growth(steps: list[Step]) -> int:
+    growth = 1
+    for settings in (step.settings for step in steps if step.name == "numcodecs"):
+        after = settings.get("astype") or settings.get("encode_dtype")
+        before = settings.get("dtype") or settings.get("decode_dtype")
+        if after and before:
+            growth *= -(-np.dtype(after).itemsize // np.dtype(before).itemsize)
+    return growth
+
+
+def is_writable(coding: Coding) -> bool:
+    """Whether ooc can write chunks so, and every value would come back as it was."""
+    for name, settings in coding.steps:
+        if name == "numcodecs" and not NUMCODECS[settings["id"]]:
+            return False
+        if name == "blosc" and settings["cname"] not in blosc.CODECS:
+            return False
+    return True
+
+
+def _fill(value: Any, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind in "mM":
+        ticks = -(2**63) if value in (None, "NaT") else int(value)
+        return np.array(ticks, np.int64).view(dtype.newbyteorder("="))
+    if value is None or (dtype.kind in "SUV" and value == 0):
+        return np.zeros((), dtype)
+    if dtype.names and isinstance(value, dict):
+        record = np.zeros((), dtype)
+        for name in dtype.names:
+            record[name] = _fill(value[name], dtype[name])
+        return record
+    if dtype.kind in "SV":
+        raw = bytes(value) if isinstance(value, list) else base64.b64decode(value)
+        return np.frombuffer(raw.ljust(dtype.itemsize, b"\0"), dtype, 1).reshape(())
+    if dtype.kind == "c" and isinstance(value, list):
+        part = np.dtype(f"f{dtype.itemsize // 2}")
+        return np.array([_fill(x, part) for x in value]).view(f"c{dtype.itemsize}").reshape(())
+    if dtype.kind == "f" and isinstance(value, str) and value.startswith("0x"):
+        return np.array(int(value, 16), f"u{dtype.itemsize}").view(f"f{dtype.itemsize}")
+    fill = np.array(float(value) if dtype.kind == "f" else value, dtype).reshape(())
+    if dtype.kind in "biu" and fill.item() != value:
+        raise ValueError(f"{dtype} cannot hold the fill value {value!r}")
+    return fill
