@@ -124,9 +124,9 @@ class Hdf5Source(ChunkedSource, MemberSource):
             return
         coding = Coding(chunks, self.dtype, steps)
         count = math.prod(-(-size // side) for size, side in zip(self._stored_shape, chunks))
-        # Older releases of HDF5 give offsets that leave out the block before the file's own.
-        is_shifted = file.userblock_size and h5py.version.hdf5_version_tuple < (1, 14, 5)
-        if is_shifted or (count > _MANY_CHUNKS and coding.nbytes < _SMALL_CHUNK):
+        if not filters.can_index(dataset) or (
+            count > _MANY_CHUNKS and coding.nbytes < _SMALL_CHUNK
+        ):
             return
         self._is_direct, self.coding = True, coding
         self.fill = np.zeros((), self.dtype)  # which h5py gives where filling is off
@@ -216,7 +216,7 @@ class Hdf5Source(ChunkedSource, MemberSource):
                 out[place] = tile
 
     def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
-        if self._is_direct and self._index:
+        if self._is_direct and self._index and self.shape == self._stored_shape:
             with suppress(_Unusual):
                 super().prefetch(corner, shape)
         elif self._values and self.shape and self.read_ahead.is_needed():

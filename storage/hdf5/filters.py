@@ -48,6 +48,18 @@ def steps_of(dataset: Any) -> list[Step] | None:
     return list(filter(None, steps)) if all(steps) else None
 
 
+def can_index(dataset: Any) -> bool:
+    """Whether HDF5 lists the chunks rightly.
+
+    In its newer files it gives wrong positions if the one unlimited axis is not the first. Its
+    older releases give offsets that leave out the user's block at the start of the file.
+    """
+    unlimited = [axis for axis, most in enumerate(dataset.maxshape) if most is None]
+    is_shifted = dataset.file.userblock_size and h5py.version.hdf5_version_tuple < (1, 14, 5)
+    is_turned = len(unlimited) == 1 and unlimited != [0]
+    return hasattr(dataset.id, "chunk_iter") and not (is_shifted or is_turned)
+
+
 class ChunkIndex:
     """For each chunk that was written: its place in the grid, offset, size and skipped filters."""
 
