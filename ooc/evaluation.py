@@ -10,6 +10,7 @@ import numpy as np
 import ooc
 from ooc.attributes import with_own_attrs
 from ooc.errors import MemoryBudgetError
+from ooc.graph.kinds import Input
 from ooc.graph.node import Limits, Node
 from ooc.options import Options, format_size, resolve
 from ooc.planning.planner import Request
@@ -17,7 +18,7 @@ from ooc.runtime.readers import Slot
 from ooc.session import Session
 from ooc.storage import system
 from ooc.storage.formats import create_output
-from ooc.storage.protocols import Output, Sink
+from ooc.storage.protocols import Output, Sink, Source
 from ooc.storage.staging import StagedOutput
 
 if TYPE_CHECKING:
@@ -43,6 +44,11 @@ def _columns(value: Any) -> Columns:
     if isinstance(value, ooc.Table):
         return {name: value[name]._node for name in value.names}
     return {None: value._node}
+
+
+def _stored_columns(columns: Columns) -> dict[Any, Source]:
+    data = {name: node.op.data for name, node in columns.items() if isinstance(node.op, Input)}
+    return {name: source for name, source in data.items() if isinstance(source, Source)}
 
 
 def _resolved(session: Session, results: list[Columns]) -> list[Columns]:
@@ -74,6 +80,8 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
                 output = create_output(path, with_own_attrs(settings.write, operand, path))
                 session.callback(output.close)
             outputs.append(output)
+            if isinstance(output, StagedOutput):
+                output.originals = _stored_columns(_columns(operand))
         if stores := [output for output in outputs if output]:
             session.temp_dir = settings.temp_dir or str(stores[0].work_dir)
             session.output_folders = [

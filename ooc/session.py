@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ooc.algorithms.once import held_if_reread
 from ooc.graph.kinds import Deferred, Input, State
 from ooc.graph.node import Limits, Node, Visit, postorder, transform
 from ooc.options import Options, format_size
@@ -22,6 +23,7 @@ from ooc.runtime.progress import Progress
 from ooc.runtime.readers import Slot
 from ooc.storage.protocols import Source
 from ooc.storage.scratch import Scratch
+from ooc.storage.temporary import TemporaryFolder
 
 if TYPE_CHECKING:
     from ooc.runtime.checkpoints import Checkpoints
@@ -43,6 +45,7 @@ class Session(contextlib.ExitStack):
 
     def resolve(self, roots: Sequence[Node]) -> Sequence[Node]:
         """The same values without Deferred nodes, running whatever passes that takes."""
+        roots = held_if_reread(roots)
         limits = Limits(self.options.chunk_bytes, band_bytes=0)
         values: dict[Node, Slot] = {}
         expansions: dict[Node, Node] = {}
@@ -121,7 +124,7 @@ class Session(contextlib.ExitStack):
     @functools.cached_property
     def _temp_folder(self) -> str:
         """Named afresh, so that a worker's own folder at the same path is not mistaken for it."""
-        return self.enter_context(tempfile.TemporaryDirectory(prefix="ooc-", dir=self.temp_dir))
+        return self.enter_context(TemporaryFolder(self.temp_dir))
 
     def _open(self, scratch: Scratch, name: str) -> None:
         folder = self.temp_dir or tempfile.gettempdir()

@@ -125,6 +125,8 @@ def make(op: Op, args: tuple[Node, ...], shape: Shape, dtype: np.dtype) -> Node:
     key = (op.key(), args, shape, dtype)
     node = _interned.get(key)
     if node is None:
+        if max(filter(None, shape), default=0) >= 2**63:
+            raise ValueError(f"shape {shape} has a length past the limit of 2**63 - 1")
         node = Node()
         node.op, node.args, node.shape, node.dtype = op, args, shape, dtype
         node.deferred = op.defers or any(arg.deferred for arg in args)

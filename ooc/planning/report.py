@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from ooc.errors import printable
 from ooc.options import format_size
 from ooc.planning.planner import Stage
 from ooc.runtime.accumulators import Kept, Written
@@ -44,7 +45,7 @@ class PassSummary:
         self._lines += [line for program in programs for line in _describe(program)]
 
     def __repr__(self) -> str:
-        lines = list(dict.fromkeys(self._lines))
+        lines = [printable(line) for line in dict.fromkeys(self._lines)]
         if len(lines) > _MOST_LINES:
             half = _MOST_LINES // 2
             lines[half:-half] = [f"... {len(lines) - 2 * half} more"]
