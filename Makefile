@@ -22,10 +22,6 @@ bench: .venv/has-bench
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/has-core: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable .
-	touch $@
-
 .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,6 +62,21 @@ class Module:
         outcome = Value(function, call, np.dtype(np.int32), 1)
         function.fail_if((outcome != 0) & (outcome != _RETURNED_NONE), status)
         return None if jitted.result is None else memory.load(function, result, jitted.result)
+
+    def clear(self, array: Any) -> None:
+        """Fill an ArrayValue with zeros."""
+        function, ndim = self.function, len(array.shape_and_strides) // 2
+        lengths, strides = array.shape_and_strides[:ndim], array.shape_and_strides[ndim:]
+        pointer, size = array.pointer, function.constant(array.dtype.itemsize, np.int64)
+        function.globals["memset"] = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
+        with contextlib.ExitStack() as loops:
+            for length, stride in zip(lengths, strides):
+                if array.contiguous:
+                    size *= length
+                else:
+                    at = loops.enter_context(function.loop(length.like(0), length))
+                    pointer = memory.offset(function, pointer, at * stride)
+            function.do(f"call void @llvm.memset.p0.i64(ptr {pointer}, i8 0, {size}, i1 false)")
 
     def call_each_lane(
         self, code: Snapshot, args: Sequence[Value], dtype: np.dtype, status: int

@@ -168,6 +168,8 @@ class _NestWriter:
             if not operand.core:
                 args[at] = memory.load(self.function, pointers[at], operand.dtype)
         result = self.nest.operands[-1]
+        if result.core:
+            self.module.clear(args[-1])
         returned = self.module.call(snapshot, args if result.core else args[:-1], index + 1)
         if not result.core:
             assert returned is not None

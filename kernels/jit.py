@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import json
 import linecache
+import operator
 import re
+import warnings
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +18,8 @@ import numpy as np
 from ooc.errors import KernelError
 from ooc.kernels import cache
 from ooc.kernels.snapshot import Snapshot, rebuild
+
+_SUBTRACTING = (operator.sub, operator.isub, operator.neg, np.subtract, np.diff, np.negative)
 
 
 class ArgumentType(NamedTuple):
@@ -26,6 +33,7 @@ class Jitted(NamedTuple):
     name: str
     ir: str
     result: np.dtype | None
+    wraps: list[tuple[int, int]]  # subtractions of unsigned numbers: which function, and its line
 
 
 @functools.cache
@@ -51,8 +59,59 @@ def compile_function(code: Snapshot, arguments: tuple[ArgumentType, ...]) -> Jit
         if entry is None:
             entry = json.dumps(_run_numba(code, arguments, cache.digest(key))).encode()
             cache.write(key, entry)
-    name, ir, result = json.loads(entry)
-    return Jitted(name, ir, np.dtype(result) if result else None)
+    name, ir, result, wraps = json.loads(entry)
+    return Jitted(name, ir, np.dtype(result) if result else None, wraps)
+
+
+def warn_of_wrapping(code: Snapshot, jitted: Jitted) -> None:
+    if not jitted.wraps:
+        return
+    functions: list[Any] = []
+    rebuild(code.function, functions.append)
+    number, nth = jitted.wraps[0]
+    body = functions[number].__code__
+    line = _lines(body)[: nth + 1][-1]
+    source = linecache.getline(body.co_filename, line).strip()
+    warnings.warn(
+        f"kernel {code.name} ({body.co_filename}, line {line}) subtracts unsigned integers, which "
+        "wrap around below zero to a huge number: cast the inputs first, as in "
+        "x.astype(np.int64), or within the kernel, as in np.int64(a) - np.int64(b)"
+        + f"\n    {source}".rstrip(),
+        stacklevel=6,
+    )
+
+
+def _lines(code: CodeType) -> list[int]:
+    """Cached code counts lines by these, which stay the same when comments move a function."""
+    return sorted({line for *_, line in code.co_lines() if line})
+
+
+def _unsigned_subtractions(dispatcher: Any) -> Iterator[int]:
+    import numba
+
+    def subtracts(tree: Any) -> bool:  # of an array expression
+        return isinstance(tree, tuple) and (tree[0] in _SUBTRACTING or any(map(subtracts, tree[1])))
+
+    def is_unsigned(kind: Any) -> bool:
+        kind = getattr(kind, "dtype", kind)
+        return isinstance(kind, numba.types.Integer) and not kind.signed
+
+    lines = _lines(dispatcher.py_func.__code__)
+    for compiled in dispatcher.overloads.values():
+        types = compiled.type_annotation.typemap
+        for block in compiled.type_annotation.blocks.values():
+            for step in block.find_insts(numba.core.ir.Assign):
+                value, op = step.value, getattr(step.value, "op", None)
+                if op == "arrayexpr":
+                    used = value.list_vars()
+                    found = subtracts(value.expr) and all(is_unsigned(types[v.name]) for v in used)
+                else:
+                    function = value.fn if op in ("binop", "inplace_binop", "unary") else None
+                    if op == "call":
+                        function = getattr(types[value.func.name], "typing_key", None)
+                    found = function in _SUBTRACTING and is_unsigned(types[step.target.name])
+                if found:
+                    yield bisect.bisect_left(lines, step.loc.line)
 
 
 def _run_numba(code: Snapshot, arguments: tuple[ArgumentType, ...], unique: str) -> list[Any]:
@@ -69,11 +128,13 @@ def _run_numba(code: Snapshot, arguments: tuple[ArgumentType, ...], unique: str)
 
     def jit(function: Any) -> Any:
         checked = not function.__module__.startswith("ooc.")  # a user's wrong index must not crash
-        return numba.njit(
+        dispatchers.append(numba.njit(
             function, error_model="numpy", boundscheck=checked, no_cpython_wrapper=True,
             no_cfunc_wrapper=True, forceinline=not checked,
-        )  # fmt: skip
+        ))  # fmt: skip
+        return dispatchers[-1]
 
+    dispatchers: list[Any] = []
     dispatcher = rebuild(code.function, jit)
     try:
         dispatcher.compile(tuple(map(numba_type, arguments)))
@@ -101,7 +162,8 @@ def _run_numba(code: Snapshot, arguments: tuple[ArgumentType, ...], unique: str)
     )
     ir = ir.replace(compiled.fndesc.mangled_name, name)
     ir = re.sub(rf"^define internal (.*@\"?{name}\b)", r"define \1", ir, flags=re.M)
-    return [name, ir, as_dtype(returned).str if is_scalar else None]
+    wraps = [(at, line) for at, d in enumerate(dispatchers) for line in _unsigned_subtractions(d)]
+    return [name, ir, as_dtype(returned).str if is_scalar else None, wraps]
 
 
 def _shorten(code: Snapshot, error: Exception) -> str:

@@ -11,15 +11,20 @@ from typing import Any
 
 import numpy as np
 
+from ooc.kernels.purity import is_pure
+
 _LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names}  # numba knows these by identity
 
 
 class Snapshot:
-    """Later changes to a global or a helper do not reach it, and give a new `digest`."""
+    """Later changes to a global or a helper do not reach it, and give a new `digest`.
+
+    Unless it is `pure` it equals no other, so that two calls of it stay two computations.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = rebuild(function, lambda copy: copy)
-        self.name = self.function.__name__
+        self.name, self.pure = self.function.__name__, is_pure(function)
         self.digest = hashlib.sha256(describe(self.function).encode()).hexdigest()
 
     def __repr__(self) -> str:
@@ -29,7 +34,8 @@ class Snapshot:
         return hash(self.digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and self.digest == other.digest
+        same = isinstance(other, Snapshot) and self.digest == other.digest
+        return same and (self.pure or self is other)
 
     def location(self, line: int | None = None) -> str:
         code = self.function.__code__

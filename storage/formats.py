@@ -69,7 +69,8 @@ FORMATS = (
     ),
 )  # fmt: skip
 _PARTICULAR = {"storage_options", *(name for format in FORMATS for name in format.options)}
-_AS_IT_IS = (None, False, "none", {})  # these ask for what a format without the option does anyway
+# These values ask for what a format without the option does anyway.
+_AS_IT_IS: tuple[Any, ...] = (None, False, "none", {})
 
 
 def find_format(path: str, name: str | None = None, *, existing: bool = False) -> Format:

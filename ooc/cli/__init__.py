@@ -6,7 +6,10 @@ import atexit
 import gc
 import os
 import re
+import signal
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +19,11 @@ import click
 from ooc.cli.commands import COMPLETION_VARIABLE, cli
 from ooc.cli.parameters import DECODING, RUNNING, WRITING, flag
 from ooc.errors import KernelError, printable
+from ooc.storage.staging import abandon_writes
+
+_INTERRUPTED, _PIPE_CLOSED = 128 + signal.SIGINT, 128 + signal.SIGPIPE
+_GRACE, _TIDYING = 0.6, 0.25  # seconds after Ctrl-C: for the job to stop, then to remove its files
+_said_interrupted = threading.Lock()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours: spare its exit a walk over every module
         atexit.register(gc.freeze)
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        _enforce_ctrl_c()
     context = None
     try:
         with warnings.catch_warnings():
@@ -40,22 +49,43 @@ def main(arguments: Sequence[str] | None = None) -> int:
         bare.show()
         return bare.exit_code
     except KeyboardInterrupt:
-        _say("interrupted")
-        return 130
+        if arguments is not None or _said_interrupted.acquire(blocking=False):
+            _say("interrupted")
+        return _INTERRUPTED
     except Exception as error:
         if context and context.params["traceback"]:
             raise
-        if isinstance(error, BrokenPipeError):  # or Python fails again, flushing on its way out
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # the reader has seen enough, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            return _PIPE_CLOSED
         _say(f"error: {_cause(error)}", one_line=not isinstance(error, KernelError))
         return error.exit_code if isinstance(error, click.ClickException) else 1
+
+
+def _enforce_ctrl_c() -> None:
+    """Python acts on a signal only between its own steps, which a stuck kernel never reaches."""
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
+    def watch() -> None:
+        while signal.SIGINT not in os.read(signals, 64):
+            pass
+        time.sleep(_GRACE)
+        if _said_interrupted.acquire(blocking=False):
+            os.write(2, b"ooc: interrupted\n")
+        tidying = threading.Thread(target=abandon_writes, daemon=True)
+        tidying.start()
+        tidying.join(_TIDYING)
+        os._exit(_INTERRUPTED)
+
+    threading.Thread(target=watch, name="ooc-interrupt", daemon=True).start()
 
 
 def _cause(error: Exception) -> str:
     if isinstance(error, click.ClickException):
         return error.format_message()
-    if isinstance(error, BrokenPipeError):
-        return "the pipe was closed before all output was written"
     if isinstance(error, OSError) and error.strerror:
         text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     else:
@@ -67,7 +97,8 @@ def _with_flags(text: str) -> str:
     """Spells the options that a message from the library advises as they are typed here."""
     text = text.replace("use overwrite or append", "use --overwrite or --append")
     text = re.sub(r" dtypes=\{('[^']*'): (\w+)\}", r" --dtypes \1=\2", text)
-    text = text.replace(" header=False", " --no-header")
+    text = re.sub(r" (header|escape_formulas)=False", lambda m: f" {flag('no_' + m[1])}", text)
+    text = re.sub(r"the option (\w+)", lambda name: flag(name[1]), text)
     text = re.sub(r"(?<=smaller )chunk\w+|(?<=it in )missing", lambda name: flag(name[0]), text)
     text = text.replace("give its encoding", "give --encoding")
     names = "|".join(str(option.name) for option in (*WRITING, *DECODING, *RUNNING))

@@ -203,7 +203,7 @@ def plot(path: str, index: str | None, output: str, replace: bool, **settings: A
 @_command("demo", RUNNING)
 @click.option("--size", "nbytes", type=size, default="1GB", metavar="SIZE", help="Default: 1GB.")
 def demo(nbytes: int, **settings: Any) -> None:
-    """Run a job on generated data, in a temporary folder."""
+    """Run jobs on generated data and, with the demo extra, on a climate model's file."""
     from ooc.cli.demo import demonstrate
 
     demonstrate(nbytes, Job(settings).options())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import keyword
 import os
 import unicodedata
@@ -18,14 +17,16 @@ from ooc.cli import expression, printing
 from ooc.cli.parameters import CSV_DIALECT, DECODING, RUNNING, WRITING, flag, given
 from ooc.errors import FormatError, require
 from ooc.opening import join, matches
-from ooc.storage.formats import Format, find_format, open_store
+from ooc.storage.formats import Format, find_format, open_store, refuse_dash
 from ooc.storage.protocols import Source, TableSource
+from ooc.storage.tables.partitions import parts
 
 _CONNECT_SECONDS = 10
 
 
 def split_member(text: str) -> tuple[str, str | None]:
     path, _, member = (text, "", "") if os.path.exists(text) else text.partition("::")
+    refuse_dash(path)
     return os.path.expanduser(path), member or None
 
 
@@ -57,14 +58,14 @@ class Job:
     def _options_for(self, path: str) -> dict[str, Any]:
         options = {"format": self._take("input_format").get("input_format")}
         if self._reading and (found := self._format_of(path)):
-            options |= self._take(*inspect.signature(found.load().open_store).parameters)
+            options |= self._take(*found.reading_options())
         return options
 
     def stores(self, texts: Sequence[str]) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
         """The arguments of `open_store` for each path, and each match of a pattern."""
         for pattern, member in map(split_member, texts):
-            for path in matches(pattern):
-                yield path, member, self._options_for(path)
+            for path, own in parts(pattern, matches(pattern)).items():
+                yield path, member, self._options_for(path) | own
 
     def open_stores(self, text: str) -> dict[str, Source | TableSource]:
         return {

@@ -11,7 +11,20 @@ import click
 from ooc.options import parse_size
 from ooc.storage.formats import FORMATS
 
-PATH = click.Path(readable=False)  # only for completion: opening it gives the better errors
+_ARGUMENT = " "  # keeps click from taking what follows for an option
+
+
+class _Path(click.Path):
+    """Only for completion: opening a path gives the better errors."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = value.removeprefix(_ARGUMENT) if value.startswith(f"{_ARGUMENT}-") else value
+        if path.partition("::")[0] == "-":
+            self.fail("ooc reads and writes files, not pipes. It prints a result that has no -o")
+        return path
+
+
+PATH = _Path()
 COUNT = click.IntRange(1)
 CSV_DIALECT = ("delimiter", "encoding", "decimal")
 _FORMAT = click.Choice([known.name for known in FORMATS])
@@ -27,7 +40,8 @@ class Command(click.Command):
         marked = []
         for before, word in zip(["", *args], args):
             negative = word.startswith("-") and not word.startswith("--") and word not in names
-            marked.append(" " * (negative and before not in valued and "--" not in marked) + word)
+            negative = negative and before not in valued and "--" not in marked
+            marked.append(_ARGUMENT * negative + word)
         return super().parse_args(ctx, marked)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -109,7 +123,7 @@ WRITING = _section(
     _option("--format", "Default: by the suffix.", type=_FORMAT),
     _option("--member", "Name inside a container; the same as PATH::NAME.", "NAME"),
     _option("--chunklen", "Rows in a chunk. Default: about 1 MiB.", "ROWS", type=COUNT),
-    _option("--codec", "Such as lz4, zstd or zlib.", "NAME"),
+    _option("--codec", "Such as lz4, zstd, zlib or none.", "NAME"),
     _option("--level", "Of compression.", "N", type=int),
     _option("--byte-shuffle/--no-byte-shuffle", "Default: on."),
     _option("--checksum/--no-checksum", "Store checksums. Default: on."),

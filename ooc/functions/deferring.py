@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterable
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from ooc.algorithms.building import constant
 from ooc.array import Array
-from ooc.graph.kinds import deferred
+from ooc.graph.kinds import deferred, known_value
 from ooc.graph.node import Limits, Node, Op, make
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_TRIAL_LENGTHS = (720720 << 11, 720720 << 12)  # large, and divisible by whatever users reshape by
+_MOST_AXES = 32  # a longer list of numbers is data, not a shape
+_LONGEST = 1 << 56  # leaves trials room below the limit on lengths
 
 
 class _Trial(Op):
@@ -71,33 +74,93 @@ def _call_again(node: Node, limits: Limits, values: Any, call: _Call, item: int 
     return actual
 
 
-def _trials(call: _Call, nodes: list[Node]) -> tuple[list[Any], int | None]:
+def _numbers(value: Any) -> Iterator[int]:
+    """Those among the arguments that could be lengths, positions or parts of a shape."""
+    if isinstance(value, int | np.integer):
+        yield abs(int(value))
+    elif isinstance(value, slice):
+        yield from _numbers((value.start, value.stop, value.step))
+    elif isinstance(value, np.ndarray):
+        yield from value.shape
+        if value.size and value.dtype.kind in "iu":
+            yield from _numbers((value.min(), value.max()))
+    elif isinstance(value, dict):
+        yield from _numbers(tuple(value.values()))
+    elif isinstance(value, list | tuple):
+        yield len(value)
+        if all(type(item) is int for item in value) and len(value) > _MOST_AXES:
+            value = (min(value), max(value))
+        for item in value:
+            yield from _numbers(item)
+
+
+def _products(value: Any) -> Iterator[int]:
+    """The size of each argument that could be a shape."""
+    if isinstance(value, list | tuple | dict) and len(value) <= _MOST_AXES:
+        items = list(value.values() if isinstance(value, dict) else value)
+        yield math.prod(int(n) for n in items if isinstance(n, int | np.integer) and n > 0)
+        for item in items:
+            yield from _products(item)
+
+
+def _candidates(call: _Call, nodes: list[Node]) -> tuple[list[int], list[int]]:
+    """Lengths that suit every argument if any long one does, and those near an argument's own."""
+    known = [[n for n in node.shape if n is not None] for node in nodes]
+    held = [value for node in nodes if (value := known_value(node)) is not None]
+    sizes = {*_products(call.arguments), *map(math.prod, known)}
+    numbers = {n for n in (*_numbers([call.arguments, known, held]), *sizes) if 0 < n < _LONGEST}
+    unit = 1
+    for number in [*sorted(sizes & numbers, reverse=True), *sorted(numbers)]:
+        if (larger := math.lcm(unit, number)) < _LONGEST:
+            unit = larger
+    long = unit * (2 * max(numbers) // unit + 3)
+    rows = {size // row for size in sizes for row in map(math.prod, known) if row}
+    near = {n + step for n in sorted(numbers)[-_MOST_AXES:] for step in (0, 1, -1)}
+    return [long, 2 * long + unit], sorted({0, 1, 2, *rows, *near}, reverse=True)
+
+
+def _trials(call: _Call, nodes: list[Node]) -> tuple[list[Any], set[int]]:
     """What the call gives for several lengths, so that lengths of its result which vary show.
 
-    Where another operand allows only one length, that comes second.
+    The lengths come from the arguments, so an error here is one that every length would give.
+    Where the arguments allow only a few, those come second.
     """
+    errors: list[Exception] = []
+    unknown = sum(node.shape.count(None) for node in nodes)
 
-    def trial(length: int) -> Any:
-        shapes = [tuple(length if n is None else n for n in node.shape) for node in nodes]
-        return call(
-            [n if s == n.shape else make(_Trial(), (), s, n.dtype) for n, s in zip(nodes, shapes)]
-        )
+    def trial(lengths: Iterable[int]) -> Any:
+        given = iter(lengths)
+        shapes = [tuple(next(given) if n is None else n for n in node.shape) for node in nodes]
+        try:
+            return call(
+                [
+                    n if s == n.shape else make(_Trial(), (), s, n.dtype)
+                    for n, s in zip(nodes, shapes)
+                ]
+            )
+        except (ValueError, IndexError) as error:
+            errors.append(error)
+            return None
 
-    def first_that_works(lengths: Iterable[int]) -> tuple[list[Any], int | None]:
-        for length in lengths:
-            with contextlib.suppress(ValueError, IndexError):
-                return [trial(length)], length
-        return [], None
+    long, near = _candidates(call, nodes)
+    found = {n: result for n in long if (result := trial([n] * unknown)) is not None}
+    demanded = not found
+    results = list(found.values())
+    if unknown > 1:  # they need not be equal
+        for lengths in (long, long[::-1]):
+            results.append(trial(itertools.islice(itertools.cycle(lengths), unknown)))
+    for length in near:
+        if (result := trial([length] * unknown)) is not None:
+            found[length] = result
+            results.append(result)
+    results = [result for result in results if result is not None]
+    if not results:
+        raise type(errors[0])(re.sub(rf"\b{long[0]}\b", "None", str(errors[0]))) from None
+    return results, set(found) if demanded else set()
 
-    try:  # a short one too, since x[:5] need not have five rows
-        return [*map(trial, _TRIAL_LENGTHS), *first_that_works([0, 2])[0]], None
-    except (ValueError, IndexError) as error:
-        others: list[Any] = list(nodes)
-        _replace(call.arguments, np.ndarray, others.append)
-        lengths = {1, *(n for other in others for n in other.shape if n is not None)}
-        if (found := first_that_works(sorted(lengths, reverse=True)))[0]:
-            return found
-        raise type(error)(str(error).replace(str(_TRIAL_LENGTHS[0]), "None")) from None
+
+def _axes(result: Any) -> int | None:
+    return result.ndim if isinstance(result, Array) else None
 
 
 def _defer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -109,10 +172,11 @@ def _defer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
     call = _Call(function, *_replace((args, kwargs), Array, operand))
     trials, demanded = _trials(call, nodes)
+    trials = [trial for trial in trials if _axes(trial) == _axes(trials[0])]  # as after `squeeze`
 
     def result(item: int | None, *arrays: Array) -> Array:
         shapes = zip(*(array.shape for array in arrays))
-        shape = tuple(n[0] if len(set(n)) == 1 and n[0] != demanded else None for n in shapes)
+        shape = tuple(n[0] if len(set(n)) == 1 and n[0] not in demanded else None for n in shapes)
         return Array(deferred(_call_again, [], nodes, shape, arrays[0].dtype, call, item))
 
     if isinstance(trials[0], Array):

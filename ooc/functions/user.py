@@ -20,7 +20,8 @@ from ooc.functions.manipulation import as_shape
 from ooc.graph.node import Node, make
 from ooc.graph.rowwise import RowKernel, ScalarKernel, block, broadcast_shapes, cast, native
 from ooc.kernels.casts import is_fusible
-from ooc.kernels.jit import ArgumentType, compile_function
+from ooc.kernels.jit import ArgumentType, compile_function, warn_of_wrapping
+from ooc.kernels.purity import is_pure
 from ooc.kernels.snapshot import Snapshot
 from ooc.opening import as_node
 
@@ -36,13 +37,17 @@ def for_numba(node: Node) -> Node:
     return cast(node, np.dtype(np.float32)) if node.dtype.char == "e" else native(node)
 
 
+def _compiled(code: Snapshot, *arguments: ArgumentType) -> np.dtype | None:
+    jitted = compile_function(code, arguments)
+    warn_of_wrapping(code, jitted)
+    return jitted.result
+
+
 def returned_type(
     code: Snapshot, dtypes: Sequence[np.dtype], ndims: Sequence[int] = ()
 ) -> np.dtype:
     """Compiles the function, so that its mistakes show when the expression is built."""
-    result = compile_function(
-        code, tuple(map(ArgumentType, dtypes, ndims or [0] * len(dtypes)))
-    ).result
+    result = _compiled(code, *map(ArgumentType, dtypes, ndims or [0] * len(dtypes)))
     if result is None:
         raise KernelError(f"{code.location()} returns nothing")
     return result
@@ -109,7 +114,7 @@ def _call_kernel(code: Snapshot, cores: Cores, dtype: Any, *inputs: Any) -> Arra
     if ndims[-1]:
         result = np.dtype(np.float32) if dtype.char == "e" else dtype.newbyteorder("=")
         out = ArgumentType(result, ndims[-1], writable=True)
-        if compile_function(code, (*map(ArgumentType, dtypes, ndims), out)).result:
+        if _compiled(code, *map(ArgumentType, dtypes, ndims), out):
             raise KernelError(f"{code.location()} must write its result into its last argument")
     else:
         result = returned_type(code, dtypes, ndims[:-1])
@@ -139,20 +144,39 @@ def _mapped_like(
     return nodes, (nodes[0].rows, *row_shape), nodes[0].dtype if dtype is None else np.dtype(dtype)
 
 
-@defers
+class _Unrepeatable:
+    """One call of a function that may not give the same values again. It equals no other."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.__name__ = function, getattr(function, "__name__", "the function")
+
+    def __call__(self, *blocks: np.ndarray) -> Any:
+        return self.function(*blocks)
+
+
+def _one_call(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function if is_pure(function) else _Unrepeatable(function)
+
+
+def _result(function: Callable[..., Any], node: Node) -> Array:
+    return Array(node)
+
+
 def map_chunks(
     function: Callable[..., Any], /, *arrays: Any, dtype: Any = None, row_shape: Any = None
 ) -> Array:
     """Apply a NumPy function to blocks of rows, in several threads. It keeps the row count."""
-    nodes, shape, dtype = _mapped_like(arrays, dtype, row_shape)
-    return Array(
-        block(
-            call_on_blocks, nodes, shape, dtype, function, shape[1:], dtype, copies=len(nodes) + 1
-        )
-    )
+    return _map_chunks(_one_call(function), arrays, dtype, row_shape)
 
 
 @defers
+def _map_chunks(function: Callable[..., Any], arrays: Any, dtype: Any, row_shape: Any) -> Array:
+    nodes, shape, dtype = _mapped_like(arrays, dtype, row_shape)
+    parameters = function, shape[1:], dtype
+    node = block(call_on_blocks, nodes, shape, dtype, *parameters, copies=len(nodes) + 1)
+    return _result(function, node)
+
+
 def map_overlap(
     function: Callable[..., Any], /, *arrays: Any, depth: int, boundary: str = "reflect",
     dtype: Any = None, row_shape: Any = None, **options: Any,
@@ -161,6 +185,14 @@ def map_overlap(
 
     The array's own ends are extended by `numpy.pad` with mode `boundary` and `options`.
     """
+    return _map_overlap(_one_call(function), arrays, dtype, row_shape, depth, boundary, options)
+
+
+@defers
+def _map_overlap(
+    function: Callable[..., Any], arrays: Any, dtype: Any, row_shape: Any, depth: int,
+    boundary: str, options: dict[str, Any],
+) -> Array:  # fmt: skip
     nodes, shape, dtype = _mapped_like(arrays, dtype, row_shape)
     like = block(call_on_blocks, nodes, shape, dtype, function, shape[1:], dtype)
     depth = operator.index(depth) if shape[0] else 0
@@ -168,4 +200,4 @@ def map_overlap(
         pad(Array(n), [(depth, depth)] + [(0, 0)] * (n.ndim - 1), boundary, **options)
         for n in nodes
     ]
-    return Array(overlapped(like, [x._node for x in padded], function, depth))
+    return _result(function, overlapped(like, [x._node for x in padded], function, depth))

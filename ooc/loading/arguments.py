@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,12 +46,17 @@ def field_nodes(data: Any) -> dict[str, Node]:
 
 
 def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if rank is None or world_size is None:
-        found = next((names for names in _LAUNCHERS if set(names) <= os.environ.keys()), None)
-        launched = [int(os.environ[name]) for name in found] if found else [0, 1]
-        rank = launched[0] if rank is None else rank
-        world_size = launched[1] if world_size is None else world_size
-    rank, world_size = at_least(0, "rank", rank), at_least(1, "world_size", world_size)
+    found = next((names for names in _LAUNCHERS if set(names) <= os.environ.keys()), None)
+    if world_size is None:
+        world_size = int(os.environ[found[1]]) if found else 1
+    world_size = at_least(1, "world_size", world_size)
+    if rank is None and world_size > 1:
+        if found:
+            rank = int(os.environ[found[0]])
+        else:
+            problem = "no rank is given or in the environment, so this loader serves rank 0"
+            warnings.warn(f"world_size is {world_size}, but {problem}: give rank", stacklevel=3)
+    rank = at_least(0, "rank", 0 if rank is None else rank)
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size={world_size}, not {rank}")
     return rank, world_size
@@ -82,4 +88,11 @@ def class_labels(
     labels = ooc.asarray(balance)
     if labels.shape != (length,):
         raise ValueError(f"balance needs one label for each of {length} rows, not {labels.shape}")
-    return labels.compute(**options)[slice(None) if rows is None else rows]
+    values: np.ndarray = labels.compute(**options)[slice(None) if rows is None else rows]
+    if values.dtype.kind == "f" and len(fractions := values[np.abs(np.modf(values)[0]) > 0]):
+        warnings.warn(
+            f"balance takes class labels, not weights, so each of the {len(np.unique(values))} "
+            f"distinct values, such as {fractions[0]}, comes equally often: give whole numbers",
+            stacklevel=3,
+        )
+    return values

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ooc.algorithms.once import never_held
 from ooc.errors import Error, MemoryBudgetError
 from ooc.loading.arguments import at_least, class_labels, field_nodes, ranks, subset
 from ooc.loading.assembly import Recipe, field_of
@@ -47,7 +48,7 @@ class Loader:
         transform: Callable[..., Any] | Mapping[str, Any] | None = None,
         layout: Mapping[str, str] | None = None,
         max_lengths: Mapping[str, int] | None = None,
-        rank: int | None = 0,
+        rank: int | None = None,
         world_size: int | None = 1,
         last: str = "keep",
         workers: int | None = None,
@@ -89,8 +90,9 @@ class Loader:
                 window = max(1, min(window, budget // 64 // (width + 64)))
             rows = subset(rows, length)
             labels = class_labels(balance, nodes, rows, length, **options)
+            edges = chunk_edges(never_held(source.nodes))
             order = Order(
-                chunk_edges(source.nodes), rows, labels, batch_size, shuffle, seed, window,
+                edges, rows, labels, batch_size, shuffle, seed, window,
                 rank, world_size, last,
             )  # fmt: skip
             recipe = Recipe(

@@ -79,7 +79,7 @@ class ParquetFile(TableFile):
         if len(set(schema.names)) < len(schema.names):
             raise FormatError(f"{self.name} has two columns of one name")
         self.attrs = _json_object((schema.metadata or {}).get(ATTRS, "{}"))
-        self._ranges = {}  # pandas stores an evenly spaced index as its bounds alone
+        self._ranges: dict[str, range] = {}  # pandas stores only the bounds of such an index
         for index in (schema.pandas_metadata or {}).get("index_columns", []):
             if isinstance(index, dict) and index["name"] not in (None, *schema.names):
                 rows = range(index["start"], index["stop"], index["step"])

@@ -52,14 +52,43 @@ def test_text_that_the_terminal_lacks_is_escaped(a):
     assert done.stdout == "city\nZ\\xfcrich\n"
 
 
-def test_a_closed_pipe_is_one_line():
+def test_a_closed_pipe_ends_quietly():
     with subprocess.Popen([*OOC, "eval", "arange(10**12)", "--all"], **PIPES) as process:
         assert process.stdout.readline() == "0\n"
         process.stdout.close()
-        assert process.wait(60) == 1
-        assert process.stderr.read().splitlines() == [
-            "ooc: error: the pipe was closed before all output was written"
-        ]
+        assert (process.wait(60), process.stderr.read()) == (141, "")
+
+
+STUCK = """
+import ooc
+
+@ooc.kernel
+def stuck(x):
+    while x > 0:
+        x = x % 7 + 1
+    return x
+
+def job():
+    stuck(ooc.zeros(9)).compute()
+    print("compiled", flush=True)
+    return stuck(ooc.ones(9))
+"""
+
+
+def test_ctrl_c_ends_a_stuck_kernel(a):
+    Path("mine.py").write_text(STUCK)
+    command = [*OOC, "run", "mine.py:job", "-o", "b.npy"]
+    listening = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, **PIPES, **listening) as process:
+        try:
+            assert process.stdout.readline() == "compiled\n"
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(1.5)
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(30), process.stderr.read()) == (130, "ooc: interrupted\n")
+        finally:
+            process.kill()
+    assert not os.path.exists("b.npy")
 
 
 def interrupted(a, name, *options):
@@ -94,3 +123,32 @@ def test_completion(ok):
         asking = {"_OOC_COMPLETE": "bash_complete", "COMP_WORDS": words}
         asking["COMP_CWORD"] = str(words.count(" "))
         assert expected in run(*OOC, env=os.environ | asking).stdout
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("eval", "a", "a=a.bcolz", "-o", "-"),
+        ("eval", "a", "a=-"),
+        ("convert", "t.csv", "-", "--format", "csv"),
+        ("convert", "a.bcolz", "-::x"),
+        ("plot", "a.bcolz", "-o", "-"),
+    ],
+)
+def test_a_dash_is_no_file(shell, arguments):
+    status, _, err = shell(*arguments)
+    assert status and "pipe" in err and sorted(os.listdir()) == ["a.bcolz", "t.csv"]
+
+
+def test_a_name_may_begin_with_a_dash(ok):
+    ok("convert", "t.csv", "-b.npy")
+    assert os.path.exists("-b.npy")
+
+
+def test_warnings_name_the_flags(shell, ok):
+    assert "--codec is ignored" in shell("convert", "t.csv", "u.csv", "--codec", "zstd").err
+    Path("f.csv").write_text("a\n=b\n")
+    assert "give --escape-formulas" in shell("convert", "f.csv", "g.csv").err
+    ok("convert", "f.csv", "h.csv", "--escape-formulas")
+    ok("convert", "f.csv", "h.parquet", "--no-checksum")
+    assert Path("h.csv").read_text() == "a\n'=b\n"

@@ -68,7 +68,7 @@ def test_padding_does_not_depend_on_the_budget():
 @pytest.mark.parametrize("world", [1, 4])
 def test_class_sorted_rows_are_mixed(world):
     labels = ooc.asarray(np.arange(102_400) // 1024, chunklen=64)
-    loader = ooc.Loader({"y": labels}, 256, window=12_800, world_size=world)
+    loader = ooc.Loader({"y": labels}, 256, window=12_800, rank=0, world_size=world)
     counts = np.array([np.bincount(batch["y"], minlength=100) for batch in loader])
     assert ((counts - 2.56) ** 2 / 2.56).sum(axis=1).mean() / 99 <= 1.3
 

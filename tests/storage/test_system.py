@@ -12,8 +12,9 @@ from ooc.storage import system
         (
             "0::/pod/job\n",
             {
-                "pod/memory.max": "1000000",
+                "pod/memory.max": "2000000",
                 "pod/job/memory.max": "max",
+                "pod/job/memory.high": "1000000",
                 "pod/cpu.max": "max 100000",
                 "pod/job/cpu.max": "50000 100000",
             },
