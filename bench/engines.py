@@ -54,21 +54,25 @@ class Ooc(Engine):
         member = MEMBER if task.layout.format == "netcdf" else None
         return task.job(ooc, *(ooc.open(path, member) for path in task.paths))
 
-    def _options(self, task, lazy):
+    def _options(self, task):
+        """The peers' codec, with no checksum since they write none. ooc chooses its chunks."""
         options = {"memory": task.budget, "progress": False}
-        if task.saved and task.saved.chunks:
-            options["chunks"] = tuple(map(min, task.saved.chunks, lazy.shape))
         if task.saved and task.saved.codec == "zstd":
-            options |= {"codec": "zstd", "blosc": False}
+            options |= {"codec": "plain-zstd", "checksum": False}
         if task.saved and task.saved.codec == "deflate":
-            options |= {"codec": "zlib", "level": DEFLATE_LEVEL, "member": MEMBER, "dims": DIMS}
+            options |= {
+                "codec": "zlib",
+                "level": DEFLATE_LEVEL,
+                "member": MEMBER,
+                "checksum": False,
+            }
         return options
 
     def run(self, task, variant):
         import ooc
 
         lazy = self._lazy(task)
-        options = self._options(task, lazy)
+        options = self._options(task)
         if task.out:
             lazy.save(task.out, **options)
             return None
@@ -81,7 +85,7 @@ class Ooc(Engine):
 
         lazy = self._lazy(task)
         lazy = lazy.data if task.layout.format == "packed" else lazy
-        options = self._options(task, lazy) | ({"storage": [task.out]} if task.out else {})
+        options = self._options(task) | ({"storage": [task.out]} if task.out else {})
         return ooc.explain(*(lazy if isinstance(lazy, tuple) else [lazy]), **options).temp_bytes
 
 
