@@ -6,18 +6,23 @@ import builtins
 import math
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import ooc
+from ooc.attributes import NONE, Meaning
 from ooc.graph.kinds import Input
 from ooc.graph.node import Node, Shape
+from ooc.options import format_size, resolve
 from ooc.storage.protocols import Source
+from ooc.warning import warn
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+_warned_of = weakref.WeakSet[Node]()
 
 
 def _operator(ufunc: str, reflected: bool = False) -> Callable[..., Array]:
@@ -62,27 +67,36 @@ class _ProbedByXarray:
         return self.method.__get__(array, owner)
 
 
-class _Origin(NamedTuple):
-    """The store that an Array was opened on, or the first of them."""
-
-    source: Source
-    attrs: dict[str, Any]
+def _is_float(value: Any) -> bool:
+    return (value if isinstance(value, Array) else np.asarray(value)).dtype.kind == "f"
 
 
-def _origin_of(node: Node) -> _Origin | None:
-    source = node.op.data if isinstance(node.op, Input) else None
-    return _Origin(source, source.attrs) if isinstance(source, Source) else None
+def warn_of_loading(nodes: list[Node]) -> None:
+    """NumPy's protocol does not say who asks, and it is often a library that the user called."""
+    nbytes = sum(node.nbytes for node in nodes if None not in node.shape)
+    if nbytes and nodes[0] not in _warned_of and nbytes > (memory := resolve({}).memory):
+        _warned_of.add(nodes[0])
+        warn(
+            f"{format_size(nbytes)} are being loaded as a NumPy array, more than the "
+            f"{format_size(memory)} of `memory`. Call compute() if that is meant; "
+            "for lut[a] or np.take(lut, a), write ooc.take(lut, a)"
+        )
 
 
 class Array:
     """A value that is computed when it is asked for. Make one with `ooc.open` or `ooc.asarray`."""
 
-    __slots__ = ("__weakref__", "_node", "_origin")
+    __slots__ = ("__weakref__", "_meaning", "_node")
     __array_priority__ = 20
     device = "cpu"
 
     def __init__(self, node: Node) -> None:
-        self._node, self._origin = node, _origin_of(node)
+        self._node, self._meaning = node, NONE
+
+    def _meaning_as(self, meaning: Meaning) -> Array:
+        twin = Array(self._node)
+        twin._meaning = meaning
+        return twin
 
     @property
     def shape(self) -> Shape:
@@ -112,8 +126,16 @@ class Array:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """A copy of a stored array's attributes. An expression has none."""
-        return dict(self._origin.attrs) if self._origin else {}
+        """A copy of the stored values' attributes. Values that were computed have none."""
+        return dict(self._meaning.attrs)
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...] | None:
+        """The stored grid of an opened Array. An expression has none."""
+        op = self._node.op
+        return (
+            op.data.chunk_shape if isinstance(op, Input) and isinstance(op.data, Source) else None
+        )
 
     @property
     def chunklen(self) -> int | None:
@@ -157,6 +179,7 @@ class Array:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a lazy array has no memory to share: it must be computed")
+        warn_of_loading([self._node])
         return np.asarray(self.compute(), dtype or self.dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -247,13 +270,25 @@ class Array:
     def __getitem__(self, key: Any) -> Array:
         from ooc.functions.indexing import index
 
-        return index(self, key)
+        if self._meaning is NONE or isinstance(key, str):
+            return index(self, key)
+        result = index(Array(self._node), key)
+        same = result._node is self._node
+        return result._meaning_as(
+            self._meaning if same else self._meaning.indexed(key, result.ndim)
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Rebinds this Array to a new lazy value. No store or NumPy array changes."""
         from ooc.functions.assignment import assigned
 
-        self._node, self._origin = assigned(self, key, value)._node, None
+        meaning = self._meaning
+        if isinstance(value, Array) and value._meaning.origin and meaning.origin:
+            value = ooc.agreeing.assignable(self, value)
+        elif meaning.packing and self.dtype.kind != "f" and _is_float(value):
+            meaning.warn_if_packed("what is assigned is taken as stored integers")
+        self._node = assigned(Array(self._node), key, value)._node
+        self._meaning = meaning if meaning is NONE else meaning.of_part(meaning.dims)
 
     def _rebind(self, result: Array) -> Array:
         if (
@@ -263,13 +298,12 @@ class Array:
             raise ValueError(
                 f"an array of shape {self.shape} cannot take shape {result.shape} in place"
             )
-        self._node, self._origin = result.astype(self.dtype, casting="same_kind")._node, None
+        result = result.astype(self.dtype, casting="same_kind")
+        self._node, self._meaning = result._node, result._meaning
         return self
 
     def copy(self) -> Array:
-        twin = Array(self._node)
-        twin._origin = self._origin
-        return twin
+        return self._meaning_as(self._meaning)
 
     __copy__ = copy
 

@@ -1,69 +1,165 @@
-"""The attributes that say what stored values mean, and how they follow those values."""
+"""What stored values mean: their attributes, and the names of their axes."""
 
 from __future__ import annotations
 
-import itertools
+import numbers
 import os
+import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from ooc.array import Array
-from ooc.storage.formats import Format, find_format
-from ooc.storage.protocols import Source, TableSource, WriteOptions
+import numpy as np
 
-if TYPE_CHECKING:
-    from ooc.table import Table
+from ooc.storage.conventions import DIMENSIONS, FILL, TYPES, wanted
+from ooc.storage.formats import find_format
+from ooc.storage.protocols import Source, WriteOptions
+from ooc.warning import warn
 
-PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+MARKERS = ("_FillValue", "missing_value")
+PACKING = ("scale_factor", "add_offset", *MARKERS, "_Unsigned")
+ZONE = "timezone"  # where times, which are held in UTC, came from
+_NEUTRAL = {"scale_factor": 1, "add_offset": 0}
+_MADE_UP = re.compile(r"_dim\d+$")  # for an axis that had no name
+# Which of these a format has a place for.
+_HELD = {
+    "bcolz": (DIMENSIONS, TYPES, FILL),
+    "hdf5": (DIMENSIONS, TYPES, FILL),
+    "zarr": (DIMENSIONS, FILL),
+}
 
 
-def kept_attrs(store: Array | Source | TableSource, decode: bool) -> dict[str, Any]:
-    """Without those that decoding applies."""
-    return {key: value for key, value in store.attrs.items() if not (decode and key in PACKING)}
+class Meaning(NamedTuple):
+    """It belongs to an Array and not to its node, so the engine never sees it."""
+
+    origin: str = ""  # for messages. Empty if the values were computed, and so claim nothing
+    attrs: Mapping[str, Any] = {}
+    dims: tuple[str | None, ...] = ()  # empty if no axis has a name
+    types: Mapping[str, str] = {}
+    fill: float | None = None
+    packing: tuple[str, ...] = ()  # the attributes to warn of, when the values are computed with
+
+    @classmethod
+    def of(cls, source: Source) -> Meaning:
+        attrs = dict(source.attrs)
+        dims, types, fill = (attrs.pop(key, None) for key in (DIMENSIONS, TYPES, FILL))
+        dims = source.dimensions() or dims
+        if not isinstance(dims, list) or len(dims) != len(source.shape):
+            dims = []
+        return cls(
+            source.name,
+            attrs,
+            tuple(wanted(name) if isinstance(name, str) else None for name in dims),
+            source.attr_types or (types if isinstance(types, dict) else {}),
+            None if "_FillValue" in attrs else source.fill_value or fill,
+            tuple(unapplied(attrs)) if source.dtype.kind in "iuf" else (),
+        )
+
+    def without(self, *keys: str) -> Meaning:
+        return self._replace(
+            attrs={key: value for key, value in self.attrs.items() if key not in keys},
+            packing=tuple(key for key in self.packing if key not in keys),
+        )
+
+    def of_part(self, dims: tuple[str | None, ...] = ()) -> Meaning:
+        """For some of the values, or more of their kind."""
+        meaning = self.without("actual_range") if "actual_range" in self.attrs else self
+        dims = tuple(None if _MADE_UP.search(name or "") else name for name in dims)
+        return meaning._replace(dims=dims if any(dims) else ())
+
+    def indexed(self, key: Any, ndim: int) -> Meaning:
+        """An axis keeps its name while it keeps its order, which its coordinate will have too."""
+        items = key if isinstance(key, tuple) else (key,)
+        basic = (slice, numbers.Integral, type(None), type(...))
+        picks = [item for item in items if not isinstance(item, basic) or isinstance(item, bool)]
+        whole = [item for item in items if isinstance(item, numbers.Integral)]
+        if not self.dims or (picks and (whole or len(picks) > 1 or np.ndim(picks[0]) != 1)):
+            return self.of_part()
+        left, dims = list(self.dims), list[str | None]()
+        for item in items:
+            if item is ...:
+                count = len(self.dims) - sum(i is not None and i is not ... for i in items)
+                dims, left = dims + left[:count], left[count:]
+            elif item is None:
+                dims.append(None)
+            elif isinstance(item, slice) and (item.step is None or item.step > 0):
+                dims.append(left.pop(0))
+            else:
+                del left[0]
+                dims += [] if isinstance(item, numbers.Integral) else [None]
+        return self.of_part((*dims, *left) if len(dims + left) == ndim else ())
+
+    def warn_if_packed(self, use: str = "these are the values as stored") -> None:
+        if self.packing:
+            keys = ", ".join(self.packing)
+            warn(f"{self.origin} has {keys}, which only decode=True applies: {use}")
+
+    def stored(self, format: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+        """The attributes for a new store: those `given`, or else the values' own."""
+        attrs = self.attrs if given is None else given
+        if (lost := tuple(key for key in self.packing if key not in attrs)) and given:
+            self._replace(packing=lost).warn_if_packed("the attrs given leave them out")
+        types = {
+            key: name
+            for key, name in self.types.items()
+            if key in attrs and repr(attrs[key]) == repr(self.attrs.get(key))
+        }
+        if format == "hdf5":
+            types |= {
+                key: value.dtype.name
+                for key, value in attrs.items()
+                if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "iuf"
+            }
+        notes = {DIMENSIONS: list(self.dims), TYPES: types, FILL: self.fill}
+        if lost or "_FillValue" in attrs or self.fill != self.fill:
+            notes[FILL] = None
+        return {key: notes[key] for key in _HELD.get(format, ()) if notes[key]} | dict(attrs)
+
+
+NONE = Meaning()
 
 
 def unapplied(attrs: Mapping[str, Any]) -> list[str]:
     """Those by which the stored values are not the ones meant. A fill value of NaN is harmless."""
-    return [key for key in PACKING if str(attrs.get(key, "nan")).lower() != "nan"]
+    return [
+        key
+        for key in PACKING
+        if str(attrs.get(key, "nan")).lower() != "nan"
+        and attrs[key] not in (None, _NEUTRAL.get(key))
+    ]
 
 
-def disagreement(described: Mapping[str, Mapping[str, Any]]) -> str | None:
-    """Why the first store's attributes would give another's values the wrong meaning."""
-    (first, ours), *others = described.items()
-    for (name, theirs), key in itertools.product(others, (*PACKING, "units", "calendar")):
-        wanted, found = ours.get(key), theirs.get(key)
-        unsaid = found is None and key not in ("scale_factor", "add_offset", "_Unsigned")
-        if unsaid or found != found or found == wanted:  # NaN needs no attribute to be missing
-            continue
-        problem = f"{first} has {key} {wanted!r} and {name} has {found!r}"
-        if key in PACKING:
-            return f"{problem}: they only go together once unpacked, with decode=True"
-        if wanted is not None:
-            return f"{problem}: their values do not go together"
-    return None
+def unwarned(value: Any) -> Any:
+    """The Array or Table, for a caller who has told the user of its packing already."""
+    if hasattr(value, "_meaning"):
+        return value._meaning_as(value._meaning._replace(packing=()))
+    return type(value)({name: unwarned(value[name]) for name in value.names}, value.attrs)
 
 
-def dimensions(array: Array) -> list[str] | None:
-    """The names that its store gives the axes."""
-    return array._origin.source.dimensions() if array._origin else None
+def meanings(value: Any) -> dict[str | None, Meaning]:
+    """By column of a Table. An Array's is under None."""
+    if hasattr(value, "_meaning"):
+        return {None: value._meaning}
+    return {name: value[name]._meaning for name in value.names}
 
 
-def dimension_attrs(value: Array | Table, format: Format) -> dict[str, Any]:
-    """Those names, as an output of this format takes them."""
-    names = format.name == "zarr" and isinstance(value, Array) and dimensions(value)
-    return {"_ARRAY_DIMENSIONS": names} if names else {}
-
-
-def column_attrs(value: Array | Table) -> dict[str, dict[str, Any]]:
-    names = [] if isinstance(value, Array) else value.names
-    return {name: found for name in names if (found := value[name].attrs)}
-
-
-def with_own_attrs(options: WriteOptions, value: Array | Table, path: Any) -> WriteOptions:
-    """A new store gets the attributes of what is saved, unless others are given."""
-    if options.append or not (format := find_format(os.fspath(path), options.format)).has_attrs:
+def with_own_attrs(options: WriteOptions, value: Any, path: Any) -> WriteOptions:
+    """A new store gets the attributes of the Array or Table, unless others are given."""
+    if options.append:
         return options
+    format, own = find_format(os.fspath(path), options.format), meanings(value)
+    if not format.has_attrs:
+        for meaning in own.values():
+            meaning.warn_if_packed(f"{format.name} has no place for them")
+        return options
+    if not isinstance(options.attrs, Mapping | None):
+        return options  # the output says why not
+    if None in own:
+        return options._replace(attrs=own[None].stored(format.name, options.attrs) or options.attrs)
     if options.column_attrs is None:
-        options = options._replace(column_attrs=column_attrs(value) or None)
-    attrs = value.attrs if options.attrs is None else options.attrs
-    return options._replace(attrs={**dimension_attrs(value, format), **attrs} or options.attrs)
+        columns = {name: m._replace(dims=()).stored(format.name, None) for name, m in own.items()}
+        options = options._replace(
+            column_attrs={k: v for k, v in columns.items() if k and v} or None
+        )
+    return options._replace(
+        attrs=Meaning(attrs=value.attrs).stored(format.name, options.attrs) or options.attrs
+    )

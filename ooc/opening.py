@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import datetime
-import functools
 import os
-import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,16 +12,22 @@ import numpy as np
 import ooc
 from ooc.algorithms.transposing import stored
 from ooc.array import Array
-from ooc.attributes import disagreement, kept_attrs
-from ooc.errors import CorruptError, FormatError
+from ooc.attributes import PACKING, ZONE, Meaning, unapplied
+from ooc.errors import CorruptError, Error
 from ooc.graph.kinds import leaf, scalar
 from ooc.graph.node import Node
 from ooc.kernels.snapshot import describe
+from ooc.patterns import joined, matches
 from ooc.storage import live
-from ooc.storage.formats import cast_exactly, open_store
+from ooc.storage.conventions import VALID
+from ooc.storage.formats import json_attrs, open_store
 from ooc.storage.live import is_instance
 from ooc.storage.protocols import Source, TableSource
+from ooc.storage.tables.partitions import parts as with_partitions
 from ooc.table import Table
+from ooc.warning import warn
+
+_HORIZONTAL = {"lat", "latitude", "lon", "longitude", "rlat", "rlon", "x", "y", "south_north"}
 
 
 def from_store(store: Source | TableSource) -> Any:
@@ -32,105 +35,69 @@ def from_store(store: Source | TableSource) -> Any:
         return Table(
             {name: from_store(column) for name, column in store.columns.items()}, store.attrs
         )
-    return Array(stored(store))
+    return Array(stored(store))._meaning_as(Meaning.of(store))
 
 
-def open(path: Any, member: str | None = None, *, decode: bool = False, **options: Any) -> Any:
+def open(
+    path: Any,
+    member: str | None = None,
+    *,
+    decode: bool = False,
+    stack: bool = False,
+    **options: Any,
+) -> Any:
     """Open a stored array or table, reading only its metadata.
 
     `member` names one inside a container. A pattern such as "tas_*.nc" opens every match, joined
-    along axis 0 in natural order. `decode` applies the attributes `scale_factor`, `add_offset`,
-    `_FillValue` and `missing_value`. Other options are the format's: see docs/formats.md.
+    in natural order along axis 0, or with `stack` a new one. `decode` applies the CF conventions'
+    packing and missing values. Other options are the format's: see docs/formats.md.
     """
-    paths = matches(os.fspath(path))
-    return join({match: open_store(match, member, **options) for match in paths}, decode)
+    found = with_partitions(pattern := os.fspath(path), matches(pattern))
+    stores = {at: open_store(at, member, **options, **extra) for at, extra in found.items()}
+    return join(stores, decode, stack)
 
 
-def matches(path: str) -> list[str]:
-    if "://" in path or not re.search(r"[*?[]", path) or os.path.exists(path):
-        return [path]
-    import glob
-
-    def natural(name: str) -> list[Any]:
-        return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
-
-    return sorted(sorted(glob.glob(path)), key=natural) or [path]
-
-
-def join(stores: Mapping[str, Source | TableSource], decode: bool) -> Any:
+def join(
+    stores: Mapping[str, Source | TableSource],
+    decode: bool,
+    stack: bool = False,
+    strict: bool = False,
+) -> Any:
     """The stores, by path, as one Array or Table."""
     parts = {path: from_store(store) for path, store in stores.items()}
     first = next(iter(parts))
-    names = getattr(parts[first], "names", None)
+    names = getattr(parts[first], "names", ())
     for path, part in parts.items():
-        if getattr(part, "names", None) != names:
-            raise ValueError(f"{first} and {path} do not have the same columns")
-    if names is None:
-        return _joined(parts, decode)
+        if odd := set(getattr(part, "names", ())) ^ set(names):
+            raise ValueError(f"{first} and {path} do not have the same columns: see {min(odd)!r}")
+    if isinstance(parts[first], Array):
+        if len(parts) > 1 and not stack:
+            _check_continued(parts)
+        return joined(parts, decode, stack, strict)
     columns = {
-        name: _joined({f"{path}::{name}": table[name] for path, table in parts.items()}, decode)
+        name: joined(
+            {f"{path}::{name}": t[name] for path, t in parts.items()}, decode, stack, strict
+        )
         for name in names
     }
     return Table(columns, parts[first].attrs)
 
 
-def _joined(parts: dict[str, Array], decode: bool) -> Array:
-    # A CSV with no rows has no types to speak of.
-    parts = {name: a for name, a in parts.items() if a.shape[:1] != (0,)} or parts
-    if problem := disagreement({name: kept_attrs(a, decode) for name, a in parts.items()}):
-        warnings.warn(problem, stacklevel=4)
-    _check_kinds(parts)
-    first = next(iter(parts.values()))
-    joined = _concatenated([_decoded(part) if decode else part for part in parts.values()])
-    if first._origin and not problem:
-        joined._origin = first._origin._replace(attrs=kept_attrs(first, decode))
-    return joined
-
-
-def _concatenated(arrays: list[Array]) -> Array:
-    if len(arrays) == 1:
-        return arrays[0]
-    dtype = np.result_type(*(a.dtype for a in arrays))
-    exactly = functools.partial(cast_exactly, dtype=dtype)
-    risky = [a.dtype != dtype and a.dtype.kind in "iuMm" and a.itemsize == 8 for a in arrays]
-    return ooc.concat(
-        [ooc.map_chunks(exactly, a, dtype=dtype) if risk else a for a, risk in zip(arrays, risky)]
-    )
-
-
-def _check_kinds(parts: Mapping[str, Array]) -> None:
-    """NumPy would turn the numbers of one part into text, to go with another's."""
-    kinds = {re.sub("[biufc]", "n", a.dtype.kind): (name, a.dtype) for name, a in parts.items()}
-    if len(kinds) > 1:
-        held = " and ".join(f"{name} holds {dtype}" for name, dtype in kinds.values())
-        raise ValueError(f"{held}, so they cannot be joined. For CSV files, give dtypes")
-
-
-def _decoded(raw: Array) -> Array:
-    """The CF conventions' packing, undone by fused ops."""
-    attrs = raw.attrs
-    if raw.dtype.kind not in "iuf":
-        return raw
-    unsigned = raw.dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true"
-    whole = values = raw.astype(f"u{raw.itemsize}") if unsigned else raw
-    missing = [v for key in ("_FillValue", "missing_value") for v in _numbers(attrs, key)]
-    if missing or "scale_factor" in attrs or "add_offset" in attrs:
-        values = values.astype(np.result_type(raw.dtype, "f4" if raw.dtype.kind == "f" else "f8"))
-    for factor in _numbers(attrs, "scale_factor"):
-        values = values * factor
-    for offset in _numbers(attrs, "add_offset"):
-        values = values + offset
-    for marker in missing:  # a Python number is compared in the precision of stored floats
-        values = ooc.where((raw if marker < 0 else whole) == marker, np.nan, values)
-    return values
-
-
-def _numbers(attrs: Mapping[str, Any], key: str) -> list[float]:
-    """Some writers give them as text, and JSON has no other way to spell NaN."""
+def _check_continued(parts: Mapping[str, Array]) -> None:
+    """Files that each hold one map have no axis of time to be joined along. Tiles do continue."""
+    (path, first), (other, _), *_ = parts.items()
+    dimension = next(iter(first._meaning.dims), None) or ""
+    if first.ndim < 2 or dimension.lower() not in _HORIZONTAL:
+        return
+    problem = f"the matches would be joined along {dimension!r}"
+    remedy = "if each is one map, give stack=True (--stack) for a new axis"
     try:
-        return [v if type(v) is int else float(v) for v in np.ravel(attrs.get(key, [])).tolist()]
-    except (TypeError, ValueError):
-        raise FormatError(f"cannot decode: {key} is {attrs[key]!r}, not a number") from None
+        ours, theirs = (from_store(open_store(at, dimension)).compute() for at in (path, other))
+    except (KeyError, Error):
+        warn(f"{problem}: {remedy}")
+        return
+    if np.array_equal(ours, theirs):
+        raise ValueError(f"{problem}, though {path} and {other} cover the same range: {remedy}")
 
 
 class _ChunkedMemory(Source):
@@ -154,12 +121,50 @@ def columns_of(obj: Any) -> tuple[dict[str, Array], dict[str, Any]]:
     if is_instance(obj, "pandas", "DataFrame"):
         from ooc.storage.tables.columns import dataframe_columns
 
-        return {name: asarray(rows) for name, rows in dataframe_columns(obj).items()}, obj.attrs
+        dtypes = {
+            str(level): obj.index.get_level_values(at).dtype
+            for at, level in enumerate(obj.index.names)
+        }
+        dtypes |= {str(label): dtype for label, dtype in obj.dtypes.items()}
+        columns = dataframe_columns(obj).items()
+        return {
+            n: _zoned(asarray(rows), dtypes[n], f"column {n!r}") for n, rows in columns
+        }, obj.attrs
     value = obj if isinstance(obj, Table) else asarray(obj)
     names = value.dtype.names
     if names is None:
         raise TypeError(f"a Table needs named columns, which {type(obj).__name__} does not have")
     return {name: value[name] for name in names}, value.attrs
+
+
+def _zoned(values: Array, dtype: Any, name: str) -> Array:
+    """pandas says whether times have a zone, where NumPy leaves it open."""
+    if values.dtype.kind != "M":
+        return values
+    zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
+    return values._meaning_as(Meaning(name, {} if zone is None else {ZONE: _zone_name(zone)}))
+
+
+def _zone_name(zone: Any) -> str:
+    """As Arrow has it: "Europe/Paris", or "+01:00"."""
+    if isinstance(zone, datetime.timezone):
+        return "UTC" if zone == datetime.UTC else datetime.time(tzinfo=zone).isoformat()[8:]
+    return zone if isinstance(zone, str) else getattr(zone, "key", getattr(zone, "zone", "UTC"))
+
+
+def _from_data_array(labelled: Any, dtype: Any, chunklen: int | None, copy: bool | None) -> Array:
+    """One that xarray has not loaded stays unloaded."""
+    variable = labelled.variable
+    if not (variable._in_memory or variable.chunks or variable.dtype.kind in "OT" or copy):
+        variable = variable.chunk(
+            variable.encoding.get("preferred_chunks", {}), chunked_array_type="ooc"
+        )
+    array = asarray(variable.data, None, chunklen=chunklen, copy=copy)
+    keys = (*PACKING, *VALID, "units", "calendar")
+    if attrs := json_attrs({key: labelled.attrs[key] for key in keys if key in labelled.attrs}):
+        array = array._meaning_as(Meaning("the DataArray", attrs, packing=tuple(unapplied(attrs))))
+    result: Array = asarray(array, dtype, copy=False if copy is False else None)
+    return result._meaning_as(result._meaning._replace(dims=tuple(map(str, labelled.dims))))
 
 
 def asarray(
@@ -179,7 +184,7 @@ def asarray(
         raise ValueError(f'the only device is "cpu", not {device!r}')
     if not isinstance(obj, Array):
         if is_instance(obj, "xarray", "DataArray"):
-            return asarray(obj.data, dtype, chunklen=chunklen, copy=copy)
+            return _from_data_array(obj, dtype, chunklen, copy)
         if isinstance(obj, Table) or is_instance(obj, "pandas", "DataFrame"):
             return Table(obj)
         if is_instance(obj, "dask.array", "Array"):
@@ -190,6 +195,8 @@ def asarray(
             obj = from_store(store)
         elif isinstance(obj, list | tuple) and any(isinstance(item, Array) for item in obj):
             obj = ooc.stack(obj)
+        elif is_instance(obj, "pandas", "Series"):
+            return _zoned(Array(_from_numpy(obj, dtype, chunklen, copy)), obj.dtype, "the Series")
         else:
             return Array(_from_numpy(obj, dtype, chunklen, copy))
     if dtype is None or obj.dtype == dtype:
@@ -211,6 +218,10 @@ def _from_numpy(obj: Any, dtype: Any, chunklen: int | None, copy: bool | None) -
     if isinstance(obj, datetime.date | datetime.timedelta) and not getattr(obj, "tzinfo", None):
         kind = np.datetime64 if isinstance(obj, datetime.date) else np.timedelta64
         obj = obj.asm8 if hasattr(obj, "asm8") else kind(obj)  # pandas has nanoseconds
+    if is_instance(obj, "netCDF4", "Variable") and np.ma.is_masked(obj := obj[...]):
+        obj = obj.astype(obj.dtype if obj.dtype.kind == "f" else float).filled(np.nan)
+        if np.dtype(dtype).kind not in "fc":
+            raise ValueError(f"the netCDF4 variable has missing values, which {dtype} cannot mark")
     array = np.asarray(obj, dtype, copy=copy)
     if array.dtype.hasobject:
         raise TypeError(
@@ -226,6 +237,7 @@ def _from_numpy(obj: Any, dtype: Any, chunklen: int | None, copy: bool | None) -
 def as_array(obj: Any) -> Array:
     """An operand. A small NumPy one is copied, since loops often refill the same buffer."""
     if type(obj) is Array:
+        obj._meaning.warn_if_packed()
         return obj
     array = asarray(obj, copy=(type(obj) is np.ndarray and obj.nbytes <= 1 << 20) or None)
     if not isinstance(array, Array):

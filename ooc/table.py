@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.array import Array
-from ooc.errors import require, suggestion
+from ooc.array import Array, warn_of_loading
+from ooc.errors import printable, require, suggestion
 
 
 class Table:
@@ -69,7 +69,7 @@ class Table:
 
     def __setitem__(self, name: str, column: Any) -> None:
         """Add or replace a column of this Table. No store changes."""
-        column = ooc.opening.as_array(column).copy()
+        column = (column if isinstance(column, Array) else ooc.opening.as_array(column)).copy()
         if not isinstance(name, str) or not name:
             raise TypeError(f"a column's name must be text, not {name!r}")
         if not column.ndim:
@@ -101,6 +101,7 @@ class Table:
         return frame
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        warn_of_loading([column._node for column in self._columns.values()])
         return np.asarray(self.compute(), dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -110,7 +111,7 @@ class Table:
         return call_function(function, args, kwargs)
 
     def __repr__(self) -> str:
-        columns = ", ".join(f"{name}: {self.dtype[name]}" for name in self.names)
+        columns = ", ".join(f"{printable(name)}: {self.dtype[name]}" for name in self.names)
         return f"ooc.Table(rows={self.shape[0]}, columns={{{columns}}})"
 
     def _repr_html_(self) -> str:

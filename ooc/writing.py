@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any, Self
 
 from ooc.array import Array
 from ooc.opening import asarray, from_store
 from ooc.options import resolve
+from ooc.saving import appended_to, fitted, prepared
+from ooc.storage.writer import Writer
 from ooc.streaming import blocks
 from ooc.table import Table
 
@@ -19,10 +22,22 @@ class writer:
     """
 
     def __init__(self, path: Any, **options: Any) -> None:
-        from ooc.storage.writer import Writer
+        self._path = os.fspath(path) if "://" in str(path) else os.path.abspath(path)
+        self._options, self._write = options, resolve(options).write
+        self._writer = Writer(self._path, self._write)
+        self._first = appended_to(
+            self._path, self._write
+        )  # the rows that later ones must agree with
+        self._started = self._first is not None
 
-        self._options = options
-        self._writer = Writer(path, resolve(options).write)
+    def _agreeing(self, rows: Array | Table) -> Any:
+        """The first rows bring their attributes, as in `save`."""
+        if self._first is not None:
+            return fitted(rows, self._first, self._write._replace(attrs=None))[0]
+        if not self._started:
+            self._first = rows
+            self._writer.restart(prepared(rows, self._path, self._write)[1])
+        return rows
 
     def append(self, rows: Any) -> None:
         """Add the rows of an array, a Table, a mapping of columns or a structured array."""
@@ -32,9 +47,11 @@ class writer:
             rows = asarray(rows)
         if not isinstance(rows, Array | Table):
             self._writer.append(rows)
+            self._started = True
             return
+        rows = self._agreeing(rows)
         names = rows.names if isinstance(rows, Table) else None
-        nodes = [rows[name]._node for name in names] if names else [rows._node]  # type: ignore[union-attr]
+        nodes = [rows[name]._node for name in names] if names else [rows._node]
         if not nodes[0].ndim:
             raise ValueError("cannot append a 0-d value: give an array of rows")
         started = False

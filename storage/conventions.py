@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from ooc.warning import warn
 
 # An Output takes these among the attributes, and puts them where its format has a place for them.
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # a name, or None, for each axis
@@ -108,9 +109,8 @@ def settle(members: Mapping[str, Member], written: str, exclusive: bool) -> dict
     for name, new in changed.items():
         for called in set(new) - set(members[name].dimensions):
             if called != wanted(called):
-                warnings.warn(
+                warn(
                     f"a dimension has one length in a group, so {name!r} calls its "
-                    f"{wanted(called)!r} {called!r} until the lengths agree",
-                    stacklevel=1,
+                    f"{wanted(called)!r} {called!r} until the lengths agree"
                 )
     return {written: names[written]} | changed

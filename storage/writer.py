@@ -95,6 +95,15 @@ class Writer:
             if options.append:
                 self._adopt_schema()
 
+    def restart(self, options: WriteOptions) -> None:
+        """Take other options, if no rows have come yet."""
+        options = options._replace(resume=False)
+        with self._mutex, self._aborting() as output:
+            if not self._schema and repr(options) != repr(self._options):
+                output.close()
+                self._options, self._output = options, None
+                self._output = formats.create_output(self._path, options)
+
     def _adopt_schema(self) -> None:
         if isinstance(self._output, StagedOutput) and not self._output.appending:
             return

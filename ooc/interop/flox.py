@@ -20,7 +20,9 @@ _IN_ONE_PASS = ("sum", "mean", "min", "max", "var", "std")
 
 def groupby_reduce(original: Any, array: Any, *by: Any, **options: Any) -> Any:
     if isinstance(array, Array):
-        return _reduce(array, *map(np.asarray, by), **options)
+        is_mean = options["func"].removeprefix("nan") in ("mean", "median")
+        reduce = _reduce_times if array.dtype.kind in "mM" and is_mean else _reduce
+        return reduce(array, *map(np.asarray, by), **options)
     return original(array, *(k.compute() if isinstance(k, Array) else k for k in by), **options)
 
 
@@ -59,6 +61,8 @@ def _reduce(
         parts = [reduce_rows(func, rows[numbers], options) for numbers in members]
         result = ooc.stack(parts, axis=parts[0].ndim - len(kept))
     result = ooc.moveaxis(result, -1 - len(kept), -1)
+    if result.dtype.kind in "mM" and (fill_value is None or fill_value != fill_value):
+        fill_value = np.array("NaT", result.dtype)
     fill_value = np.nan if fill_value is None else fill_value
     if min_count:
         result = ooc.where(
@@ -68,6 +72,16 @@ def _reduce(
         result = ooc.where(found, result, fill_value)
     result = result.reshape(*result.shape[:-1], *shape)
     return result if dtype is None else result.astype(dtype), *expected_groups
+
+
+def _reduce_times(times: Array, *by: np.ndarray, **options: Any) -> tuple[Any, ...]:
+    """Such as the bounds of a time axis. Counted from the earliest, so that floats hold them."""
+    ticks, missing = times.astype(np.int64), ooc.isnat(times)
+    start = ooc.where(missing, np.iinfo(np.int64).max, ticks).min()
+    offsets = ooc.where(missing, np.nan, ticks - start)
+    result, *groups = _reduce(offsets, *by, **options | {"dtype": None, "fill_value": None})
+    found = (result.astype(np.int64) + start).astype(times.dtype)
+    return ooc.where(ooc.isnan(result), np.array("NaT", times.dtype), found), *groups
 
 
 def _codes(by: tuple[np.ndarray, ...], labels: Any) -> np.ndarray:

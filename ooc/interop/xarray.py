@@ -1,32 +1,33 @@
-"""Arrays inside xarray: the chunk manager that evaluates them, and the engine that opens tables.
+"""Arrays inside xarray: the chunk manager that evaluates them, and the other entry points.
 
 xarray imports this module for everyone who has ooc installed, so importing it changes nothing.
 """
 
 from __future__ import annotations
 
-import math
-import os
+import functools
+import importlib.metadata
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendEntrypoint
 from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
 
 import ooc
 from ooc.array import Array
-from ooc.attributes import dimensions
 from ooc.errors import MemoryBudgetError
-from ooc.graph.node import Limits
+from ooc.graph.node import make
+from ooc.graph.rowwise import Pointwise
 from ooc.interop.flox import reduce_rows
+from ooc.interop.xarray_engine import Backend
+from ooc.interop.xarray_variables import elementwise, expression, indexed
 from ooc.options import resolve
-from ooc.storage.live import DatasetSource
 from ooc.streaming import blocks
+
+__all__ = ["Abstainer", "Backend", "ChunkManager"]
 
 
 class ChunkManager(ChunkManagerEntrypoint):
@@ -48,6 +49,9 @@ class ChunkManager(ChunkManagerEntrypoint):
         sizes = [size[0] if isinstance(size, tuple) else size for size in chunks]
         return tuple((n if size in (None, -1, "auto") else size,) for size, n in zip(sizes, shape))
 
+    def get_auto_chunk_size(self) -> int:
+        return resolve({}).chunk_bytes
+
     def rechunk(self, data: Array, chunks: Any, **ignored: Any) -> Array:
         return data
 
@@ -55,15 +59,14 @@ class ChunkManager(ChunkManagerEntrypoint):
         arrays, dims = args[::2], args[1::2]
         return {d: c for a, ds in zip(arrays, dims) for d, c in zip(ds, a.chunks)}, list(arrays)
 
-    def from_array(self, data: Any, chunks: Any, **ignored: Any) -> Array:
+    def from_array(self, data: Any, chunks: Any, **ignored: Any) -> Any:
         if not isinstance(data, xr.core.indexing.ImplicitToExplicitIndexingAdapter):
             return ooc.asarray(data)
-        # Another engine's variable. One that is stored whole can be read by the row.
-        sizes = [max(1, size) for (size,) in self.normalize_chunks(chunks, data.shape)]
-        if sizes and tuple(sizes) == data.shape:
-            sizes[0] = Limits(1 << 20, 0).rows_per_step(math.prod(sizes[1:]) * data.dtype.itemsize)
-        source = DatasetSource(data, "xarray variable", tuple(sizes), data.dtype, {})
-        return ooc.opening.from_store(source)
+        if data.dtype.kind in "OT":  # strings and cftime's dates stay with xarray
+            return data.array
+        if (array := expression(data)) is not None:
+            return array
+        return indexed(data, [max(1, n) for (n,) in self.normalize_chunks(chunks, data.shape)])
 
     def compute(self, *data: Any, **options: Any) -> tuple[Any, ...]:
         values = iter(ooc.evaluate([x for x in data if isinstance(x, Array)], **options))
@@ -83,9 +86,8 @@ class ChunkManager(ChunkManagerEntrypoint):
         """Only for functions of each element, as xarray's encoders and decoders are."""
         if options.keys() & {"chunks", "drop_axis", "new_axis"}:
             raise NotImplementedError("ooc cannot change the shape here: use ooc.map_chunks")
-        return self.apply_gufunc(
-            lambda block: func(block, *args, **options), "()->()", array, output_dtypes=[dtype]
-        )
+        bound = (lambda block: func(block, *args, **options)) if args or options else func
+        return elementwise(bound, array, dtype)
 
     def apply_gufunc(
         self, func: Callable[..., Any], signature: str, *args: Any,
@@ -97,6 +99,9 @@ class ChunkManager(ChunkManagerEntrypoint):
             for side in signature.split("->")
         )
         arrays, sizes = [ooc.asarray(x) for x in args], dict(output_sizes or {})
+        ufunc = func.func if isinstance(func, functools.partial) else func
+        if isinstance(ufunc, np.ufunc) and not ufunc.signature and not any(inputs + outputs):
+            return _by_element(func, args, len(outputs), output_dtypes)
         for x, core in zip(arrays, inputs):
             sizes.update(zip(core, x.shape[x.ndim - len(core) :]))
         loops = np.broadcast_shapes(*(x.shape[: x.ndim - len(c)] for x, c in zip(arrays, inputs)))
@@ -145,60 +150,42 @@ class ChunkManager(ChunkManagerEntrypoint):
                 start += len(block)
 
 
-class Backend(BackendEntrypoint):
-    description = "Open bcolz tables, and whatever else ooc reads, as lazy ooc arrays"
-    open_dataset_parameters = (
-        *("filename_or_obj", "drop_variables", "member"),
-        *("mask_and_scale", "decode_times", "decode_timedelta"),
-    )
-
-    def guess_can_open(self, filename_or_obj: Any) -> bool:
-        is_path = isinstance(filename_or_obj, str | os.PathLike)
-        return is_path and os.path.exists(os.path.join(filename_or_obj, "__rootdirs__"))
-
-    def open_dataset(
-        self,
-        filename_or_obj: Any,
-        *,
-        drop_variables: Any = None,
-        member: Any = None,
-        mask_and_scale: Any = True,
-        decode_times: Any = True,
-        decode_timedelta: Any = None,
-        **options: Any,
-    ) -> xr.Dataset:
-        table = ooc.open(filename_or_obj, member, **options)
-        if isinstance(table, Array):
-            name = member or Path(filename_or_obj).stem
-            variables = {name: xr.Variable(dimensions(table) or _numbered(name, table), table)}
-        else:
-            variables = {n: xr.Variable(_numbered(n, table[n]), table[n]) for n in table.names}
-        for variable in variables.values():
-            variable.attrs = variable.data.attrs
-        dataset = xr.decode_cf(
-            xr.Dataset(variables, attrs=table.attrs),
-            concat_characters=False, decode_coords=False, drop_variables=drop_variables,
-            mask_and_scale=mask_and_scale, decode_times=decode_times,
-            decode_timedelta=decode_timedelta,
-        )  # fmt: skip
-        for variable in dataset.data_vars.variables.values():
-            variable.__class__ = _Opening
-        return dataset
+def _by_element(ufunc: Any, args: Any, count: int, dtypes: Any) -> Any:
+    """Only a ufunc is known not to look along the other axes, so that work can be cut on any."""
+    nodes = tuple(ooc.opening.as_node(x) for x in args)
+    shape = np.broadcast_shapes(*(node.shape for node in nodes))
+    samples = ufunc(*(np.empty(0, node.dtype) for node in nodes))
+    results = []
+    for at, sample in enumerate(samples if count > 1 else [samples]):
+        op = Pointwise(_output, (ufunc, at))
+        result = Array(make(op, nodes, shape, sample.dtype))
+        results.append(result.astype(dtypes[at]) if dtypes and dtypes[at] is not None else result)
+    return tuple(results) if count > 1 else results[0]
 
 
-def _numbered(name: str, array: Array) -> list[str]:
-    return [f"{name}_dim{axis}" if axis else "row" for axis in range(array.ndim)]
+def _output(*arguments: Any) -> np.ndarray:
+    *values, ufunc, at = arguments
+    result = ufunc(*values)
+    return np.asarray(result[at] if isinstance(result, tuple) else result)
 
 
-class _Opening(xr.Variable):
-    """Declines the cache that `open_dataset` puts around data, and is then a plain Variable.
+class Abstainer(ChunkManager):
+    """A second chunk manager, which manages nothing.
 
-    Behind that cache xarray takes an Array for loaded values, and `load` would not evaluate it.
+    xarray makes a sole manager the default. With two, ooc is never that, and xarray turns to its
+    option `chunk_manager` as it does with none. Another library's sole manager stays the default.
     """
 
-    __slots__ = ()
+    def __init__(self) -> None:
+        self.array_cls = type("Nothing", (), {})
+        points = importlib.metadata.entry_points(group="xarray.chunkmanagers")
+        others = {p.name for p in points if p.module != __name__ and _is_available(p)}
+        if len(others) == 1 and xr.get_options()["chunk_manager"] == "dask" not in others:
+            xr.set_options(chunk_manager=others.pop())
 
-    def _keep_data(self, cached: Any) -> None:
-        self.__class__ = xr.Variable
 
-    data = property(xr.Variable.data.fget, _keep_data)
+def _is_available(point: importlib.metadata.EntryPoint) -> bool:
+    try:
+        return bool(point.load().available)
+    except ModuleNotFoundError:  # xarray warns of it
+        return False

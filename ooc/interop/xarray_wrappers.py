@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.core import accessor_dt, duck_array_ops, indexing, missing, nputils
+from xarray.core import accessor_dt, duck_array_ops, groupby, indexing, missing, nputils
+from xarray.namedarray.parallelcompat import guess_chunkmanager
 
 import ooc
 from ooc.array import Array
@@ -34,6 +35,13 @@ def install() -> None:
     _wrap(nputils, "least_squares", _least_squares)
     for name in ("_get_date_field", "_round_field", "_strftime"):
         _wrap(accessor_dt, name, _of_times)
+    for owner, name in [
+        *((kind, "chunk") for kind in (xr.Variable, xr.Dataset)),
+        (xr.Dataset, "interp"),
+        (groupby.GroupBy, "_binary_op"),
+        (xr.backends.api, "_chunk_ds"),
+    ]:
+        _wrap(owner, name, _chunking)
     if importlib.util.find_spec("flox"):
         _wrap(importlib.import_module("flox.xarray"), "groupby_reduce", groupby_reduce)
         _wrap(importlib.import_module("flox"), "groupby_scan", groupby_scan)
@@ -43,6 +51,19 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     if original := getattr(owner, name, None):  # one that xarray renames must not break the rest
         wrapped = functools.wraps(original)(lambda *a, **k: wrapper(original, *a, **k))
         setattr(owner, name, wrapped)
+
+
+def _chunking(original: Any, self: Any, *args: Any, **options: Any) -> Any:
+    """These ask for the default chunk manager. Where there is none, ooc's will do for its data."""
+    held = getattr(self, "_original_obj", self)
+    variables = getattr(held, "variables", None) or {None: getattr(held, "variable", held)}
+    if any(isinstance(getattr(variable, "_data", None), Array) for variable in variables.values()):
+        try:
+            guess_chunkmanager(None)
+        except (ImportError, ValueError):
+            with xr.set_options(chunk_manager="ooc"):
+                return original(self, *args, **options)
+    return original(self, *args, **options)
 
 
 def _streams(rolling: Any) -> bool:

@@ -49,7 +49,7 @@ def _full_shape(dataset: Any, stamp: Hashable) -> tuple[int, ...]:
             if dataset.file.mode != "r" or (length := _lengths.get(key)) is None:
                 if len(_lengths) > 256:
                     _lengths.clear()
-                length = _lengths[key] = dimensions._length(scale)
+                length = _lengths[key] = dimensions.length(scale)
             shape[axis] = max(shape[axis], length)
     return tuple(shape)
 

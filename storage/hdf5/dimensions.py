@@ -36,9 +36,9 @@ def datasets(group: Any) -> dict[str, Any]:
 
 
 def _visible(group: Any) -> dict[str, Any]:
-    """The scales that a variable of this group can use."""
+    """Other programs' scales that a variable of this group can use. ooc's serve one group."""
     outer = {} if group.name == "/" else _visible(group.parent)
-    return outer | {name: node for name, node in datasets(group).items() if node.is_scale}
+    return outer | {name: node for name, node in datasets(group).items() if is_foreign(node)}
 
 
 def scales(dataset: Any) -> list[Any]:
@@ -66,7 +66,7 @@ def _users(scale: Any) -> Iterator[tuple[Any, int]]:
             yield scale.file[reference], axis
 
 
-def _length(scale: Any) -> int:
+def length(scale: Any) -> int:
     """An unlimited dimension is as long as its longest variable."""
     users = _users(scale) if scale.maxshape[0] is None else ()
     return int(max([scale.shape[0], *(dataset.shape[axis] for dataset, axis in users)]))
@@ -117,7 +117,7 @@ class Labels:
             others = [written] if dataset.ndim == 1 and written in known else old
             others = others if len(others) == dataset.ndim else []
             self.names[written] = conventions.named(given, others, written, dataset.ndim)
-        members = {name: Member([name], (_length(scale),)) for name, scale in fixed.items()}
+        members = {name: Member([name], (length(scale),)) for name, scale in fixed.items()}
         members |= {
             name: Member(self.names.get(name, []), node.shape or ())
             for name, node in found.items()
@@ -132,9 +132,9 @@ class Labels:
         group, number = self._group, _free_id(self._group.file)
         made = {name: group[name] for name, new in final.items() if new == [name]}
         for name, new in final.items():
-            for dimension, length in zip(new, group[name].shape):
+            for dimension, size in zip(new, group[name].shape):
                 if dimension not in made and dimension not in fixed:
-                    made[dimension] = group.create_dataset(dimension, (length,), ">f4")
+                    made[dimension] = group.create_dataset(dimension, (size,), ">f4")
             detach(group[name])
         for at, (dimension, scale) in enumerate(made.items(), number):
             title = dimension if dimension in final else f"{_NO_VALUES}{len(scale):10}"

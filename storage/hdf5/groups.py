@@ -6,13 +6,15 @@ from ooc.storage import containers
 from ooc.storage.conventions import Group, Member
 from ooc.storage.hdf5 import attributes, dimensions
 from ooc.storage.hdf5.encoding import h5py
-from ooc.storage.hdf5.source import is_table, opened
+from ooc.storage.hdf5.files import opened
+from ooc.storage.hdf5.source import is_table
 
 
 def open_group(path: str, member: str | None) -> Group | None:
     """None if an array, a table or nothing is there."""
+    name = "/" + "/".join(containers.member_path(member))
     with opened(path, path) as file:
-        group = file.get("/" + "/".join(containers.member_path(member)))
+        group = file.get(name)
         if not isinstance(group, h5py.Group) or is_table(group):
             return None
         members, unlimited = {}, set()

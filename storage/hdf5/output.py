@@ -17,15 +17,10 @@ from ooc.storage.containers import COLUMNS, file_stamp
 from ooc.storage.conventions import DIMENSIONS
 from ooc.storage.formats import check_appendable
 from ooc.storage.hdf5 import attributes, dimensions, encoding, sink
+from ooc.storage.hdf5.dataset import Hdf5Source
 from ooc.storage.hdf5.encoding import h5py
-from ooc.storage.hdf5.source import (
-    Hdf5Source,
-    is_table,
-    limit_cache,
-    members,
-    open_store,
-    opened,
-)
+from ooc.storage.hdf5.files import limit_cache, opened
+from ooc.storage.hdf5.source import is_table, members, open_store
 from ooc.storage.protocols import Grid, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput
 
@@ -98,7 +93,9 @@ class Hdf5Output(StagedOutput):
             shutil.copyfile(self.target, self.staged)
         # netCDF's library can change only files that track the order of creation.
         mode = "r+" if self._copying else "w"
-        self._file = file = h5py.File(self.staged, mode, rdcc_nbytes=0, track_order=True)
+        self._file = file = h5py.File(
+            self.staged, mode, rdcc_nbytes=0, track_order=True, locking=False
+        )
         limit_cache(file)
         self._member = self._member or ("/" if table else "data")
         parts = containers.member_path(self._member)

@@ -6,7 +6,6 @@ import functools
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from typing import Any
 
 from ooc.errors import Error, require
 from ooc.storage.containers import file_stamp
+from ooc.storage.temporary import TemporaryFolder
 
 _S3_OPTIONS = ("endpoint_url", "region", "key", "secret", "token", "profile", "anon")
 _UNREACHABLE = ("UNAVAILABLE", "PERMISSION_DENIED", "UNAUTHENTICATED", "ABORTED", "NOT_FOUND")
@@ -50,20 +50,19 @@ def translated(name: str, otherwise: type[Exception] = OSError) -> Iterator[None
 
 
 @functools.cache
-def _key_file(key: str, secret: str, token: str | None) -> Any:
-    """tensorstore takes keys only from files. This one is private, and goes with the process."""
-    file = tempfile.NamedTemporaryFile("w", prefix="ooc-")  # noqa: SIM115
-    file.write(f"[default]\naws_access_key_id={key}\naws_secret_access_key={secret}\n")
-    file.write(f"aws_session_token={token}\n" if token else "")
-    file.flush()
-    return file
+def _key_folder(key: str, secret: str, token: str | None) -> TemporaryFolder:
+    """tensorstore takes keys only from files. This folder is private, and goes with the process."""
+    text = f"[default]\naws_access_key_id={key}\naws_secret_access_key={secret}\n"
+    folder = TemporaryFolder()
+    Path(folder.path, "keys").write_text(text + (f"aws_session_token={token}\n" if token else ""))
+    return folder
 
 
 def _credentials(options: dict[str, Any]) -> dict[str, str]:
     if options.get("anon"):
         return {"type": "anonymous"}
     if "key" in options:
-        file = _key_file(options["key"], options["secret"], options.get("token")).name
+        file = _key_folder(options["key"], options["secret"], options.get("token")).path + "/keys"
         files = {"credentials_file": file, "config_file": os.devnull}
         return {"type": "profile", "profile": "default", **files}
     if "profile" in options:

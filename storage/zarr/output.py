@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -17,6 +16,7 @@ from ooc.storage.conventions import DIMENSIONS
 from ooc.storage.formats import check_appendable
 from ooc.storage.protocols import Grid, Output, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput, remove
+from ooc.storage.temporary import TemporaryFolder
 from ooc.storage.zarr import arrays, groups, metadata
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import Node
@@ -261,7 +261,8 @@ class S3Output(Output):
             self._staging.clear()
         self._token = os.urandom(16).hex().encode()
         self._staging.put(UNFINISHED, self._token)
-        self.work_dir = Path(tempfile.mkdtemp(prefix="ooc-"))
+        self._temporary = TemporaryFolder()
+        self.work_dir = Path(self._temporary.path)
 
     def add(
         self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
@@ -308,7 +309,7 @@ class S3Output(Output):
         top.put(UNFINISHED, None)
 
     def close(self) -> None:
-        remove(self.work_dir)
+        self._temporary.close()
         if self._published:
             return
         self._published = True

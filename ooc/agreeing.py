@@ -1,0 +1,162 @@
+"""Makes values mean what those mean that they are to follow, exactly, or refuses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+import ooc
+from ooc import units
+from ooc.array import Array
+from ooc.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
+from ooc.decoding import meant_dtype, numbers, pointwise
+from ooc.storage.conventions import VALID, representable
+from ooc.warning import warn
+
+_UNPACK = "they only go together once unpacked, with decode=True"
+_APART = "their values do not go together"
+
+
+class Difference(NamedTuple):
+    key: str  # an attribute, or "dimensions"
+    kind: Literal["convertible", "doubtful", "wrong"]
+    message: str
+
+
+def _markers(meaning: Meaning) -> tuple[float, ...]:
+    return tuple(n for key in MARKERS for n in numbers(meaning.attrs, key) if n == n)
+
+
+def _time_axes(ours: Meaning, theirs: Meaning) -> list[tuple[Fraction, Fraction] | None]:
+    return [
+        units.time_axis(m.attrs["units"], units.calendar_of(m.attrs.get("calendar")))
+        for m in (ours, theirs)
+    ]
+
+
+def differences(first: Array, other: Array) -> Iterator[Difference]:
+    """By which the attributes of `first` would give the values of `other` the wrong meaning."""
+    ours, theirs = first._meaning, other._meaning
+
+    def differ(key: str, kind: str, reason: str) -> Difference:
+        said = [m.dims if key == "dimensions" else m.attrs.get(key) for m in (ours, theirs)]
+        names = ours.origin or "the first", theirs.origin or "what follows"
+        message = f"{names[0]} has {key} {said[0]!r} and {names[1]} has {said[1]!r}: {reason}"
+        return Difference(key, kind, message)  # type: ignore[arg-type]
+
+    pairs = zip(ours.dims, theirs.dims)
+    if any(a != b and ((a and a in theirs.dims) or (b and b in ours.dims)) for a, b in pairs):
+        alike = len({*ours.dims} & {*theirs.dims}) == first.ndim == other.ndim
+        yield differ("dimensions", "convertible" if alike else "wrong", "their axes differ")
+    if not theirs.origin or not ours.origin:
+        return
+    if {first.dtype.kind, other.dtype.kind} == {"M"}:
+        if (ZONE in ours.attrs) != (ZONE in theirs.attrs):
+            yield differ(ZONE, "wrong", "a time without a zone is no instant")
+        return
+    if not {first.dtype.kind, other.dtype.kind} <= set("biufc"):
+        return
+    # Values that say nothing of how they are stored may be a copy that lost its attributes.
+    told = all(m.fill is not None or m.attrs.keys() & PACKING for m in (ours, theirs))
+    certain = "wrong" if told or first.dtype.kind != other.dtype.kind else "doubtful"
+    for key, neutral in (("scale_factor", [1]), ("add_offset", [0])):
+        if (numbers(ours.attrs, key) or neutral) != (numbers(theirs.attrs, key) or neutral):
+            yield differ(key, certain, _UNPACK)
+    meant = [meant_dtype(a.dtype, a._meaning.attrs) for a in (first, other)]
+    if meant != [first.dtype, other.dtype] and (first.dtype, meant[0]) != (other.dtype, meant[1]):
+        yield differ("_Unsigned", certain, _UNPACK)
+    for key in MARKERS:
+        if any(n == n and n not in _markers(ours) for n in numbers(theirs.attrs, key)):
+            has_place = _markers(ours) or first.dtype.kind == "f" or certain == "wrong"
+            yield differ(key, "convertible" if has_place else "doubtful", _UNPACK)
+    for key in VALID:
+        if key in theirs.attrs and theirs.attrs[key] != ours.attrs.get(key):
+            yield differ(key, "doubtful", _UNPACK)
+    said = [m.attrs.get("units") for m in (ours, theirs)]
+    calendars = {units.calendar_of(m.attrs.get("calendar")) for m in (ours, theirs)}
+    axes = _time_axes(ours, theirs) if all(map(units.is_time, said)) else [None]
+    if len(calendars) > 1 and (
+        None not in axes or all("calendar" in m.attrs for m in (ours, theirs))
+    ):
+        # These two count the same days, and differ only in what they call those before 1582.
+        alike = calendars == {"standard", "proleptic_gregorian"} and None not in axes
+        if not alike:
+            yield differ("calendar", "wrong", _APART)
+    if None not in axes and axes[0] != axes[1]:
+        packed = {"scale_factor", "add_offset", "_Unsigned"} & {
+            *unapplied(ours.attrs),
+            *unapplied(theirs.attrs),
+        }
+        yield differ("units", "wrong" if packed else "convertible", _APART)
+    elif None in axes and all(said) and not (same := units.same_units(*said)):
+        yield differ("units", "doubtful" if same is None else "wrong", _APART)
+
+
+def _recoded(
+    values: np.ndarray, dtype: np.dtype, line: tuple[int, int, int], theirs: tuple[float, ...],
+    ours: tuple[float, ...], problem: str,
+) -> np.ndarray:  # fmt: skip
+    """`(values * a + b) / c`, with our marker in place of theirs."""
+    missing, result = values != values, values.astype(dtype)
+    for marker in theirs:
+        missing = missing | (values == marker)
+    wrong = np.zeros(values.shape, bool)
+    if line != (1, 0, 1):
+        a, b, c = map(np.longdouble, line)
+        result = np.asarray((values * a + b) / c).astype(dtype)
+        back = (result * c - b) / a
+        wrong = (
+            back.astype(values.dtype) if dtype.kind == "f" == values.dtype.kind else back
+        ) != values
+    for marker in ours:
+        wrong = wrong | (result == marker)
+    marker = next((n for n in ours if representable(n, dtype)), np.nan)
+    if np.any(wrong & ~missing) or (np.any(missing) and not representable(marker, dtype)):
+        raise ValueError(f"{problem}, and cannot be converted exactly")
+    return np.where(missing, dtype.type(marker), result) if np.any(missing) else result
+
+
+def conformed(first: Array, other: Array, found: list[Difference]) -> Array:
+    """The values of `other`, in the terms of `first`."""
+    ours, theirs, result = first._meaning, other._meaning, Array(other._node)
+    for difference in found:
+        if difference.kind == "wrong":
+            raise ValueError(difference.message)
+    for difference in found:
+        if difference.kind == "doubtful":
+            warn(difference.message)
+    convert = {d.key: d.message for d in found if d.kind == "convertible"}
+    if convert.pop("dimensions", None):
+        result = ooc.transpose(result, [theirs.dims.index(name) for name in ours.dims])
+    if not convert:
+        return result
+    line = (1, 0, 1)
+    if "units" in convert:
+        (step, origin), (their_step, their_origin) = _time_axes(ours, theirs)  # type: ignore[misc]
+        a, b = their_step / step, (their_origin - origin) / step
+        c = math.lcm(a.denominator, b.denominator)
+        line = (int(a * c), int(b * c), c)
+    dtype, problem = np.result_type(first.dtype, other.dtype), next(iter(convert.values()))
+    return pointwise(
+        _recoded, result, dtype, dtype, line, _markers(theirs), _markers(ours), problem
+    )
+
+
+def assignable(target: Array, value: Array) -> Array:
+    """A value for part of `target`, in its terms. NumPy's rules decide which axes meet."""
+    found = [d for d in differences(target, value) if d.key != "dimensions"]
+    doubted = [d._replace(kind="doubtful") if d.kind == "wrong" else d for d in found]
+    return conformed(target, value, doubted)
+
+
+def merged(meanings: list[Meaning]) -> Meaning:
+    """The first, with the notes by which Parquet's types are restored made true of them all."""
+    first = meanings[0]
+    notes = {k: m.attrs[k] for m in meanings for k in ("ooc_nulls", "ooc_type") if k in m.attrs}
+    if any(m.attrs.get("ooc_width") != first.attrs.get("ooc_width") for m in meanings):
+        first = first.without("ooc_width")
+    return first._replace(attrs={**notes, **first.attrs}) if notes else first

@@ -1,0 +1,79 @@
+"""What is done to an Array or Table, and to its options, so that it is stored with its meaning."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ooc.agreeing import conformed, differences
+from ooc.array import Array
+from ooc.attributes import PACKING, ZONE, with_own_attrs
+from ooc.errors import FormatError
+from ooc.opening import from_store
+from ooc.storage.formats import json_attrs, open_store
+from ooc.storage.protocols import WriteOptions
+from ooc.table import Table
+from ooc.warning import warn
+
+
+def prepared(value: Any, path: Any, options: WriteOptions) -> tuple[Any, WriteOptions]:
+    """A new store takes the value's attributes, and appended rows take the store's."""
+    if path is None:
+        return value, options
+    if (old := appended_to(path, options)) is None:
+        new = with_own_attrs(options._replace(append=False), value, path)
+        return value, new._replace(append=options.append)
+    return fitted(value, old, options)
+
+
+def appended_to(path: Any, options: WriteOptions) -> Array | Table | None:
+    path = os.fspath(path)
+    remote = {"storage_options": options.storage_options} if "://" in path else {}
+    with contextlib.suppress(FileNotFoundError, KeyError, FormatError):  # writing sees to those
+        if options.append:
+            return from_store(open_store(path, options.member, format=options.format, **remote))
+    return None
+
+
+def fitted(
+    value: Any, old: Array | Table, options: WriteOptions, strict: bool = False
+) -> tuple[Any, WriteOptions]:
+    """Rows that are to follow those of `old`. Attributes that are given describe the new rows."""
+    if isinstance(value, Array) and isinstance(old, Array):
+        value, attrs = _fitted(value, old, options.attrs, strict)
+        return value, options._replace(attrs=attrs)
+    if isinstance(value, Table) and isinstance(old, Table):
+        given, columns = options.column_attrs or {}, {name: value[name] for name in value}
+        for name in filter(old.__contains__, value):
+            columns[name] = _fitted(value[name], old[name], given.get(name), strict)[0]
+        value = Table(columns, value.attrs)
+    return value, options
+
+
+def _fitted(
+    rows: Array, old: Array, given: Mapping[str, Any] | None, strict: bool
+) -> tuple[Array, Mapping[str, Any] | None]:
+    if rows.shape[:1] == (0,) or rows.ndim != old.ndim:
+        return rows, given
+    meaning, said = rows._meaning, json_attrs(given or {})
+    attrs = {**meaning.attrs, **said}
+    origin = meaning.origin or ("what is appended" if said else "")
+    if not meaning.origin:  # computed rows claim no more than is said
+        attrs = old.attrs | said
+    rows = rows._meaning_as(meaning._replace(origin=origin, attrs=attrs))
+    found = list(differences(old, rows))
+    if strict and found:
+        raise ValueError(found[0].message)
+    for at, difference in enumerate(found):
+        if difference.key in said and said[difference.key] != meaning.attrs.get(difference.key):
+            warn(f"{difference.message}. The attrs given apply to the old rows too")
+            found[at] = difference._replace(key="")
+        elif difference.key == ZONE and ZONE not in old.attrs:  # it may hold UTC without saying so
+            found[at] = difference._replace(kind="doubtful")
+    found = [difference for difference in found if difference.key]
+    converted = {d.key for d in found if d.kind == "convertible"} & {*PACKING, "units"}
+    if given and converted:
+        given = {k: v for k, v in given.items() if k not in (*converted, "calendar")}
+    return conformed(old, rows, found), given
