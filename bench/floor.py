@@ -27,6 +27,11 @@ from processes import THREADS
 numcodecs.blosc.use_threads = False
 blosc2.set_releasegil(True)
 
+# Level 3 as zstd tunes it for 128 kB, in one ordinary frame. On noise it is several times
+# faster than with the window of a whole chunk, and compresses as well.
+SMALL_WINDOW = {
+    "compression_params": zstandard.ZstdCompressionParameters.from_level(3, source_size=1 << 17)
+}
 DECODERS = {
     "zstd": {
         "numcodecs": numcodecs.zstd.decompress,
@@ -48,7 +53,7 @@ ENCODERS = {
     "zstd": {
         "numcodecs": lambda chunk: numcodecs.zstd.compress(chunk, 3),
         "imagecodecs": lambda chunk: imagecodecs.zstd_encode(chunk, 3),
-        "zstandard": lambda chunk: zstandard.compress(chunk, 3),
+        "zstandard": lambda chunk: zstandard.ZstdCompressor(**SMALL_WINDOW).compress(chunk),
     },
     "deflate": {
         "libdeflate": lambda chunk: imagecodecs.deflate_encode(shuffled(chunk), DEFLATE_LEVEL),
