@@ -70,7 +70,10 @@ def _section(title: str, *options: _Option) -> list[click.Parameter]:
 
 
 def size(text: str) -> int:
-    return parse_size("it", text)
+    try:
+        return parse_size("it", text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _names(text: str) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ooc.algorithms.once import once
 from ooc.algorithms.overlap import call_on_blocks, overlapped
 from ooc.array import Array
 from ooc.errors import KernelError
@@ -120,6 +121,7 @@ def _call_kernel(code: Snapshot, cores: Cores, dtype: Any, *inputs: Any) -> Arra
         result = returned_type(code, dtypes, ndims[:-1])
     op = RowKernel(code, ndims) if any(ndims) else ScalarKernel(code)
     node = make(op, tuple(nodes), loops + tuple(lengths[name] for name in cores[-1]), result)
+    node = node if code.pure else once(node)
     return Array(node if dtype is None else cast(node, dtype))
 
 
@@ -159,7 +161,7 @@ def _one_call(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _result(function: Callable[..., Any], node: Node) -> Array:
-    return Array(node)
+    return Array(once(node) if isinstance(function, _Unrepeatable) else node)
 
 
 def map_chunks(

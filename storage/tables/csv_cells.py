@@ -130,6 +130,10 @@ class Reading(NamedTuple):
             cells = pc.replace_substring_regex(
                 pc.replace_substring(cells, "UTC", "Z"), " ([Z+-])", r"\1"
             )
+        if unit == "ns":  # some versions of Arrow wrap around
+            for end in filter(None, pc.min_max(cells).as_py().values()):
+                if not "1677-09-21" <= end < "2262-04-12":
+                    raise pa.ArrowInvalid(f"{end!r} lies beyond the years of nanoseconds")
         return cells.cast(pa.timestamp(unit, "UTC" if self.zoned else None))
 
 

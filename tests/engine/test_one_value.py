@@ -46,6 +46,29 @@ CALLS = {
 }
 
 
+@pytest.mark.parametrize("kind", CALLS)
+@pytest.mark.parametrize("rows", [300, 40_000])
+def test_one_value_for_each_call(kind, rows):
+    x = ooc.zeros((rows, 2))
+    a, b = CALLS[kind](x), CALLS[kind](x)
+    assert a[a > 0].min().compute(**SMALL) > 0
+    first, second, centred, steps = ooc.evaluate(a, b, a - a.mean(), a[1:] - a[:-1], **SMALL)
+    assert (first != second).all()
+    assert np.allclose(centred, first - first.mean())
+    assert_array_equal(steps, np.diff(first, axis=0))
+    assert np.ptp((a[:, :1] + ooc.zeros((1, 20))).compute(**SMALL), axis=1).max() == 0
+
+
+def test_nothing_is_held_without_need():
+    x = ooc.zeros(10**9)
+    drawn, pure = ooc.map_chunks(noise, x), ooc.map_chunks(lambda rows: rows * WEIGHTS[0], x)
+    assert ooc.explain((drawn * 2 + x).mean()).temp_bytes == 0
+    assert drawn[5:9].compute().shape == (4,)
+    assert ooc.explain(drawn - drawn.mean()).temp_bytes == x.nbytes
+    assert ooc.explain(pure - pure.mean()).temp_bytes == 0
+    assert ooc.map_chunks(np.sqrt, x)._node is ooc.map_chunks(np.sqrt, x)._node
+
+
 def clipped(rows, limit=0):
     rows = np.append(rows * WEIGHTS, SETTINGS["gain"])
     rows[rows < limit] = math.pi

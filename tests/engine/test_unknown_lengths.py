@@ -46,3 +46,19 @@ def test_errors_come_when_they_are_certain():
         uneven.compute()
     with pytest.raises(ValueError, match="axis"):
         x.sum(axis=1)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: ooc.arange(2**63),
+        lambda: ooc.zeros(2**63),
+        lambda: ooc.linspace(0, 1, 2**64),
+        lambda: ooc.concat([ooc.arange(2**62)] * 2),
+        lambda: ooc.repeat(ooc.arange(2**62), 4),
+        lambda: ooc.eye(2**40).ravel(),
+    ],
+)
+def test_lengths_past_the_limit_are_refused(build):
+    with pytest.raises((ValueError, OverflowError)):
+        build()

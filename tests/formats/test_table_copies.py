@@ -16,8 +16,11 @@ import pytest
 from stores import get, identical, put
 
 import ooc
+from ooc.opening import join, matches
 from ooc.storage.formats import open_store
+from ooc.storage.tables.partitions import parts
 
+TRIALS = int(os.environ.get("OOC_TRIALS", 60))
 IDS = [uuid.UUID(int=256), None, uuid.UUID(int=2**127 + 5), uuid.UUID(int=0)]
 TYPED = {
     "count": pa.array([1, None, -3, 2**60]),
@@ -117,7 +120,9 @@ def test_flipped_bits_never_end_the_process():
     table = pa.table({name: TYPED[name] for name in ("count", "text", "when", "money", "id")})
     table = table.replace_schema_metadata({"PANDAS_ATTRS": '{"a": 1}'})
     pq.write_table(table, "good.parquet", store_schema=False)
-    done = subprocess.run([sys.executable, "-c", FUZZ, "800"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", FUZZ, str(5 * TRIALS)], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 
@@ -130,7 +135,7 @@ WORDS += ["Unnamed: 1", "true", "12345678901234567891", "2024-01-02 03:04Z", "0"
 @pytest.mark.parametrize("options", [{}, {"decimal": ","}, {"delimiter": ":"}, {"delimiter": " "}])
 def test_every_csv_that_is_written_opens(options):
     rng = np.random.default_rng(len(str(options)))
-    for _ in range(int(os.environ.get("OOC_TRIALS", 60))):
+    for _ in range(TRIALS):
         width, rows = rng.integers(1, 4), rng.integers(0, 5)
         plain = ["a", "b", "c"] * (len(WORDS) // 2)
         names = dict.fromkeys(filter(str.strip, rng.choice(WORDS + plain, width).tolist()))
@@ -181,3 +186,45 @@ def test_times_with_offsets_are_marked_as_utc():
     with open("t.csv", "w") as file:
         file.write("zoned,naive\n2024-01-01 01:00+01:00,2024-01-01 01:00\n")
     assert [c.attrs for c in open_store("t.csv").columns.values()] == [{"timezone": "UTC"}, {}]
+
+
+@pytest.mark.parametrize("rows", [0, 4])
+def test_a_direct_copy_tells_apart_what_numpy_cannot(rows):
+    columns = {
+        "real": pa.array([np.nan, None, 1, np.nan]),
+        "text": pa.array(["", None, "a\0", "b"], pa.large_string()),
+        "shape": pa.array([b"a\0", b"a", None, b""]),
+        "kind": pa.array(["x", None, "y", "x"]).dictionary_encode(),
+        "sure": pa.array([1, 2, 3, 4], pa.timestamp("ms", "UTC")),
+    }
+    fields = [pa.field(name, array.type, name != "sure") for name, array in columns.items()]
+    pq.write_table(pa.table(columns, pa.schema(fields))[:rows], "t.parquet", row_group_size=3)
+    before = pq.read_table("t.parquet")
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        ooc.open("t.parquet").save("t.parquet", overwrite=True, chunklen=1)
+    assert any("zero bytes" in str(warning.message) for warning in said) == bool(rows)
+    after = pq.read_table("t.parquet")
+    assert after.schema.equals(before.schema) and str(after.to_pydict()) == str(before.to_pydict())
+
+
+def opened(pattern, member=None, **options):
+    found = parts(pattern, matches(pattern))
+    return join({p: open_store(p, member, **options, **own) for p, own in found.items()}, False)
+
+
+def test_partition_folders_are_columns():
+    keys = {"year": [9, 10, None], "zip": ["01", "2", "a/b c"], "day": ["2024-01-02"] * 3}
+    root = "seed=1/t.parquet"
+    pq.write_to_dataset(pa.table(keys | {"v": [1, 2, 3]}), root, partition_cols=list(keys))
+    open(f"{root}/_SUCCESS", "w").close()
+    expected = {"v": np.array([1, 2, 3]), "year": np.array([9, 10, np.nan])}
+    expected |= {"zip": np.array(keys["zip"]), "day": np.array(keys["day"], "M8[D]")}
+    for pattern in (root, f"{root}/*/*/*/*.parquet"):
+        table = opened(pattern)
+        assert identical({name: table[name].compute() for name in table}, expected)
+    assert opened(root, "zip").compute().tolist() == keys["zip"]
+    assert opened(root, columns=["day", "v"]).names == ["day", "v"]
+    assert opened(f"{root}/year=9").names == ["v", "zip", "day"]
+    assert opened(f"{root}/year=1*")["year"].compute().tolist() == [10]
+    assert opened(matches(f"{root}/*/*/*/*")[0]).names == ["v"]
