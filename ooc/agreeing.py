@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,7 @@ from ooc import units
 from ooc.array import Array
 from ooc.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
 from ooc.decoding import meant_dtype, numbers, pointwise
+from ooc.errors import FormatError
 from ooc.storage.conventions import VALID, representable
 from ooc.warning import warn
 
@@ -27,8 +29,17 @@ class Difference(NamedTuple):
     message: str
 
 
+def _numbers(meaning: Meaning, *keys: str) -> tuple[float, ...]:
+    """Without NaN, and without text such as "none": neither says anything of the values."""
+    found = []
+    for key in keys:
+        with suppress(FormatError):
+            found += numbers(meaning.attrs, key)
+    return tuple(number for number in found if number == number)
+
+
 def _markers(meaning: Meaning) -> tuple[float, ...]:
-    return tuple(n for key in MARKERS for n in numbers(meaning.attrs, key) if n == n)
+    return _numbers(meaning, *MARKERS)
 
 
 def _time_axes(ours: Meaning, theirs: Meaning) -> list[tuple[Fraction, Fraction] | None]:
@@ -63,14 +74,14 @@ def differences(first: Array, other: Array) -> Iterator[Difference]:
     # Values that say nothing of how they are stored may be a copy that lost its attributes.
     told = all(m.fill is not None or m.attrs.keys() & PACKING for m in (ours, theirs))
     certain = "wrong" if told or first.dtype.kind != other.dtype.kind else "doubtful"
-    for key, neutral in (("scale_factor", [1]), ("add_offset", [0])):
-        if (numbers(ours.attrs, key) or neutral) != (numbers(theirs.attrs, key) or neutral):
+    for key, neutral in (("scale_factor", (1,)), ("add_offset", (0,))):
+        if (_numbers(ours, key) or neutral) != (_numbers(theirs, key) or neutral):
             yield differ(key, certain, _UNPACK)
     meant = [meant_dtype(a.dtype, a._meaning.attrs) for a in (first, other)]
     if meant != [first.dtype, other.dtype] and (first.dtype, meant[0]) != (other.dtype, meant[1]):
         yield differ("_Unsigned", certain, _UNPACK)
     for key in MARKERS:
-        if any(n == n and n not in _markers(ours) for n in numbers(theirs.attrs, key)):
+        if any(n not in _markers(ours) for n in _numbers(theirs, key)):
             has_place = _markers(ours) or first.dtype.kind == "f" or certain == "wrong"
             yield differ(key, "convertible" if has_place else "doubtful", _UNPACK)
     for key in VALID:

@@ -155,11 +155,13 @@ def with_own_attrs(options: WriteOptions, value: Any, path: Any) -> WriteOptions
         return options  # the output says why not
     if None in own:
         return options._replace(attrs=own[None].stored(format.name, options.attrs) or options.attrs)
-    if options.column_attrs is None:
-        columns = {name: m._replace(dims=()).stored(format.name, None) for name, m in own.items()}
-        options = options._replace(
-            column_attrs={k: v for k, v in columns.items() if k and v} or None
-        )
+    if (given := options.column_attrs) is None or (given and isinstance(given, Mapping)):
+        columns = {
+            name: meaning._replace(dims=()).stored(format.name, (given or {}).get(name))
+            for name, meaning in own.items()
+            if name
+        }
+        options = options._replace(column_attrs={k: v for k, v in columns.items() if v} or None)
     return options._replace(
         attrs=Meaning(attrs=value.attrs).stored(format.name, options.attrs) or options.attrs
     )

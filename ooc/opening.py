@@ -192,6 +192,10 @@ def asarray(
 
             obj = from_store(DaskSource(obj))
         elif type(obj) is not np.ndarray and (store := live.wrap(obj)) is not None:
+            if is_instance(obj, "zarr", "Array") and hasattr(obj, "metadata"):
+                from ooc.storage.zarr.metadata import attrs_of_live
+
+                store.attrs = attrs_of_live(obj)  # type: ignore[misc]
             obj = from_store(store)
         elif isinstance(obj, list | tuple) and any(isinstance(item, Array) for item in obj):
             obj = ooc.stack(obj)

@@ -10,9 +10,9 @@ from typing import Any
 from ooc.agreeing import conformed, differences
 from ooc.array import Array
 from ooc.attributes import PACKING, ZONE, with_own_attrs
-from ooc.errors import FormatError
+from ooc.errors import CorruptError, FormatError
 from ooc.opening import from_store
-from ooc.storage.formats import json_attrs, open_store
+from ooc.storage.formats import find_format, json_attrs, open_store
 from ooc.storage.protocols import WriteOptions
 from ooc.table import Table
 from ooc.warning import warn
@@ -23,16 +23,30 @@ def prepared(value: Any, path: Any, options: WriteOptions) -> tuple[Any, WriteOp
     if path is None:
         return value, options
     if (old := appended_to(path, options)) is None:
+        if (
+            isinstance(value, Array)
+            and find_format(os.fspath(path), options.format).name == "parquet"
+        ):
+            value = _as_columns(value)
         new = with_own_attrs(options._replace(append=False), value, path)
         return value, new._replace(append=options.append)
     return fitted(value, old, options)
 
 
+def _as_columns(array: Array) -> Array | Table:
+    """Parquet holds only tables, and the attributes of a table are not its columns'."""
+    if array.ndim == 1 and array.attrs and not array.dtype.names:
+        return Table({"value": array}, array.attrs)
+    array._meaning.warn_if_packed("its columns will not have them")
+    return array
+
+
 def appended_to(path: Any, options: WriteOptions) -> Array | Table | None:
     path = os.fspath(path)
     remote = {"storage_options": options.storage_options} if "://" in path else {}
-    with contextlib.suppress(FileNotFoundError, KeyError, FormatError):  # writing sees to those
-        if options.append:
+    with contextlib.suppress(FileNotFoundError, KeyError, FormatError, CorruptError):
+        # Writing sees to those. It also refuses CSV, which would be read whole to be opened.
+        if options.append and find_format(path, options.format, existing=True).name != "csv":
             return from_store(open_store(path, options.member, format=options.format, **remote))
     return None
 

@@ -79,7 +79,8 @@ def _reduce_times(times: Array, *by: np.ndarray, **options: Any) -> tuple[Any, .
     ticks, missing = times.astype(np.int64), ooc.isnat(times)
     start = ooc.where(missing, np.iinfo(np.int64).max, ticks).min()
     offsets = ooc.where(missing, np.nan, ticks - start)
-    result, *groups = _reduce(offsets, *by, **options | {"dtype": None, "fill_value": None})
+    options.update(dtype=None, fill_value=None)
+    result, *groups = _reduce(offsets, *by, **options)
     found = (result.astype(np.int64) + start).astype(times.dtype)
     return ooc.where(ooc.isnan(result), np.array("NaT", times.dtype), found), *groups
 

@@ -177,7 +177,7 @@ class Abstainer(ChunkManager):
     """
 
     def __init__(self) -> None:
-        self.array_cls = type("Nothing", (), {})
+        self.array_cls = type("Nothing", (Array,), {})
         points = importlib.metadata.entry_points(group="xarray.chunkmanagers")
         others = {p.name for p in points if p.module != __name__ and _is_available(p)}
         if len(others) == 1 and xr.get_options()["chunk_manager"] == "dask" not in others:

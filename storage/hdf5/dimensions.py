@@ -106,7 +106,7 @@ class Labels:
                 for key in ("CLASS", "NAME", "REFERENCE_LIST", _ID):
                     scale.attrs.pop(key, None)
 
-    def apply(self, written: str, given: Any) -> None:
+    def apply(self, written: str, given: Any, netcdf: bool) -> None:
         """Give the member that was written these names, as far as the others' lengths allow."""
         group, fixed = self._group, _visible(self._group)
         found, dataset = datasets(group), group[written]
@@ -117,6 +117,10 @@ class Labels:
             others = [written] if dataset.ndim == 1 and written in known else old
             others = others if len(others) == dataset.ndim else []
             self.names[written] = conventions.named(given, others, written, dataset.ndim)
+            for name, node in found.items() if netcdf else ():
+                if node.shape and not (self.names.get(name) or any(scales(node))):
+                    self.names[name] = conventions.named(None, [], name, node.ndim)
+                    self._loose.add(name)
         members = {name: Member([name], (length(scale),)) for name, scale in fixed.items()}
         members |= {
             name: Member(self.names.get(name, []), node.shape or ())

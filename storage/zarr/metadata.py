@@ -24,6 +24,7 @@ from ooc.storage.zarr.location import Location
 KEYS = ("zarr.json", ".zarray", ".zgroup")
 _SPELT = "ooc_nonfinite"  # lists other attributes than these in which "NaN" stands for a number
 _NUMERIC = ("_FillValue", "missing_value", "scale_factor", "add_offset", *RANGES)
+_ASIDE = "ooc_FillValue"  # holds one for which xarray would refuse the whole group
 _NONFINITE = ("NaN", "Infinity", "-Infinity")
 
 
@@ -119,6 +120,10 @@ def user_attrs(node: Node, dtype: np.dtype | None = None) -> dict[str, Any]:
         for key, value in node.attrs.items()
         if key not in (DIMENSIONS, COLUMNS, _SPELT) and not key.lower().startswith("_nczarr")
     }
+    if _ASIDE in attrs:
+        attrs["_FillValue"] = (_numeric if is_number else _strict)(attrs.pop(_ASIDE))
+    if "missing_value" in node.attrs.get(_SPELT, ()) and attrs.get("missing_value", 0) is None:
+        attrs["missing_value"] = float("nan")
     if dtype is None or not is_number:
         return attrs
     fill = _numeric(node.document.get("fill_value"))
@@ -127,6 +132,14 @@ def user_attrs(node: Node, dtype: np.dtype | None = None) -> dict[str, Any]:
     elif re.fullmatch("[A-Za-z0-9+/]{11}=", text := str(attrs.get("_FillValue"))):
         attrs["_FillValue"] = struct.unpack("<d", base64.b64decode(text))[0]
     return attrs
+
+
+def attrs_of_live(array: Any) -> dict[str, Any]:
+    """Those of zarr-python's Array, with the names of its axes."""
+    names, fill = getattr(array.metadata, "dimension_names", None), array.fill_value
+    document = {"fill_value": np.asarray(fill).item(), "dimension_names": list(names or ())}
+    node = Node(KEYS[array.metadata.zarr_format == 2], document, dict(array.attrs))
+    return user_attrs(node, array.dtype) | {DIMENSIONS: node.dimensions}
 
 
 def fill_value(node: Node, dtype: np.dtype) -> Any:
@@ -152,8 +165,17 @@ def with_attrs(node: Node, attrs: Mapping[str, Any], new: bool) -> Node:
     """The inverse of `user_attrs`, added to what the array has."""
     dtype, marker = stored_dtype(node.version, node.document), attrs.get("_FillValue")
     node = _with_strict(node, attrs, _NUMERIC if dtype.kind in "iuf" else ())
-    if node.version == 3 and node.dimensions and dtype.kind == "f" and representable(marker, dtype):
-        node.attrs["_FillValue"] = base64.b64encode(struct.pack("<d", marker)).decode()
+    if node.dimensions and (missing := attrs.get("missing_value")) != missing:
+        # xarray would take "NaN" for text, and fail to write it again.
+        node.attrs.update(
+            {"missing_value": None, _SPELT: [*node.attrs.get(_SPELT, ()), "missing_value"]}
+        )
+    if node.version == 3 and node.dimensions and "_FillValue" in attrs:
+        node.attrs.pop(_ASIDE, None)
+        if not representable(marker, dtype):
+            node.attrs[_ASIDE] = node.attrs.pop("_FillValue")
+        elif dtype.kind == "f":
+            node.attrs["_FillValue"] = base64.b64encode(struct.pack("<d", marker)).decode()
     # To xarray the fill value of version 2 is the `_FillValue`.
     is_marker = node.version == 2 and bool(node.dimensions)
     fill = stored_fill({"_FillValue": marker} if is_marker else attrs, dtype)

@@ -13,7 +13,7 @@ from ooc.errors import Error, FormatError
 from ooc.storage import containers, conventions
 from ooc.storage.containers import COLUMNS
 from ooc.storage.conventions import DIMENSIONS
-from ooc.storage.formats import check_appendable
+from ooc.storage.formats import check_appendable, warn_ignored
 from ooc.storage.protocols import Grid, Output, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput, remove
 from ooc.storage.temporary import TemporaryFolder
@@ -91,6 +91,8 @@ class _Writer:
                 raise ValueError(f"cannot append a table to the array {self.top.path}")
             stored = ZarrSource(self.top, old)
             check_appendable(stored.name, stored, shape, dtype)
+            other = _other_layout(stored, old, self.options)
+            warn_ignored(stored.name, other, "an append keeps the store's layout", self.options)
             offset = stored.shape[0]
             node = old._replace(document={**old.document, "shape": [offset + shape[0], *shape[1:]]})
         else:
@@ -170,6 +172,24 @@ class _Writer:
         if self.options.append and self.old and node.stamp != self.old.stamp:
             containers.record_successor(location.path, self.old.stamp, node.stamp, [""])
         return open_node(location, node)
+
+
+def _other_layout(stored: ZarrSource, node: Node, options: WriteOptions) -> list[str]:
+    """The options by which a new array would differ from this one."""
+    codecs = str(node.document.get("codecs"))
+    held = {
+        "chunklen": stored.chunklen,
+        "checksum": "crc32c" in codecs,
+        "shards": options.shards if "sharding_indexed" in codecs else None,
+    }
+    if options.names_codec:
+        given = {key: getattr(options, key) for key in ("codec", "level", "byte_shuffle")}
+        asked, kept = (
+            arrays.new_document(node.version, (1,), np.dtype("u1"), each, None, node.document)
+            for each in (WriteOptions(**given), WriteOptions())
+        )
+        held |= {} if asked == kept else dict.fromkeys(given)
+    return [key for key in held if getattr(options, key) not in (None, held[key])]
 
 
 class FolderOutput(StagedOutput):
