@@ -8,7 +8,6 @@ import json
 import linecache
 import operator
 import re
-import warnings
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ import numpy as np
 from ooc.errors import KernelError
 from ooc.kernels import cache
 from ooc.kernels.snapshot import Snapshot, rebuild
+from ooc.warning import warn
 
 _SUBTRACTING = (operator.sub, operator.isub, operator.neg, np.subtract, np.diff, np.negative)
 
@@ -72,12 +72,11 @@ def warn_of_wrapping(code: Snapshot, jitted: Jitted) -> None:
     body = functions[number].__code__
     line = _lines(body)[: nth + 1][-1]
     source = linecache.getline(body.co_filename, line).strip()
-    warnings.warn(
+    warn(
         f"kernel {code.name} ({body.co_filename}, line {line}) subtracts unsigned integers, which "
         "wrap around below zero to a huge number: cast the inputs first, as in "
         "x.astype(np.int64), or within the kernel, as in np.int64(a) - np.int64(b)"
-        + f"\n    {source}".rstrip(),
-        stacklevel=6,
+        + f"\n    {source}".rstrip()
     )
 
 

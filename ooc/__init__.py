@@ -11,6 +11,7 @@ from numpy import __array_namespace_info__ as __array_namespace_info__
 
 from ooc import functions as _functions
 from ooc.array import Array
+from ooc.carrying import carried as _carried
 from ooc.errors import CorruptError, Error, FormatError, KernelError, MemoryBudgetError
 from ooc.evaluation import evaluate, explain
 from ooc.functions.creation import *
@@ -38,6 +39,7 @@ __array_api_version__ = "2024.12"
 
 _ON_FIRST_USE = {"Loader": "ooc.loading.loader", "from_function": "ooc.loading.samples"}
 globals().update(_UFUNCS)
+globals().update(_carried(globals()))
 __all__ = [
     "Array", "CorruptError", "Error", "FormatError", "KernelError", "MemoryBudgetError", "Table",
     "asarray", "augment", "config", "evaluate", "explain", "open", "verify", "writer",

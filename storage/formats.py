@@ -13,7 +13,6 @@ import importlib
 import inspect
 import json
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from types import ModuleType
@@ -24,6 +23,7 @@ import numpy as np
 from ooc.errors import FormatError, suggestion
 from ooc.storage.protocols import Output, Source, TableSource, WriteOptions
 from ooc.storage.tables.partitions import PARQUET_SUFFIXES
+from ooc.warning import warn
 
 DEFAULTS: ContextVar[Mapping[str, Any]] = ContextVar("ooc.config")
 
@@ -166,7 +166,7 @@ def warn_ignored(
     defaults = DEFAULTS.get({})
     for name in names:
         if name not in defaults or defaults[name] != getattr(options, name, defaults[name]):
-            warnings.warn(f"{path}: the option {name} is ignored, as {reason}", stacklevel=4)
+            warn(f"{path}: the option {name} is ignored, as {reason}")
 
 
 def refuse_dash(path: str) -> None:

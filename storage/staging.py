@@ -19,7 +19,6 @@ import glob
 import os
 import stat
 import threading
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
@@ -30,6 +29,7 @@ from ooc.errors import Error
 from ooc.storage import locks, system
 from ooc.storage.protocols import Output, Source, WriteOptions
 from ooc.storage.system import StrPath
+from ooc.warning import warn
 
 _LONGEST_NAME = 240  # bytes; leaves room for the staging folder's affixes
 _held: set[_Lock] = set()
@@ -254,7 +254,7 @@ class StagedOutput(Output):
             self.staged = self._folder / name.decode()
             return True
         message = f"{self.target}: starting over, as the output changed or the machine restarted"
-        warnings.warn(message, stacklevel=2)
+        warn(message)
         return False
 
     def _clear(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ooc.attributes import Meaning
 from ooc.cli.printing import aligned
 from ooc.errors import FormatError
 from ooc.options import format_size
@@ -63,10 +64,11 @@ def _of_member(path: str, name: str, options: dict[str, Any]) -> Facts:
 def _describe(store: Source | TableSource) -> Facts:
     if isinstance(store, Source):
         own = store.describe()
+        own |= {"dimensions": list(dims)} if (dims := Meaning.of(store).dims) else {}
         return {
             "format": own.get("format"), "shape": store.shape, "dtype": str(store.dtype),
             "nbytes": math.prod(store.shape) * store.dtype.itemsize, "chunklen": store.chunklen,
-            **own, **_statistics(store), "attrs": store.attrs,
+            **own, **_statistics(store), "attrs": dict(Meaning.of(store).attrs),
         }  # fmt: skip
     columns = {name: _describe(column) for name, column in store.columns.items()}
     empty: Facts = {"format": None, "shape": (0,)}

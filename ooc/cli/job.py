@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 import ooc
-from ooc.attributes import unapplied
+from ooc.attributes import unapplied, unwarned
 from ooc.cli import expression, printing
 from ooc.cli.parameters import CSV_DIALECT, DECODING, RUNNING, WRITING, flag, given
 from ooc.errors import FormatError, require
@@ -78,10 +78,11 @@ class Job:
         if isinstance(value, ooc.Array) and (packing := unapplied(value.attrs)):
             problem = f"{text} has {', '.join(packing)}, which only --decode applies"
             warnings.warn(problem, stacklevel=1)
+            value = unwarned(value)
         return expression.select(value, index) if index else value
 
-    def join(self, stores: dict[str, Source | TableSource]) -> Any:
-        value = join(stores, bool(self._take("decode")))
+    def join(self, stores: dict[str, Source | TableSource], strict: bool = False) -> Any:
+        value = join(stores, bool(self._take("decode")), bool(self._take("stack")), strict)
         if isinstance(value, ooc.Table) and (chosen := self._take("columns")):
             return value[chosen["columns"]]
         return value

@@ -162,7 +162,9 @@ READING = _section(
     _option("--date-format", "As for strptime.", "FORMAT"),
 )
 DECODING = _section(
-    "Reading", _option("--decode", "Apply scale_factor, add_offset and _FillValue.", is_flag=True)
+    "Reading",
+    _option("--decode", "Apply packing, fill values and valid_range.", is_flag=True),
+    _option("--stack", "Join the matches of a pattern along a new first axis.", is_flag=True),
 ) + READING
 # fmt: on
 

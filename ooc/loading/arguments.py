@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ import ooc
 from ooc.graph.node import Node
 from ooc.loading.fields import LENGTH, check_names
 from ooc.opening import as_node
+from ooc.warning import warn
 
 _LAUNCHERS = [
     ("RANK", "WORLD_SIZE"),
@@ -55,7 +55,7 @@ def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
             rank = int(os.environ[found[0]])
         else:
             problem = "no rank is given or in the environment, so this loader serves rank 0"
-            warnings.warn(f"world_size is {world_size}, but {problem}: give rank", stacklevel=3)
+            warn(f"world_size is {world_size}, but {problem}: give rank")
     rank = at_least(0, "rank", 0 if rank is None else rank)
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size={world_size}, not {rank}")
@@ -90,9 +90,8 @@ def class_labels(
         raise ValueError(f"balance needs one label for each of {length} rows, not {labels.shape}")
     values: np.ndarray = labels.compute(**options)[slice(None) if rows is None else rows]
     if values.dtype.kind == "f" and len(fractions := values[np.abs(np.modf(values)[0]) > 0]):
-        warnings.warn(
+        warn(
             f"balance takes class labels, not weights, so each of the {len(np.unique(values))} "
-            f"distinct values, such as {fractions[0]}, comes equally often: give whole numbers",
-            stacklevel=3,
+            f"distinct values, such as {fractions[0]}, comes equally often: give whole numbers"
         )
     return values

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from ooc.storage.tables.csv_text import Dialect, formulas
 from ooc.storage.tables.partitions import Key
 from ooc.storage.tables.spool import SpooledOutput, TableFile
 from ooc.storage.tables.types import ZONE
+from ooc.warning import warn
 
 
 class _CellError(FormatError):
@@ -148,7 +148,7 @@ def open_store(
             readings[name] = profile.reading(np.dtype(str), decimal, likely, markers)
         if name not in given and (reason := profile.surprise()):
             message = f"{path}: column {name!r} stays text, as {reason}"
-            warnings.warn(f"{message}; dtypes={{{name!r}: str}} accepts that", stacklevel=2)
+            warn(f"{message}; dtypes={{{name!r}: str}} accepts that")
     while chosen is None and len(readings) > 1 and not layout.literal:  # delimiters end the lines
         name = next(reversed(readings))
         if name != f"Unnamed: {len(readings) - 1}" or profiles[name].counts:
@@ -187,9 +187,7 @@ class CsvOutput(SpooledOutput):
         self._dialect = Dialect(delimiter, decimal, bool(options.escape_formulas))
         self._codec = _reading_codec(options.encoding)
         if options.attrs or options.column_attrs:
-            warnings.warn(
-                f"{self.target}: CSV holds no attributes, so they are left out", stacklevel=2
-            )
+            warn(f"{self.target}: CSV holds no attributes, so they are left out")
 
     def _survey(self) -> bool:
         """Sees to formulas, and tells whether a reader could doubt what the text means."""
@@ -210,10 +208,9 @@ class CsvOutput(SpooledOutput):
                     self._escaped.add(name)
                 doubtful = doubtful or _could_mislead(name, dialect.text(cells))
         if risky and self.options.escape_formulas is None:
-            warnings.warn(
+            warn(
                 f"{self.target}: a spreadsheet would run text such as {risky[0][:40]!r} as a "
-                "formula: give escape_formulas=True to make it inert, or escape_formulas=False",
-                stacklevel=2,
+                "formula: give escape_formulas=True to make it inert, or escape_formulas=False"
             )
         return doubtful
 

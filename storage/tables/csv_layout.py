@@ -7,7 +7,6 @@ import csv
 import io
 import itertools
 import re
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from ooc.errors import FormatError, require
 from ooc.storage.tables.columns import pa, pc
 from ooc.storage.tables.csv_cells import MISSING, looks_typed
 from ooc.storage.tables.csv_text import needs_quotes
+from ooc.warning import warn
 
 arrow_csv: Any = require("pyarrow.csv", "tables")
 _DELIMITERS = "\t;|,"  # the rarer in ordinary text, the more it means when every row has it
@@ -98,7 +98,7 @@ class Layout:
         """An error, unless the file asks to be taken as it stands."""
         if not self.literal:
             raise FormatError(problem)
-        warnings.warn(f"{problem}. Until then, {outcome}", stacklevel=3)
+        warn(f"{problem}. Until then, {outcome}")
 
     def _take_literally(self, lines: list[str], delimiter: str | None) -> bool:
         """A header that is all quoted, over rows that have only the quotes they need, is ooc's."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +17,7 @@ from ooc.storage.tables.columns import find_dtype, pa, text_kind, value_type
 from ooc.storage.tables.parquet_footer import Chunk, RowGroup, read_footer
 from ooc.storage.tables.partitions import Key
 from ooc.storage.tables.spool import TableFile
+from ooc.warning import warn
 
 pq: Any = require("pyarrow.parquet", "tables")
 ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`
@@ -53,7 +53,7 @@ class ParquetFile(TableFile):
             self.overhead += 2 * file.metadata.serialized_size
         if claimed != self.rows:
             problem = f"its footer counts {claimed} rows, but its row groups hold {self.rows}"
-            warnings.warn(f"{path}: {problem}, which are read", stacklevel=2)
+            warn(f"{path}: {problem}, which are read")
 
     def settle(self, names: Sequence[str] | None, known: Mapping[str, np.dtype]) -> TableSource:
         """`known` has the types that were just written, which saves measuring the text."""
@@ -117,9 +117,7 @@ class ParquetFile(TableFile):
                 attrs[types.WIDTH] = lengths.pop()
             elif lengths:
                 problem = "NumPy drops the zero bytes that end some of its values"
-                warnings.warn(
-                    f"{label}: {problem}; only a copy to Parquet keeps them", stacklevel=2
-                )
+                warn(f"{label}: {problem}; only a copy to Parquet keeps them")
         self._attrs[name] |= attrs
 
     def attrs_of(self, column: str) -> dict[str, Any]:

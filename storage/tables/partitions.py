@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from ooc.storage.protocols import Source
+from ooc.warning import warn
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _SUFFIXES = (*PARQUET_SUFFIXES, ".csv", ".tsv")
@@ -54,7 +54,7 @@ def parts(pattern: str, matches: Sequence[str]) -> dict[str, dict[str, Any]]:
     shared = [name for name in found[0] if all(name in keys for keys in found)]
     if odd := sorted(set().union(*found).difference(shared)):
         problem = f"only some files have a folder {odd[0]}=..., so that is not a column"
-        warnings.warn(f"{pattern}: {problem}", stacklevel=3)
+        warn(f"{pattern}: {problem}")
     columns = {name: _typed([keys[name] for keys in found]) for name in shared}
     return {
         path: {"partition": {name: keys[at] for name, keys in columns.items()}} if shared else {}
