@@ -49,7 +49,7 @@ class Ooc(Engine):
         if task.layout.format == "packed":
             import xarray as xr
 
-            data = xr.open_dataset(task.paths[0], chunks={}, chunked_array_type="ooc")
+            data = xr.open_dataset(task.paths[0], engine="ooc", group="/")
             return task.job(xr, data[MEMBER])
         member = MEMBER if task.layout.format == "netcdf" else None
         return task.job(ooc, *(ooc.open(path, member) for path in task.paths))
