@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.chunks.files import DamageError, Files
 from ooc.storage.chunks.flat import TILE_BYTES, Flat
+from ooc.storage.containers import file_stamp
 from ooc.storage.formats import cast_memory, check_appendable
 from ooc.storage.protocols import (
     BoxSource,
@@ -80,10 +81,6 @@ class _Header(NamedTuple):
         return self.size + math.prod(self.shape) * self.dtype.itemsize
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
 class NpySource(BoxSource):
     flat = True
 
@@ -91,15 +88,15 @@ class NpySource(BoxSource):
         self.name, self.path, self.attrs = path, os.path.realpath(path), {}
         if not os.path.isfile(path):
             raise FormatError(f"{path} is not a .npy file")
-        with open(path, "rb", buffering=0) as file:
-            self.header = header = _Header.read(file.fileno(), path)
-            status = os.fstat(file.fileno())
-        if status.st_size < header.end:
+        with Files() as files:
+            fd, self._stamp = files.descriptor(path)
+            self.header = header = _Header.read(fd, path)
+        if (size := self._stamp[1]) < header.end:
             raise CorruptError(
                 f"{path} is cut short: shape {header.shape} needs {header.end} bytes, "
-                f"and it has {status.st_size}"
+                f"and it has {size}"
             )
-        self._stamp, self._read_ahead = _stamp(status), ReadAhead()
+        self._read_ahead = ReadAhead()
         self.shape, self.dtype = header.shape, header.dtype
         self._values = Flat(header.size, self.shape, self.dtype, header.fortran)
         self.set_grid(self._values.chunk_shape)
@@ -119,15 +116,14 @@ class NpySource(BoxSource):
     def _gone(self) -> Error:
         return Error(f"{self.path} was removed after it was opened, or cannot be seen from here")
 
-    def _compare(self, stamp: tuple[int, ...]) -> None:
+    def _compare(self, stamp: tuple[int, ...] | None) -> None:
+        if stamp is None:
+            raise self._gone()
         if stamp != self._stamp:
             raise Error(f"{self.name} was changed or replaced after it was opened: open it again")
 
     def check(self) -> None:
-        try:
-            self._compare(_stamp(os.stat(self.path)))
-        except FileNotFoundError:
-            raise self._gone() from None
+        self._compare(file_stamp(self.path))
 
     def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
         if self.shape and self._read_ahead.is_needed():

@@ -6,6 +6,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from operator import add, le
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,8 +94,8 @@ class BoxSource(Source):
     """Reads any box. It holds nothing open, so each read must prove that it met the same store."""
 
     @abstractmethod
-    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
-        """`out` has the source's dtype and some values. Shape () comes as one row."""
+    def _read_box(self, corner: Corner, out: np.ndarray) -> bool | None:
+        """`out` is not empty, and shape () comes as one row. True if that was proof enough."""
 
     def set_grid(self, chunks: tuple[int, ...]) -> None:
         self.chunklen = chunks[0] if self.shape else 1
@@ -110,14 +111,16 @@ class BoxSource(Source):
     def read_box(self, corner: Corner, out: np.ndarray) -> None:
         if not self.shape:
             corner, out = (0,), out.reshape(-1)
-        sides = zip(corner, out.shape, self.shape or (1,), strict=True)
-        if out.dtype != self.dtype or not all(0 <= at <= n - size for at, size, n in sides):
+        shape = self.shape or (1,)
+        fits = len(corner) == out.ndim == len(shape) and out.dtype == self.dtype
+        if not (fits and min(corner) >= 0 and all(map(le, map(add, corner, out.shape), shape))):
             raise ValueError(f"{self.name} has no box of {out.dtype}{out.shape} at {corner}")
+        is_proven = None
         try:
-            if out.size:
-                self._read_box(corner, out)
+            is_proven = out.size and self._read_box(corner, out)
         finally:
-            self.check()  # after a failure too, as replacement explains it best
+            if not is_proven:
+                self.check()  # after a failure too, as replacement explains it best
 
 
 def check_destination(out: np.ndarray, nbytes: int) -> None:

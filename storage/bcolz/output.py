@@ -16,7 +16,8 @@ from ooc.storage.bcolz import chunks, metadata
 from ooc.storage.bcolz.metadata import Layout, Sizes
 from ooc.storage.bcolz.source import BcolzSource, open_store
 from ooc.storage.chunks import blosc
-from ooc.storage.chunks.writing import ChunkedSink
+from ooc.storage.chunks.codecs import Step
+from ooc.storage.chunks.writing import ChunkedSink, warn_unlike
 from ooc.storage.formats import BCOLZ, check_appendable, warn_ignored
 from ooc.storage.protocols import Corner, Grid, Sink, Source, TableSource
 from ooc.storage.staging import StagedOutput, write_file
@@ -129,6 +130,8 @@ class BcolzOutput(StagedOutput):
                     raise FormatError(f"{source.name} is a BLZ store: convert it before appending")
                 if problem := _unsupported(source.layout.cparams):
                     raise FormatError(f"cannot append to {source.name}: its {problem}")
+                steps = [Step("blosc", {"cname": "blosclz"} | source.layout.cparams)]
+                warn_unlike(source.name, options, source.chunklen, steps)
             self._old_ends = self._ends(store)
         self._attrs_json = metadata.to_json(self._attrs)
 

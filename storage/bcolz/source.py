@@ -53,10 +53,8 @@ class BcolzSource(ChunkedSource):
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self.coding = _coding((min(self.chunklen, self.shape[0] or 1), *self.shape[1:]), self.dtype)
         self.read_overhead = self.coding.memory()
-
-    @property
-    def grid(self) -> tuple[int, ...]:
-        return self.chunklen, *self.shape[1:]
+        self.grid, self.signs_chunks = (self.chunklen, *self.shape[1:]), bool(self.layout.store)
+        self.limit = self.chunklen * self._row_bytes + chunks.FILE_OVERHEAD + (64 << 10)
 
     @property
     def chunk_count(self) -> int:
@@ -64,10 +62,6 @@ class BcolzSource(ChunkedSource):
 
     def chunk_path(self, index: Index) -> str:
         return f"{self.root}/data/__{index[0]}.blp"
-
-    @property
-    def limit(self) -> int:
-        return self.chunklen * self._row_bytes + chunks.FILE_OVERHEAD + (64 << 10)
 
     def unwrap(self, index: Index, data: memoryview) -> tuple[memoryview, Coding]:
         """The last chunk is not padded, but may have gained rows through an append."""

@@ -24,11 +24,15 @@ Transform = Callable[[memoryview, memoryview, Settings], memoryview]
 _library: Any = imagecodecs  # loads each codec when it is first used
 
 
+def _small_tables(_: int, settings: Settings | None) -> int:
+    return 64 << 10 if settings is None else 1 << 20
+
+
 class Codec(NamedTuple):
     decode: Transform
     encode: Transform
     # What it allocates for so many bytes: to encode with the settings, or to decode if None.
-    memory: Callable[[int, Settings | None], int] = lambda *_: 64 << 10
+    memory: Callable[[int, Settings | None], int] = _small_tables
     checks: bool = False  # whether it carries a checksum of its own
 
 
@@ -52,15 +56,19 @@ class Step(NamedTuple):
     settings: Settings = {}  # noqa: RUF012
 
 
-def _plain(name: str, *, has_level: bool = True, **options: Any) -> tuple[Transform, Transform]:
-    def decode(data: memoryview, out: memoryview, _: Settings) -> memoryview:
-        return getattr(_library, f"{name}_decode")(data, out=out, **options)
+def _call(name: str, level: Callable[[Any], Any] | None = None, **options: Any) -> Transform:
+    """`level` turns the level in the settings into the library's, if that takes one."""
 
-    def encode(data: memoryview, out: memoryview, settings: Settings) -> memoryview:
-        level = (settings.get("level"),) * has_level
-        return getattr(_library, f"{name}_encode")(data, *level, out=out, **options)
+    def transform(data: memoryview, out: memoryview, settings: Settings) -> memoryview:
+        given = (level(settings.get("level")),) if level else ()
+        return getattr(_library, name)(data, *given, out=out, **options)
 
-    return decode, encode
+    return transform
+
+
+def _deflate_level(level: int | None) -> int:
+    """libdeflate's level that gives about the size that zlib's does, at least twice as fast."""
+    return (0, 1, 1, 1, 1, 2, 5, 6, 8, 9)[level if level in range(10) else 6]  # type: ignore[index]
 
 
 def _shuffle(undo: bool, data: memoryview, out: memoryview, settings: Settings) -> memoryview:
@@ -91,10 +99,6 @@ def _zstd_encode(data: memoryview, out: memoryview, settings: Settings) -> memor
     return _library.zstd_encode(data, settings.get("level"), out=out)
 
 
-def _deflate_memory(_: int, settings: Settings | None) -> int:
-    return 64 << 10 if settings is None else (10 if (settings.get("level") or 0) > 9 else 1) << 20
-
-
 def _zstd_memory(nbytes: int, settings: Settings | None) -> int:
     if settings is None:
         return 192 << 10
@@ -118,12 +122,12 @@ def _swap_pairs(value: int) -> int:
 
 CODECS: dict[str, Codec | Checksum] = {
     "blosc": Codec(blosc.decode, blosc.encode, blosc.memory),
-    "zstd": Codec(_plain("zstd")[0], _zstd_encode, _zstd_memory),
-    "zlib": Codec(*_plain("deflate"), _deflate_memory, checks=True),
-    "gzip": Codec(*_plain("gzip"), _deflate_memory, checks=True),
-    "lz4": Codec(*_plain("lz4", has_level=False, header=True)),
-    "hdf5-lz4": Codec(*_plain("lz4h5", has_level=False)),
-    "lzf": Codec(*_plain("lzf", has_level=False), lambda *_: 1 << 20),
+    "zstd": Codec(_call("zstd_decode"), _zstd_encode, _zstd_memory),
+    "zlib": Codec(_call("deflate_decode"), _call("deflate_encode", _deflate_level), checks=True),
+    "gzip": Codec(_call("gzip_decode"), _call("gzip_encode", _deflate_level), checks=True),
+    "lz4": Codec(_call("lz4_decode", header=True), _call("lz4_encode", header=True)),
+    "hdf5-lz4": Codec(_call("lz4h5_decode"), _call("lz4h5_encode")),
+    "lzf": Codec(_call("lzf_decode"), _call("lzf_encode")),
     "shuffle": Codec(functools.partial(_shuffle, True), functools.partial(_shuffle, False)),
     "numcodecs": Codec(
         functools.partial(_numcodecs, "decode"),

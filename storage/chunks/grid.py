@@ -5,7 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures
+from operator import add, floordiv, le, mod
 from typing import Any
+
+import numpy as np
 
 from ooc.errors import FormatError
 from ooc.storage.chunks.blosc import MAX_BYTES
@@ -16,15 +20,24 @@ Cell = tuple[Any, ...]
 _WIDEST_ROW = 16  # in `chunk_bytes`; wider rows are cut
 
 
-def cells(corner: Corner, shape: Sequence[int], chunks: Sequence[int]) -> Iterator[Cell]:
+def cells(corner: Corner, shape: Sequence[int], chunks: Sequence[int]) -> Iterable[Cell]:
     """In C order. Only the axes after the first are listed beforehand."""
     if not all(shape):
-        return
-    first, *others = map(_cuts, corner, shape, chunks)
-    rest = [list(cuts) for cuts in others]
-    for head in first:
-        for tail in itertools.product(*rest):
-            yield tuple(zip(head, *tail))
+        return ()
+    low = tuple(map(mod, corner, chunks))
+    high = tuple(map(add, low, shape))
+    if not all(map(le, high, chunks)):
+        return _many_cells(corner, shape, chunks)
+    index, place = map(floordiv, corner, chunks), map(slice, itertools.repeat(0), shape)
+    return [(tuple(index), tuple(map(slice, low, high)), tuple(place))]
+
+
+def _many_cells(corner: Corner, shape: Sequence[int], chunks: Sequence[int]) -> Iterator[Cell]:
+    rest = [list(zip(*cuts)) for cuts in map(_cuts, corner[1:], shape[1:], chunks[1:])]
+    for head in _cuts(corner[0], shape[0], chunks[0]):
+        # One product for each part of a cell, so that no Python runs for each cell.
+        parts = ([[head[part]], *[axis[part] for axis in rest]] for part in range(3))
+        yield from zip(*[itertools.product(*part) for part in parts])
 
 
 def _cuts(start: int, length: int, chunk: int) -> Iterator[tuple[int, slice, slice]]:
@@ -41,16 +54,18 @@ def lanes_for(chunk_bytes: int) -> int:
     return min(max((4 << 20) // chunk_bytes, 1), 16)
 
 
-def in_lanes(work: Callable[[Iterable[Cell]], object], todo: Iterator[Cell], lanes: int) -> None:
+def in_lanes(
+    work: Callable[[Iterable[Cell], np.ndarray], object],
+    todo: Iterable[Cell],
+    box: np.ndarray,
+    lanes: int,
+) -> None:
     """Share the cells out between threads, which hides the time that each request takes."""
-    if lanes == 1:
-        work(todo)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(lanes) as pool:
+    todo = iter(todo)
+    with futures.ThreadPoolExecutor(lanes) as pool:
         while batch := list(itertools.islice(todo, 16 * lanes)):
-            list(pool.map(work, (batch[lane::lanes] for lane in range(min(lanes, len(batch))))))
+            shares = [batch[lane::lanes] for lane in range(min(lanes, len(batch)))]
+            list(pool.map(work, shares, itertools.repeat(box)))
 
 
 def new_chunks(

@@ -34,6 +34,7 @@ class ChunkedSource(BoxSource):
 
     coding: Coding
     fill: np.ndarray | None = None  # the value of an absent chunk; None if that is damage
+    signs_chunks = False  # whether a chunk's checksum also proves which store it is of
     lanes = 1  # chunks that one call fetches at once
 
     @abstractmethod
@@ -49,20 +50,23 @@ class ChunkedSource(BoxSource):
     def open_files(self) -> Files:
         return Files()
 
-    @property
+    @functools.cached_property
     def grid(self) -> tuple[int, ...]:
         return self.coding.shape
 
-    @property
+    @functools.cached_property
     def limit(self) -> int:
         """The most bytes that a chunk can have as stored, with any padding."""
         return 2 * self.coding.room + (1 << 20)
 
-    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
-        work = functools.partial(self._read_cells, out)
-        in_lanes(work, cells(corner, out.shape, self.grid), self.lanes)
+    def _read_box(self, corner: Corner, out: np.ndarray) -> bool | None:
+        todo = cells(corner, out.shape, self.grid)
+        if self.lanes > 1:
+            in_lanes(self._read_cells, todo, out, self.lanes)
+            return False
+        return self._read_cells(todo, out) and self.signs_chunks
 
-    def _read_cells(self, out: np.ndarray, todo: Iterable[Cell]) -> bool:
+    def _read_cells(self, todo: Iterable[Cell], out: np.ndarray) -> bool:
         """True if checksums covered all of them."""
         buffers, checked = workspace(2 * self.coding.room), True
         with self.open_files() as files:
@@ -112,7 +116,7 @@ class ChunkedSource(BoxSource):
         out = np.empty([min(side, size - at * side) for at, side, size in sides], self.dtype)
         box = tuple(slice(0, size) for size in out.shape)
         try:
-            checked = self._read_cells(out, [(index, box, ...)])
+            checked = self._read_cells([(index, box, ...)], out)
         except CorruptError as damage:
             return damage
         self.check()

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from ooc.storage.chunks.codecs import Step
 from ooc.storage.chunks.grid import Cell, cells, in_lanes
-from ooc.storage.formats import cast_exactly, cast_memory
-from ooc.storage.protocols import Corner, Sink
+from ooc.storage.formats import cast_exactly, cast_memory, warn_ignored
+from ooc.storage.protocols import Corner, Sink, WriteOptions
+
+
+def warn_unlike(name: str, options: WriteOptions, chunklen: int, steps: Sequence[Step]) -> None:
+    """An append keeps the store's layout. Name the options that ask for another."""
+    codecs, level, shuffle = {"none"}, None, False
+    for codec, settings in steps:
+        shuffle |= codec == "shuffle" or bool(settings.get("shuffle"))
+        if codec not in ("shuffle", "crc32c", "fletcher32"):
+            names = {"zstd": {"plain-zstd"}, "zlib": {"zlib", "gzip"}}
+            codecs = names.get(codec, {settings.get("cname", codec)})
+            level = settings.get("clevel", settings.get("level"))
+    stored: dict[str, set[Any]] = {"chunklen": {chunklen}, "codec": codecs}
+    stored |= {"level": {level}, "byte_shuffle": {shuffle}}
+    unlike = [key for key, same in stored.items() if getattr(options, key) not in {None, *same}]
+    warn_ignored(name, unlike, "an append keeps the layout of the store", options)
 
 
 class ChunkedSink(Sink):
@@ -31,7 +47,7 @@ class ChunkedSink(Sink):
 
     @abstractmethod
     def store(self, index: tuple[int, ...], values: np.ndarray) -> None:
-        """Encode and write one chunk. `values` may be strided, and stop at the array's edges."""
+        """Encode and write one chunk. `values` may be strided, byte-swapped, or cut by an edge."""
 
     @abstractmethod
     def read_old(self, corner: Corner, out: np.ndarray) -> None:
@@ -51,8 +67,11 @@ class ChunkedSink(Sink):
         corner = (self._offset + start, *others)
         if block.size and not self._is_aligned(corner, block.shape):
             raise ValueError(f"a box of {block.shape} at {corner} cuts chunks of {self._grid}")
-        work = functools.partial(self._write_cells, block)
-        in_lanes(work, cells(corner, block.shape, self._grid), self.lanes)
+        todo = cells(corner, block.shape, self._grid)
+        if self.lanes > 1:
+            in_lanes(self._write_cells, todo, block, self.lanes)
+        else:
+            self._write_cells(todo, block)
 
     def _is_aligned(self, corner: Corner, shape: tuple[int, ...]) -> bool:
         for axis, (at, size, side) in enumerate(zip(corner, shape, self._grid, strict=True)):
@@ -62,10 +81,11 @@ class ChunkedSink(Sink):
                 return False
         return True
 
-    def _write_cells(self, block: np.ndarray, todo: Iterable[Cell]) -> None:
+    def _write_cells(self, todo: Iterable[Cell], block: np.ndarray) -> None:
+        must_cast = block.dtype != self._dtype and block.dtype.newbyteorder() != self._dtype
         for index, box, place in todo:
             values = block[place]
-            if not np.can_cast(values.dtype, self._dtype, "equiv"):  # `store` swaps bytes
+            if must_cast:
                 values = cast_exactly(values, self._dtype)
             if held := box[0].start:
                 new, values = values, np.empty((box[0].stop, *values.shape[1:]), self._dtype)

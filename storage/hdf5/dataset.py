@@ -25,7 +25,7 @@ from ooc.storage.hdf5.files import LIBRARY_BYTES, limit_cache, opened, virtual_f
 from ooc.storage.protocols import Corner, WriteOptions
 
 # The index has 32 bytes for each chunk. With more chunks than this, each must be worth that.
-_MANY_CHUNKS, _SMALL_CHUNK = 1 << 16, 64 << 10
+_MANY_CHUNKS, _SMALL_CHUNK = 1 << 16, 16 << 10
 _lengths: dict[Hashable, int] = {}  # of dimensions, as finding one opens all of its variables
 _indexing = threading.Lock()
 os.register_at_fork(

@@ -41,8 +41,10 @@ def opened(path: str, name: str) -> Iterator[Any]:
     except (Error, NoMemberError, FileExistsError):
         raise
     except (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError) as error:
-        if getattr(error, "errno", None) and not str(error).count("file read failed"):
+        if getattr(error, "filename", None):  # not h5py's, which name none
             raise
+        if (code := getattr(error, "errno", None)) and "file read failed" not in str(error):
+            raise OSError(code, os.strerror(code), path) from None
         if os.path.isdir(path) or not h5py.is_hdf5(path):
             raise FormatError(
                 f"{name} is not an HDF5 or netCDF-4 file (`nccopy -k nc4` converts netCDF-3)"

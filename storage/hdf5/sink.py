@@ -13,9 +13,11 @@ import numpy as np
 from ooc.errors import Error
 from ooc.storage.chunks.coding import Coding
 from ooc.storage.chunks.grid import new_chunks
-from ooc.storage.chunks.writing import ChunkedSink
+from ooc.storage.chunks.writing import ChunkedSink, warn_unlike
+from ooc.storage.formats import warn_ignored
 from ooc.storage.hdf5 import filters
 from ooc.storage.hdf5.dataset import library_chunks
+from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.files import LIBRARY_BYTES
 from ooc.storage.protocols import Corner, Grid, WriteOptions
 
@@ -35,11 +37,14 @@ class Hdf5Sink(ChunkedSink):
         self._name = f"cannot write {dataset.name}"
         steps = filters.steps_of(dataset) if dataset.chunks else None
         self._coding = None if steps is None else Coding(self._grid, self._stored, steps)
+        # Another program may have told HDF5 to leave chunks at the edges unfiltered.
+        available = all(h5py.h5z.filter_avail(code) for code, _ in filters.pipeline(dataset))
+        self._leaves_edges = bool(offset) and available
         self._fill = np.array(dataset.fillvalue, self._stored)  # shows if the dataset is extended
         nbytes = math.prod(self._grid) * dtype.itemsize
         self.write_overhead = self._coding.memory(encodes=True) if self._coding else 4 * nbytes
         self.write_overhead += self.own_overhead(nbytes) + LIBRARY_BYTES
-        self.write_overhead += 3 * nbytes * (dtype.kind == "U" or bool(self.phase))
+        self.write_overhead += 3 * nbytes * (dtype.kind == "U" or bool(offset))
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -63,7 +68,8 @@ class Hdf5Sink(ChunkedSink):
         elif self._dtype.kind in "mM":
             values = values.astype(self._dtype, copy=False).view(np.int64)
         corner = tuple(map(math.prod, zip(index, self._grid)))
-        data = self._coding and self._coding.encode(values, self._fill)
+        coding = None if self._leaves_edges and values.shape != self._grid else self._coding
+        data = coding and coding.encode(values, self._fill)
         with self._translated():
             if data:
                 self._dataset.id.write_direct_chunk(corner, data)
@@ -83,6 +89,10 @@ def check_options(options: WriteOptions) -> str | None:
     if codec not in _FILTERS or options.level not in (None, *range(10)):
         raise ValueError(f"HDF5 takes the codecs {', '.join(_FILTERS)}, and levels 0 to 9")
     return _FILTERS[codec]
+
+
+def check_append(name: str, dataset: Any, options: WriteOptions) -> None:
+    warn_unlike(name, options, dataset.chunks[0], filters.steps_of(dataset) or [])
 
 
 def compression_of(dataset: Any) -> dict[str, Any]:
@@ -115,6 +125,8 @@ def new_layout(
         "shuffle": bool(name) if options.byte_shuffle is None else bool(options.byte_shuffle),
         "fletcher32": options.checksum is not False,
     }
+    if options.level and name != "gzip":
+        warn_ignored("HDF5", ["level"], f"the codec {options.codec} has none", options)
     if not replaced or options.names_codec:
         return layout
     layout |= replaced

@@ -29,9 +29,11 @@ def is_table(node: Any) -> bool:
 
 def _is_array(node: Any) -> bool:
     """netCDF stores a dimension that has no coordinates as a dataset with no values."""
-    return isinstance(node, h5py.Dataset) and not (
-        node.is_scale and "is a netCDF dimension but not" in str(node.attrs.get("NAME"))
-    )
+    if not isinstance(node, h5py.Dataset):
+        return False
+    # Read as attributes, since on damaged ones HDF5's own test for a scale aborts the process.
+    kind, title = (str(node.attrs[key]) if key in node.attrs else "" for key in ("CLASS", "NAME"))
+    return not ("DIMENSION_SCALE" in kind and "is a netCDF dimension but not" in title)
 
 
 def members(group: Any) -> list[str]:

@@ -15,7 +15,7 @@ from ooc.storage.formats import warn_ignored
 from ooc.storage.protocols import Grid, WriteOptions
 
 # Codecs that are used without Blosc: Zarr's name, the usual level, and the highest.
-_PLAIN = {"plain-zstd": ("zstd", 0, 22), "gzip": ("gzip", 5, 9), "none": (None, 0, 0)}
+_PLAIN = {"plain-zstd": ("zstd", 1, 22), "gzip": ("gzip", 5, 9), "none": (None, 0, 0)}
 _KEPT = ("blosc", "zstd", "gzip", "zlib", "lz4", "shuffle", "bz2", "lzma")  # of a replaced array
 _TEXT = {"fixed_length_utf32": "U", "null_terminated_bytes": "S", "raw_bytes": "V"}
 

@@ -52,6 +52,8 @@ class Layout:
             (self._read_version_2 if version == 2 else self._read_version_3)(document, stored)
             if self._separator not in ("/", ".") or self.coding.room >> 62:
                 raise ValueError("its chunks are impossible")
+            parts = [*self._prefix, *["%d"] * len(self.shape)]
+            self._template = self._separator.join(parts) or "0"
             with np.errstate(over="ignore"):
                 self.fill = _fill(document.get("fill_value"), stored)
         except FormatError as error:
@@ -66,8 +68,7 @@ class Layout:
 
     def key(self, index: tuple[int, ...]) -> str:
         """Of the file at this place in the grid of files."""
-        parts = (*self._prefix, *map(str, index[: len(self.shape)]))
-        return self._separator.join(parts) or "0"
+        return self._template % index[: len(self.shape)]
 
     def _grid(self, sides: Any) -> tuple[int, ...]:
         if len(sides) != len(self.shape):

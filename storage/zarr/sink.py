@@ -10,8 +10,8 @@ import numpy as np
 
 from ooc.errors import Error, FormatError
 from ooc.storage.chunks.grid import cells, lanes_for
-from ooc.storage.chunks.writing import ChunkedSink
-from ooc.storage.protocols import Corner
+from ooc.storage.chunks.writing import ChunkedSink, warn_unlike
+from ooc.storage.protocols import Corner, WriteOptions
 from ooc.storage.staging import write_file
 from ooc.storage.zarr import metadata
 from ooc.storage.zarr.layout import Layout, Shard, is_writable
@@ -20,6 +20,10 @@ from ooc.storage.zarr.metadata import Node
 from ooc.storage.zarr.source import ABSENT, ZarrSource
 
 UNFINISHED = ".ooc-unfinished"  # marks the chunks beside it as a write's own
+
+
+def check_append(old: ZarrSource, options: WriteOptions) -> None:
+    warn_unlike(old.name, options, old.chunklen, old.coding.steps)
 
 
 class ZarrSink(ChunkedSink):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Mapping
+from operator import floordiv, mod
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,9 @@ class ZarrSource(ChunkedSource, MemberSource):
         self.attrs = metadata.user_attrs(node, self.dtype)
         self.fill_value = metadata.fill_value(node, self.dtype)
         self.set_grid(self.grid)
+        # How many chunks make a file along each axis, and how many an entry of each shard's index.
+        self._per_file = tuple(map(floordiv, layout.file_shape, self.grid))
+        self._levels = [(s, tuple(map(floordiv, s.inner, self.grid))) for s in layout.shards]
         self._indexes: dict[Hashable, np.ndarray] = {}
         self.read_overhead = self.coding.memory()
         for shard in layout.shards:
@@ -51,28 +55,26 @@ class ZarrSource(ChunkedSource, MemberSource):
         return Objects(self._location) if self._location.remote else Files()
 
     def chunk_path(self, index: Index) -> str:
-        if self._layout.shards:
-            sides = zip(index, self.grid, self._layout.file_shape)
-            index = tuple(at * inner // outer for at, inner, outer in sides)
+        if self._levels:
+            index = tuple(map(floordiv, index, self._per_file))
         return f"{self.name}/{self._layout.key(index)}"
 
     def locate(self, files: Files, index: Index) -> Extent | None:
-        extent = Extent(self.chunk_path(index))
-        if self._layout.shards and (version := files.version(extent.path)) is None:
+        path, start, size = self.chunk_path(index), 0, None
+        if self._levels and (version := files.version(path)) is None:
             return None
-        for shard in self._layout.shards:
-            table = self._indexes.get((extent, version))
+        for shard, unit in self._levels:
+            table = self._indexes.get(key := (path, version, start, size))
             if table is None:
                 if len(self._indexes) * (shard.index_bytes + 512) > _KEPT_INDEX_BYTES:
                     self._indexes.clear()
-                table = self._indexes[extent, version] = _read_index(files, shard, extent)
-            sides = zip(index, self.grid, shard.shape, shard.inner)
-            place = tuple(at * side % outer // inner for at, side, outer, inner in sides)
+                table = self._indexes[key] = _read_index(files, shard, Extent(path, start, size))
+            place = tuple(map(mod, map(floordiv, index, unit), table.shape))
             offset, size = table[place].tolist()
             if offset == size == ABSENT:
                 return None
-            extent = Extent(extent.path, extent.offset + offset, size)
-        return extent
+            start += offset
+        return Extent(path, start, size)
 
     def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
         if not self._location.remote:

@@ -17,6 +17,8 @@ from ooc.storage.protocols import WriteOptions
 from ooc.storage.verify import verify
 from ooc.storage.writer import Writer
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*npy has no such option")
+
 OLD, NEW = np.arange(5.0), -np.arange(1.0, 8.0)
 OLD_TABLE, NEW_TABLE = ({"x": rows, "y": rows.astype("i2")} for rows in (OLD, NEW))
 STEPS = [(os, name) for name in ("mkdir", "open", "pwrite", "ftruncate", "chmod", "rename")]

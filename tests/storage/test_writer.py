@@ -10,6 +10,8 @@ from ooc.storage.formats import open_store
 from ooc.storage.protocols import WriteOptions
 from ooc.storage.writer import Writer
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*npy has no such option")
+
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("name", ["a.bcolz", "a.npy", "spooled.bcolz"])
