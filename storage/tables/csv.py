@@ -176,7 +176,10 @@ class CsvOutput(SpooledOutput):
             return False
         with open(path, "rb") as file:
             head = file.read(1024)
-        return b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return True
+        text = head.decode(_reading_codec(self.options.encoding), "replace")  # cells may hold NUL
+        return bool(re.match("[^\0\ufffd]+\n", text)) and "\ufffd" not in text[:-1]
 
     def begin(self) -> None:
         super().begin()

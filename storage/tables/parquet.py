@@ -103,10 +103,21 @@ class ParquetOutput(SpooledOutput):
         while not self._write(columns, attrs):
             pass
 
+    def _inherited(self) -> dict[bytes, Any]:
+        """What pandas, GeoParquet and others noted about a file holds for a copy of all of it."""
+        copied = [self.originals.get(name) for name in self.dtypes]
+        schemas = {id(s): s for s in (getattr(source, "file_schema", None) for source in copied)}
+        schema = schemas.popitem()[1]
+        if schemas or schema is None:
+            return {}
+        names = [source.field.name for source in copied if isinstance(source, SpooledColumn)]
+        return dict(schema.metadata or {}) if names == schema.names == list(self.dtypes) else {}
+
     def _write(self, columns: dict[str, _Column], attrs: dict[str, Any]) -> bool:
         """False if a column had to change its type, so that the file must be begun again."""
         options, start = self.options, 0
-        schema = pa.schema([c.described() for c in columns.values()], {ATTRS: json.dumps(attrs)})
+        metadata = self._inherited() | {ATTRS: json.dumps(attrs)}
+        schema = pa.schema([column.described() for column in columns.values()], metadata)
         with pq.ParquetWriter(
             self.staged, schema, compression=self._codec, compression_level=self._level,
             write_page_checksum=options.checksum is not False,

@@ -29,7 +29,7 @@ _LARGEST_PAGE = 8 << 20  # the metadata does not say; the usual writers stop at 
 
 
 def _json_object(text: bytes | str) -> dict[str, Any]:
-    if not isinstance(found := json.loads(text), dict):
+    if not isinstance(found := json.loads(text) or {}, dict):
         raise ValueError(f"attributes are {found!r}, not an object")
     return found
 
@@ -78,6 +78,7 @@ class ParquetFile(TableFile):
     def _read_schema(self, schema: Any) -> None:
         if len(set(schema.names)) < len(schema.names):
             raise FormatError(f"{self.name} has two columns of one name")
+        self.schema = schema
         self.attrs = _json_object((schema.metadata or {}).get(ATTRS, "{}"))
         self._ranges: dict[str, range] = {}  # pandas stores only the bounds of such an index
         for index in (schema.pandas_metadata or {}).get("index_columns", []):

@@ -38,6 +38,7 @@ class TableFile(ABC):
     rows: int
     dtypes: dict[str, np.dtype]
     overhead: int  # bytes held while unpacking
+    schema: Any = None  # Arrow's, if the file declares one
 
     def __init__(self, path: str, partition: Mapping[str, Key] | None = None) -> None:
         self.name, self.path = path, os.path.realpath(path)
@@ -138,7 +139,7 @@ class SpooledColumn(Source):
         self._table, self._column = table, column
         self.name, self.attrs = f"{table.name}::{column}", table.attrs_of(column)
         self.shape, self.dtype = (table.rows,), table.dtypes[column]
-        self.field = table.field(column)
+        self.field, self.file_schema = table.field(column), table.schema
         self.read_overhead = 0 if table.is_unpacked(column) else table.overhead
         if self.dtype.kind in "SU":
             self.read_overhead += 4 * max(_STEP_BYTES, self.dtype.itemsize)

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc.storage.tables.columns import as_text, pa, pc, text_kind, value_type
+from ooc.storage.tables.columns import pa, pc, text_kind, value_type
 
 ZONE, NULLS, TYPE, WIDTH = KEYS = "timezone", "ooc_nulls", "ooc_type", "ooc_width"
 _EXTENSIONS = {"uuid": pa.uuid(), "json": pa.json_()}
@@ -40,7 +40,7 @@ def padded_lengths(arrays: Iterable[Any]) -> set[int]:
     """The least and greatest length of binary values, if any of them ends in a zero byte."""
     lengths, padded = set[int](), False
     for array in arrays:
-        array = as_text(array.drop_null(), "S")
+        array = array.cast(pa.large_binary()).drop_null()
         if len(array):
             lengths.update(pc.min_max(pc.binary_length(array)).as_py().values())
             padded = padded or pc.any(pc.ends_with(array, "\0")).as_py()

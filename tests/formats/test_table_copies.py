@@ -1,6 +1,7 @@
 """Parquet and CSV keep what they are given, and notice what is wrong with a file."""
 
 import datetime
+import glob
 import os
 import subprocess
 import sys
@@ -16,9 +17,7 @@ import pytest
 from stores import get, identical, put
 
 import ooc
-from ooc.opening import join, matches
 from ooc.storage.formats import open_store
-from ooc.storage.tables.partitions import parts
 
 TRIALS = int(os.environ.get("OOC_TRIALS", 60))
 IDS = [uuid.UUID(int=256), None, uuid.UUID(int=2**127 + 5), uuid.UUID(int=0)]
@@ -140,7 +139,7 @@ def test_every_csv_that_is_written_opens(options):
         plain = ["a", "b", "c"] * (len(WORDS) // 2)
         names = dict.fromkeys(filter(str.strip, rng.choice(WORDS + plain, width).tolist()))
         columns = {
-            name: rng.choice([*WORDS, name], rows)
+            name: rng.choice([*WORDS, name, "a\0b"], rows)
             if rng.random() < 0.7
             else rng.random(rows).round(3)
             for name in names or "a"
@@ -194,6 +193,7 @@ def test_a_direct_copy_tells_apart_what_numpy_cannot(rows):
         "real": pa.array([np.nan, None, 1, np.nan]),
         "text": pa.array(["", None, "a\0", "b"], pa.large_string()),
         "shape": pa.array([b"a\0", b"a", None, b""]),
+        "view": pa.array([b"a", b"", None, b"b"], pa.binary_view()),
         "kind": pa.array(["x", None, "y", "x"]).dictionary_encode(),
         "sure": pa.array([1, 2, 3, 4], pa.timestamp("ms", "UTC")),
     }
@@ -208,9 +208,13 @@ def test_a_direct_copy_tells_apart_what_numpy_cannot(rows):
     assert after.schema.equals(before.schema) and str(after.to_pydict()) == str(before.to_pydict())
 
 
-def opened(pattern, member=None, **options):
-    found = parts(pattern, matches(pattern))
-    return join({p: open_store(p, member, **options, **own) for p, own in found.items()}, False)
+def test_a_whole_copy_keeps_the_files_metadata():
+    index = pd.Index(["x", "y"], name="key")
+    (frame := pd.DataFrame({"n": pd.array([1, None], "Int32")}, index)).to_parquet("t.parquet")
+    ooc.open("t.parquet").save("whole.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("whole.parquet"), frame)
+    ooc.open("t.parquet")[["n"]].save("part.parquet")
+    assert b"pandas" not in pq.read_schema("part.parquet").metadata
 
 
 def test_partition_folders_are_columns():
@@ -221,10 +225,10 @@ def test_partition_folders_are_columns():
     expected = {"v": np.array([1, 2, 3]), "year": np.array([9, 10, np.nan])}
     expected |= {"zip": np.array(keys["zip"]), "day": np.array(keys["day"], "M8[D]")}
     for pattern in (root, f"{root}/*/*/*/*.parquet"):
-        table = opened(pattern)
+        table = ooc.open(pattern)
         assert identical({name: table[name].compute() for name in table}, expected)
-    assert opened(root, "zip").compute().tolist() == keys["zip"]
-    assert opened(root, columns=["day", "v"]).names == ["day", "v"]
-    assert opened(f"{root}/year=9").names == ["v", "zip", "day"]
-    assert opened(f"{root}/year=1*")["year"].compute().tolist() == [10]
-    assert opened(matches(f"{root}/*/*/*/*")[0]).names == ["v"]
+    assert ooc.open(root, "zip").compute().tolist() == keys["zip"]
+    assert ooc.open(root, columns=["day", "v"]).names == ["day", "v"]
+    assert ooc.open(f"{root}/year=9").names == ["v", "zip", "day"]
+    assert ooc.open(f"{root}/year=1*")["year"].compute().tolist() == [10]
+    assert ooc.open(glob.glob(f"{root}/*/*/*/*")[0]).names == ["v"]
