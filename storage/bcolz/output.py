@@ -107,7 +107,7 @@ class BcolzOutput(StagedOutput):
         options = self.options
         if options.member is not None:
             raise ValueError("bcolz output takes no member: save a Table to name its columns")
-        if options.checksum is False:
+        if options.checksum is False and not self.appending:
             warn_ignored(self.target, ["checksum"], "bcolz chunks always carry one", options)
         if self.exists and (self.target.parent / "__rootdirs__").exists():
             raise ValueError(f"{self.target} is a column of a table: write the whole table")
@@ -131,7 +131,7 @@ class BcolzOutput(StagedOutput):
                 if problem := _unsupported(source.layout.cparams):
                     raise FormatError(f"cannot append to {source.name}: its {problem}")
                 steps = [Step("blosc", {"cname": "blosclz"} | source.layout.cparams)]
-                warn_unlike(source.name, options, source.chunklen, steps)
+                warn_unlike(source.name, options, source.chunklen, [*steps, Step("crc32c")])
             self._old_ends = self._ends(store)
         self._attrs_json = metadata.to_json(self._attrs)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc.storage.chunks.codecs import Step
+from ooc.storage.chunks.codecs import CODECS, Checksum, Step
 from ooc.storage.chunks.grid import Cell, cells, in_lanes
 from ooc.storage.formats import cast_exactly, cast_memory, warn_ignored
 from ooc.storage.protocols import Corner, Sink, WriteOptions
@@ -17,15 +17,17 @@ from ooc.storage.protocols import Corner, Sink, WriteOptions
 
 def warn_unlike(name: str, options: WriteOptions, chunklen: int, steps: Sequence[Step]) -> None:
     """An append keeps the store's layout. Name the options that ask for another."""
-    codecs, level, shuffle = {"none"}, None, False
+    codecs, level, shuffle, checksum = {"none"}, None, False, False
     for codec, settings in steps:
         shuffle |= codec == "shuffle" or bool(settings.get("shuffle"))
-        if codec not in ("shuffle", "crc32c", "fletcher32"):
+        if isinstance(CODECS[codec], Checksum):
+            checksum = True
+        elif codec != "shuffle":
             names = {"zstd": {"plain-zstd"}, "zlib": {"zlib", "gzip"}}
             codecs = names.get(codec, {settings.get("cname", codec)})
             level = settings.get("clevel", settings.get("level"))
     stored: dict[str, set[Any]] = {"chunklen": {chunklen}, "codec": codecs}
-    stored |= {"level": {level}, "byte_shuffle": {shuffle}}
+    stored |= {"level": {level or 0}, "byte_shuffle": {shuffle}, "checksum": {checksum}}
     unlike = [key for key, same in stored.items() if getattr(options, key) not in {None, *same}]
     warn_ignored(name, unlike, "an append keeps the layout of the store", options)
 

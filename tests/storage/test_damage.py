@@ -5,13 +5,12 @@ import os
 import random
 import shutil
 import struct
-import subprocess
 import sys
 
 import bcolz
 import numpy as np
 import pytest
-from stores import get, identical, put, unpack
+from stores import get, identical, put, run_apart, unpack
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.bcolz import chunks
@@ -226,11 +225,7 @@ def fuzz(folder, rounds, seed):
 
 
 def test_fuzzed_stores(tmp_path):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, __file__, tmp_path, "2000", "0"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    found, growth = map(int, done.stdout.split())
+    found, growth = run_apart(__file__, tmp_path, 2000, 0)
     assert found > 1000 and growth < 100 << 20
 
 

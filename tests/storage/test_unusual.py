@@ -1,10 +1,8 @@
 """Zarr and HDF5 as other programs leave them: odd, damaged, or written by the first release."""
 
 import json
-import os
 import random
 import resource
-import subprocess
 import sys
 from contextlib import suppress
 
@@ -15,7 +13,7 @@ import numcodecs
 import numpy as np
 import pytest
 import zarr
-from stores import box, get, identical, put, unpack
+from stores import box, get, identical, put, run_apart, unpack
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage import live
@@ -93,7 +91,7 @@ def test_an_option_without_effect_is_named(tmp_path, name, options):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["a.bcolz"])
+@pytest.mark.parametrize("name", ["a.bcolz", "a.zarr", "a.h5"])
 def test_an_append_names_the_options_that_differ_from_the_store(tmp_path, name):
     options = {"chunklen": 7, "codec": "zlib", "level": 2, "byte_shuffle": False}
     put(tmp_path / name, NOISE, **options)
@@ -313,11 +311,7 @@ def fuzz(folder, rounds, seed):
 
 
 def test_fuzzed_stores(tmp_path):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, __file__, tmp_path, "1000", "0"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    assert int(done.stdout) > 300
+    assert run_apart(__file__, tmp_path, 1000, 0) > [300]
 
 
 if __name__ == "__main__":  # FOLDER ROUNDS SEED, in a process of its own in case it crashes

@@ -1,6 +1,8 @@
 """Whole arrays in and out of the storage layer, with no engine between."""
 
 import os
+import subprocess
+import sys
 import tarfile
 from contextlib import closing
 from pathlib import Path
@@ -68,3 +70,12 @@ def unpack(archive, folder):
     with tarfile.open(DATA / archive) as tar:
         tar.extractall(folder, filter="data")
     return Path(folder)
+
+
+def run_apart(script, *arguments):
+    """The numbers that a test file prints when it is run in a process of its own."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, script, *map(str, arguments)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return list(map(int, done.stdout.split()))
