@@ -53,7 +53,8 @@ class Coding:
         """The most that `decode` or `encode` holds, the two buffers included."""
         codecs = [(row, settings) for row, settings in self._rows if isinstance(row, Codec)]
         own = (row.memory(self.room, settings if encodes else None) for row, settings in codecs)
-        return 2 * self.room + max(own, default=0)
+        rounding = 2 << 20 if self.room >= 2 << 20 else 0  # NumPy gives such buffers huge pages
+        return 2 * self.room + rounding + max(own, default=0)
 
     def is_plain(self, values: np.ndarray) -> bool:
         """Whether the memory of `values` is laid out as a whole chunk is."""
