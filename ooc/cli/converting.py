@@ -10,7 +10,6 @@ import numpy as np
 import ooc
 from ooc.attributes import meanings, unwarned
 from ooc.cli.job import Job, split_member
-from ooc.opening import join
 from ooc.saving import appended_to, fitted
 from ooc.storage.formats import find_format, json_attrs
 from ooc.storage.protocols import WriteOptions
@@ -19,14 +18,12 @@ from ooc.warning import warn
 
 def convert(source: str, target: str, settings: dict[str, Any]) -> None:
     job, (path, member) = Job(settings, [target]), split_member(target)
-    stores = job.open_stores(source)
-    value = unwarned(join(stores, settings["decode"], bool(settings.get("stack")), strict=True))
+    value = unwarned(job.join(job.open_stores(source), strict=True))
     where = {key: settings[key] for key in ("format", "append", "storage_options")}
     old = appended_to(path, WriteOptions(member=member or settings["member"], **where))
     format = find_format(path, settings["format"], existing=old is not None)
     if old is not None:
         fitted(value, old, WriteOptions(), strict=True)
-    value = unwarned(job.join(stores))
     attrs = value.attrs
     by_column = {name: meaning.attrs for name, meaning in meanings(value).items() if name}
     if isinstance(value, ooc.Table) and format.name == "npy":
@@ -44,7 +41,7 @@ def convert(source: str, target: str, settings: dict[str, Any]) -> None:
             attrs, by_column = {}, {}
         if given := job.writing.get("column_attrs"):
             added = {name: {**by_column.get(name, {}), **json_attrs(given[name])} for name in given}
-            job.writing["column_attrs"] = by_column | added
+            job.writing["column_attrs"] = added
         job.writing["attrs"] = attrs | job.writing.get("attrs", {}) or None
     job.deliver(value)
 

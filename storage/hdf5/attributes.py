@@ -12,6 +12,7 @@ import numpy as np
 from ooc.errors import FormatError
 from ooc.storage.containers import COLUMNS
 from ooc.storage.conventions import DIMENSIONS, FILL, RANGES, TYPES, default_fill, representable
+from ooc.storage.hdf5.dimensions import is_scale
 from ooc.storage.hdf5.encoding import DTYPE, h5py
 
 _JSON = "ooc_json"  # lists the attributes that HDF5 has no type for, and so holds as JSON text
@@ -42,7 +43,7 @@ def _plain(value: Any) -> Any:
 
 
 def read_attrs(node: Any) -> dict[str, Any]:
-    hidden = _INTERNAL | (_SCALE_ATTRS if getattr(node, "is_scale", False) else set())
+    hidden = _INTERNAL | (_SCALE_ATTRS if is_scale(node) else set())
     as_json, attrs = json.loads(node.attrs.get(_JSON, "[]")), {}
     for key in node.attrs:
         try:

@@ -17,8 +17,14 @@ _OURS = " (ooc)"  # ends the NAME of a scale that ooc made, and so may make agai
 _ID, _IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
 
 
+def is_scale(node: Any) -> bool:
+    """By the attribute, since HDF5's own test aborts the process if that is damaged."""
+    has_class = isinstance(node, h5py.Dataset) and "CLASS" in node.attrs
+    return has_class and "DIMENSION_SCALE" in str(node.attrs["CLASS"])
+
+
 def _title(dataset: Any) -> str:
-    title = dataset.attrs.get("NAME", b"") if dataset.is_scale else b""
+    title = dataset.attrs.get("NAME", b"") if is_scale(dataset) else b""
     return title.decode(errors="replace") if isinstance(title, bytes) else str(title)
 
 
@@ -28,7 +34,7 @@ def is_placeholder(dataset: Any) -> bool:
 
 
 def is_foreign(scale: Any) -> bool:
-    return bool(scale.is_scale) and not _title(scale).endswith(_OURS)
+    return is_scale(scale) and not _title(scale).endswith(_OURS)
 
 
 def datasets(group: Any) -> dict[str, Any]:
@@ -43,14 +49,17 @@ def _visible(group: Any) -> dict[str, Any]:
 
 def scales(dataset: Any) -> list[Any]:
     """One for each axis, or None."""
-    if dataset.is_scale and dataset.ndim > 1:  # nothing can be attached to a scale
-        by_id = {int(s.attrs.get(_ID, -1)): s for s in _visible(dataset.parent).values()}
-        ids = dataset.attrs.get(_IDS, [None] * dataset.ndim)
-        return [dataset, *(by_id.get(number) for number in ids[1:])]
+    if is_scale(dataset):  # nothing can be attached to a scale, so netCDF lists numbers
+        ids = dataset.attrs.get(_IDS, [None] * dataset.ndim)[1:]
+        others = _visible(dataset.parent).values() if len(ids) else ()
+        by_id = {int(scale.attrs.get(_ID, -1)): scale for scale in others}
+        return [dataset, *(by_id.get(number) for number in ids)][: dataset.ndim]
     # A dataset that was copied from another file refers to dimensions that are not there.
-    with suppress(RuntimeError, KeyError):
-        own = [dataset if dataset.is_scale else None]
-        return [(axis.values() or own)[0] for axis in dataset.dims]
+    with suppress(RuntimeError, KeyError, ValueError):
+        listed = dataset.attrs.get("DIMENSION_LIST", ())
+        found = [dataset.file[references[0]] if len(references) else None for references in listed]
+        if len(found) == dataset.ndim:
+            return [scale if is_scale(scale) else None for scale in found]
     return [None] * dataset.ndim
 
 
@@ -74,7 +83,7 @@ def length(scale: Any) -> int:
 
 def detach(dataset: Any) -> None:
     """Before deleting it, as its scales would keep dangling references."""
-    for axis in () if dataset.is_scale else dataset.dims:
+    for axis in () if is_scale(dataset) else dataset.dims:
         with suppress(RuntimeError, KeyError):
             for scale in axis.values():
                 axis.detach_scale(scale)
@@ -89,7 +98,7 @@ class Labels:
 
     def __init__(self, group: Any) -> None:
         self._group, members = group, datasets(group)
-        ours = {name: s for name, s in members.items() if s.is_scale and not is_foreign(s)}
+        ours = {name: s for name, s in members.items() if is_scale(s) and not is_foreign(s)}
         self.names = {name: names(d) for name, d in members.items() if not is_placeholder(d)}
         self._loose = set(ours)
         for name, scale in list(ours.items()):
@@ -125,7 +134,7 @@ class Labels:
         members |= {
             name: Member(self.names.get(name, []), node.shape or ())
             for name, node in found.items()
-            if name not in fixed or not node.is_scale
+            if name not in fixed or not is_scale(node)
         }
         members |= {name: Member([], ()) for name in group if name not in members}
         changed = conventions.settle(members, written, exclusive=True)
@@ -153,13 +162,9 @@ def _free_id(file: Any) -> int:
     """netCDF numbers the dimensions of a whole file, and counts on for those without a number."""
     ids: list[int] = []
     file.visititems(
-        lambda _, node: ids.append(int(node.attrs.get(_ID, 0))) if _is_scale(node) else None
+        lambda _, node: ids.append(int(node.attrs.get(_ID, 0))) if is_scale(node) else None
     )
     return max(ids, default=0) + len(ids)
-
-
-def _is_scale(node: Any) -> bool:
-    return isinstance(node, h5py.Dataset) and bool(node.is_scale)
 
 
 def check_names(given: Sequence[Any]) -> None:

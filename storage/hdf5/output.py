@@ -15,7 +15,7 @@ from ooc.errors import Error, FormatError
 from ooc.storage import containers, conventions
 from ooc.storage.containers import COLUMNS, file_stamp
 from ooc.storage.conventions import DIMENSIONS
-from ooc.storage.formats import check_appendable, warn_ignored
+from ooc.storage.formats import check_appendable
 from ooc.storage.hdf5 import attributes, dimensions, encoding, sink
 from ooc.storage.hdf5.dataset import Hdf5Source
 from ooc.storage.hdf5.encoding import h5py
@@ -135,7 +135,7 @@ class Hdf5Output(StagedOutput):
             dataset = self._file[name]
             old = Hdf5Source(str(self.staged), str(self.target), dataset, None)
             check_appendable(old.name, old, shape, dtype)
-            self._warn_of_layout(dataset)
+            sink.check_append(old.name, dataset, self.options)
             dataset.resize(old.shape[0] + shape[0], axis=0)
             return sink.Hdf5Sink(dataset, old.dtype, old.shape[0])
         dtype = dtype.newbyteorder("=")
@@ -152,18 +152,6 @@ class Hdf5Output(StagedOutput):
                 attrs.get(DIMENSIONS), [], name, len(shape)
             )  # refuses before the work
         return sink.Hdf5Sink(dataset, dtype, 0)
-
-    def _warn_of_layout(self, dataset: Any) -> None:
-        options = self.options
-        held = {
-            "chunklen": dataset.chunks[0],
-            "codec": options.codec if sink.check_options(options) == dataset.compression else None,
-            "level": dataset.compression_opts or 0,
-            "byte_shuffle": dataset.shuffle,
-            "checksum": dataset.fletcher32,
-        }
-        other = [key for key in held if getattr(options, key) not in (None, held[key])]
-        warn_ignored(self.target, other, "an append keeps the store's layout", options)
 
     def _name_dimensions(self, node: Any, given: Any) -> None:
         if not self._member.strip("/"):

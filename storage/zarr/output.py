@@ -20,7 +20,7 @@ from ooc.storage.temporary import TemporaryFolder
 from ooc.storage.zarr import arrays, groups, metadata
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import Node
-from ooc.storage.zarr.sink import UNFINISHED, ZarrSink
+from ooc.storage.zarr.sink import UNFINISHED, ZarrSink, check_append
 from ooc.storage.zarr.source import ZarrSource, open_node
 
 _REPLACEMENT = ".ooc-new"  # the suffix under which S3 holds what is to replace a store
@@ -91,8 +91,9 @@ class _Writer:
                 raise ValueError(f"cannot append a table to the array {self.top.path}")
             stored = ZarrSource(self.top, old)
             check_appendable(stored.name, stored, shape, dtype)
-            other = _other_layout(stored, old, self.options)
-            warn_ignored(stored.name, other, "an append keeps the store's layout", self.options)
+            check_append(stored, self.options)
+            if self.options.shards and "sharding_indexed" not in str(old.document.get("codecs")):
+                warn_ignored(stored.name, ["shards"], "the store has none", self.options)
             offset = stored.shape[0]
             node = old._replace(document={**old.document, "shape": [offset + shape[0], *shape[1:]]})
         else:
@@ -172,24 +173,6 @@ class _Writer:
         if self.options.append and self.old and node.stamp != self.old.stamp:
             containers.record_successor(location.path, self.old.stamp, node.stamp, [""])
         return open_node(location, node)
-
-
-def _other_layout(stored: ZarrSource, node: Node, options: WriteOptions) -> list[str]:
-    """The options by which a new array would differ from this one."""
-    codecs = str(node.document.get("codecs"))
-    held = {
-        "chunklen": stored.chunklen,
-        "checksum": "crc32c" in codecs,
-        "shards": options.shards if "sharding_indexed" in codecs else None,
-    }
-    if options.names_codec:
-        given = {key: getattr(options, key) for key in ("codec", "level", "byte_shuffle")}
-        asked, kept = (
-            arrays.new_document(node.version, (1,), np.dtype("u1"), each, None, node.document)
-            for each in (WriteOptions(**given), WriteOptions())
-        )
-        held |= {} if asked == kept else dict.fromkeys(given)
-    return [key for key in held if getattr(options, key) not in (None, held[key])]
 
 
 class FolderOutput(StagedOutput):
