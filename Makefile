@@ -4,12 +4,18 @@ BIN := .venv/bin
 # Modules are compiled when first imported, which is much quicker than all of them at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test lowest fuzz lint bench
 demo: .venv/has-demo
 	$(BIN)/ooc demo
 
 test: .venv/has-test
 	$(BIN)/pytest -q -n auto --dist loadfile
+
+lowest:
+	PYTHON=$(PYTHON) .ci/lowest
+
+fuzz: .venv/has-test
+	OOC_TRIALS=2000 $(BIN)/pytest -q tests/formats/test_table_copies.py
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
