@@ -169,6 +169,10 @@ def _output(*arguments: Any) -> np.ndarray:
     return np.asarray(result[at] if isinstance(result, tuple) else result)
 
 
+class _Nothing(Array):
+    """Has no instances."""
+
+
 class Abstainer(ChunkManager):
     """A second chunk manager, which manages nothing.
 
@@ -177,7 +181,7 @@ class Abstainer(ChunkManager):
     """
 
     def __init__(self) -> None:
-        self.array_cls = type("Nothing", (Array,), {})
+        self.array_cls = _Nothing
         points = importlib.metadata.entry_points(group="xarray.chunkmanagers")
         others = {p.name for p in points if p.module != __name__ and _is_available(p)}
         if len(others) == 1 and xr.get_options()["chunk_manager"] == "dask" not in others:
