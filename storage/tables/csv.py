@@ -14,7 +14,8 @@ from ooc.errors import FormatError
 from ooc.storage.protocols import TableSource, WriteOptions
 from ooc.storage.tables.columns import pa, pc
 from ooc.storage.tables.csv_cells import MISSING, Profile, Reading, may_look_typed
-from ooc.storage.tables.csv_layout import Layout, could_mislead, is_label
+from ooc.storage.tables.csv_layout import Layout
+from ooc.storage.tables.csv_rows import could_mislead, is_label
 from ooc.storage.tables.csv_text import Dialect, formulas
 from ooc.storage.tables.partitions import Key
 from ooc.storage.tables.spool import SpooledOutput, TableFile

@@ -15,56 +15,25 @@ from typing import Any, TextIO
 from ooc.errors import FormatError, require
 from ooc.storage.tables.columns import pa, pc
 from ooc.storage.tables.csv_cells import MISSING, looks_typed
+from ooc.storage.tables.csv_rows import (
+    DELIMITERS,
+    HEAD_LINES,
+    LONGEST_ROW,
+    NOTE,
+    QUOTED_HEADER,
+    REMARK,
+    TOTALS,
+    blank_comments,
+    distinct,
+    filled,
+    long_cells,
+    records_of,
+    usual_width,
+)
 from ooc.storage.tables.csv_text import needs_quotes
 from ooc.warning import warn
 
 arrow_csv: Any = require("pyarrow.csv", "tables")
-_DELIMITERS = "\t;|,"  # the rarer in ordinary text, the more it means when every row has it
-_HEAD_LINES, _LONGEST_ROW = 200, 16 << 20
-_REMARK = re.compile(r"#|sep=.$")
-_TOTALS = re.compile(r"(grand |sub)?totals?\b\W*$|(sum|summe|gesamt|average|mean)\W*$", re.I)
-_NOTE = re.compile(r"(source|notes?|exported|generated)\b|[#*©]", re.I)
-_QUOTED = r'"(?:[^"]|"")+"'
-_QUOTED_HEADER = re.compile(rf'{_QUOTED}(?:([^"\r\n\w]){_QUOTED}(?:\1{_QUOTED})*)?\n')
-csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
-
-
-def _filled(row: Sequence[str]) -> int:
-    """The number of cells up to the last that holds anything."""
-    return max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0)
-
-
-def _records(lines: Sequence[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    """Rows that are not empty, each with the number of lines up to its end."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
-    return [(reader.line_num, row) for row in reader if _filled(row)]
-
-
-def _blank_comments(lines: list[str]) -> list[str]:
-    """Leading lines with "#" are comments if a header follows; else the last may be the header."""
-    count = next((at for at, line in enumerate(lines) if line.strip()[:1] not in "#"), 0)
-    typed = [any(map(looks_typed, re.split(f"[{_DELIMITERS}]", line))) for line in lines[count:]]
-    return ["\n"] * count + lines[count:] if any(typed) and not typed[0] else lines
-
-
-def could_mislead(names: Sequence[str], delimiter: str) -> bool:
-    """Whether a reader might take this header for something else, unless all of it is quoted."""
-    if list(names) == list(map(str, range(len(names)))) and len(names) > 1:  # a matrix
-        return delimiter not in _DELIMITERS
-    odd = re.compile(rf"[{_DELIMITERS}\r\n]|^(?:\W|sep=|Unnamed: )" + r"|\s" * (len(names) == 1))
-    return delimiter not in _DELIMITERS or any(odd.search(n) or looks_typed(n) for n in names)
-
-
-def is_label(cell: str) -> bool:
-    """Whether a last row that begins so looks like a total or a note."""
-    return bool(_TOTALS.match(cell.strip()) or _NOTE.match(cell.strip()))
-
-
-def _usual_width(records: Sequence[tuple[int, list[str]]]) -> tuple[int, float]:
-    """The commonest number of cells (of equals, the latest), and the share of rows that have it."""
-    counts = collections.Counter(len(row) for _, row in reversed(records))
-    width, count = counts.most_common(1)[0] if counts else (0, 0)
-    return width, count / max(len(records), 1)
 
 
 @dataclass
@@ -103,14 +72,14 @@ class Layout:
     def _take_literally(self, lines: list[str], delimiter: str | None) -> bool:
         """A header that is all quoted, over rows that have only the quotes they need, is ooc's."""
         text = "".join(lines)
-        if not (header := _QUOTED_HEADER.match(text)):
+        if not (header := QUOTED_HEADER.match(text)):
             return False
         delimiter, rows = delimiter or header[1] or ",", text[header.end() :]
         cells = re.findall(r'"((?:[^"]|"")*+)(?:"|\Z)', rows)
         if not header[1]:  # one column does not show which sign was its delimiter
             cells = [cell for cell in cells if cell.isalnum()]
         quoted = pa.array(filter(None, cells), pa.string())
-        records = _records(lines, delimiter)[: -1 if len(lines) == _HEAD_LINES else None]
+        records = records_of(lines, delimiter)[: -1 if len(lines) == HEAD_LINES else None]
         bare = re.sub(r'"[^"]*(?:"|\Z)', "", rows)
         if (
             not (records and delimiter.isascii())
@@ -120,7 +89,7 @@ class Layout:
         ):
             return False
         self.first_line, names = records[0]
-        self.delimiter, self.names, self.literal = delimiter, _distinct(names, False), True
+        self.delimiter, self.names, self.literal = delimiter, distinct(names, False), True
         return True
 
     def find_table(
@@ -133,7 +102,7 @@ class Layout:
         """Settle the delimiter, the header and the names from the first lines."""
         skipped = skip_rows or 0
         with self._opened() as file:
-            lines = list(itertools.islice(file, skipped, skipped + _HEAD_LINES))
+            lines = list(itertools.islice(file, skipped, skipped + HEAD_LINES))
         if (skipped, header, names) == (0, None, None) and self._take_literally(lines, delimiter):
             return
         if "".join(lines[:1]).count("\0") > 1:
@@ -141,9 +110,9 @@ class Layout:
         if told := re.match(r"sep=(.)\1*\s*$", "".join(lines[:1])):
             delimiter = delimiter or told[1]
         if skip_rows is None and header is not False:
-            lines = _blank_comments(lines)
+            lines = blank_comments(lines)
         self.delimiter = delimiter or self._find_delimiter(lines)
-        records = _records(lines, self.delimiter)
+        records = records_of(lines, self.delimiter)
         if not records:
             raise FormatError(f"{self.name} is empty" + " after skip_rows" * bool(skipped))
         if skip_rows is None and header is not False:
@@ -157,13 +126,13 @@ class Layout:
         starts = [re.findall(f"{mark}(.)", re.sub(r'"[^"]*"', '""', line)) for line in lines[end:]]
         after_marks = set(itertools.chain(*starts)) - {"\r", '"', self.delimiter}
         self.padded = after_marks <= {" "} and f"{self.delimiter} " in lines[end - 1]
-        if below and all(_filled(row) <= len(cells) < len(row) for row in below):
+        if below and all(filled(row) <= len(cells) < len(row) for row in below):
             self.spare = len(below[0]) - len(cells)
         if names is None:
             names = [""] * len(cells) if header is False else [cell.strip() for cell in cells]
-        elif not _filled(cells) <= len(names) <= len(cells) or len(set(names)) < len(names):
+        elif not filled(cells) <= len(names) <= len(cells) or len(set(names)) < len(names):
             raise ValueError(f"{self.name} has {len(cells)} columns: names needs one for each")
-        self.names = _distinct([*names, *[""] * (len(cells) - len(names))], header is False)
+        self.names = distinct([*names, *[""] * (len(cells) - len(names))], header is False)
         if len(cells) == 1 and not delimiter:
             spaced = [row[0].split() for row in below]
             width = len(cells[0].split())
@@ -173,32 +142,32 @@ class Layout:
     @staticmethod
     def _find_delimiter(lines: Sequence[str]) -> str:
         def fit(delimiter: str) -> float:
-            records = _records(lines, delimiter)
-            width, share = _usual_width(records)
+            records = records_of(lines, delimiter)
+            width, share = usual_width(records)
             return share if width > 1 else 0.001 * bool(records and len(records[0][1]) > 1)
 
-        best = max(_DELIMITERS, key=fit)
+        best = max(DELIMITERS, key=fit)
         return best if fit(best) else ","
 
     def _drop_titles(self, records: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
         """Pass over lines above the header where that is beyond doubt, and else ask."""
-        width = _usual_width(records)[0]
-        width = max(_filled(row) for _, row in records if len(row) == width)
-        start = next(at for at, (_, row) in enumerate(records) if _filled(row) >= width)
+        width = usual_width(records)[0]
+        width = max(filled(row) for _, row in records if len(row) == width)
+        start = next(at for at, (_, row) in enumerate(records) if filled(row) >= width)
         if not start:
             return records
         titles, (_, header), *below = [row for _, row in records[:start]], *records[start:]
-        if all(_REMARK.match(self.delimiter.join(row).strip(",;")) for row in titles):
+        if all(REMARK.match(self.delimiter.join(row).strip(",;")) for row in titles):
             return records[start:]
         data = any(looks_typed(cell) for _, row in below for cell in row)
         named = all(cell not in ("", *MISSING) for cell in header[1:width])
         if data and named and not any(map(looks_typed, header)):
             return records[start:]
-        if 2 * _filled(titles[0]) > width and len(titles[0]) >= width:  # a header with gaps
+        if 2 * filled(titles[0]) > width and len(titles[0]) >= width:  # a header with gaps
             return records
         raise self._refuse(
             records[0][0],
-            f"it has {_filled(titles[0])} cells and the rows have {width}, parted by "
+            f"it has {filled(titles[0])} cells and the rows have {width}, parted by "
             f"{self.delimiter!r}. If it is a title, give skip_rows={records[start - 1][0]}; if it "
             "is the header, give skip_rows=0 or the right delimiter",
         )
@@ -213,8 +182,8 @@ class Layout:
         if typed and not (run and (numbers[0] == 0 or 1800 < numbers[0] < 2200)):
             problem = f"{typed[0]!r} looks like a value, not a column's name: give header=False"
             raise self._refuse(line, f"{problem}, or header=True if this is the header")
-        gaps = "" in [cell.strip() for cell in cells[1 : max(map(_filled, below[:1]), default=0)]]
-        second = gaps and not any(map(looks_typed, below[0])) and all(below[0][: _filled(cells)])
+        gaps = "" in [cell.strip() for cell in cells[1 : max(map(filled, below[:1]), default=0)]]
+        second = gaps and not any(map(looks_typed, below[0])) and all(below[0][: filled(cells)])
         if second and any(looks_typed(cell) for row in below[1:] for cell in row):
             problem = f"the header seems to take two rows: give skip_rows={line} to use the second"
             raise self._refuse(line, f"{problem}, or header=True")
@@ -249,7 +218,7 @@ class Layout:
                 text += more[: int(min(left, len(more)))]
                 left -= len(more)
                 if '"' in text and not pc.match_substring_regex(text, whole).as_py():
-                    if len(text) < _LONGEST_ROW and pc.match_substring_regex(text, cut).as_py():
+                    if len(text) < LONGEST_ROW and pc.match_substring_regex(text, cut).as_py():
                         continue  # a line break within quotes
                     break
                 yield line, text
@@ -258,6 +227,7 @@ class Layout:
         if text:
             raise self._find_fault(line, text)
 
+    @long_cells()
     def _find_fault(self, line: int, text: str) -> FormatError:
         lines, width = io.StringIO(text, newline=""), len(self.names) + self.spare
         reader = csv.reader(
@@ -266,7 +236,7 @@ class Layout:
         done = 0
         try:
             for row in reader:
-                if _filled(row) and (len(row) != width or _filled(row) > len(self.names)):
+                if filled(row) and (len(row) != width or filled(row) > len(self.names)):
                     return self._refuse(
                         line + done + 1,
                         f"{self.delimiter.join(row)[:60]!r} has {len(row)} cells, and the header "
@@ -334,8 +304,8 @@ class Layout:
     def check_last_row(self, columns: list[Any], rows: int) -> None:
         cells = [(column[-1].as_py() or "").strip() for column in columns]
         label = next(filter(None, cells), "")
-        totals = _TOTALS.match(label) and any(map(looks_typed, cells))
-        note = _NOTE.match(label) and _filled(cells) == 1 < len(cells)
+        totals = TOTALS.match(label) and any(map(looks_typed, cells))
+        note = NOTE.match(label) and filled(cells) == 1 < len(cells)
         if self.footer is None and (totals or note) and rows > 1:
             self.doubt(
                 f"{self.name}: the last row, {label!r}, looks like a total or a note: give "
@@ -353,17 +323,3 @@ def _without_empty_rows(columns: list[Any], literal: bool) -> list[Any]:
         if not pc.any(empty).as_py():
             return columns
     return [column.filter(pc.invert(empty)) for column in columns]
-
-
-def _distinct(names: Sequence[str], positions: bool) -> list[str]:
-    """Names for the nameless and the repeated, as pandas gives them."""
-    taken: dict[str, None] = {}
-    given = set(names)
-    for at, name in enumerate(names):
-        stem, count = name or (str(at) if positions else f"Unnamed: {at}"), 0
-        name = stem
-        while name in taken or (count and name in given):
-            count += 1
-            name = f"{stem}.{count}"
-        taken[name] = None
-    return list(taken)

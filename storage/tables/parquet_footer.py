@@ -7,6 +7,7 @@ footer itself. It is a `FileMetaData` of the format's parquet.thrift, in Thrift'
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ooc.errors import CorruptError, FormatError
@@ -20,6 +21,7 @@ class Chunk(NamedTuple):
     values: int
     nbytes: int  # uncompressed
     nulls: int | None  # None if not recorded
+    first_page: int  # of data; its offset
 
 
 class RowGroup(NamedTuple):
@@ -71,9 +73,21 @@ class _Thrift:
 def _chunk(fields: dict[int, Any]) -> Any:
     """A `ColumnChunk` is cut down at once, as a footer may have a great many."""
     facts = fields.get(3)
-    if not (isinstance(facts, dict) and {5, 6} <= facts.keys()):
+    if not (isinstance(facts, dict) and {5, 6, 9} <= facts.keys()):
         return None
-    return Chunk(int(facts[5]), int(facts[6]), facts.get(12, {}).get(3))
+    return Chunk(int(facts[5]), int(facts[6]), facts.get(12, {}).get(3), int(facts[9]))
+
+
+def has_checksum(path: str, page: int) -> bool:
+    """Whether the `PageHeader` at this offset holds a CRC, as its fourth field."""
+    with open(path, "rb") as file:
+        file.seek(page)
+        header = _Thrift(file.read(32))
+    with suppress(IndexError, ValueError):
+        for _ in range(3):
+            header.value(header.byte() & 15, 0)
+        return header.byte() >> 4 == 1
+    return False
 
 
 def read_footer(path: str, name: str) -> tuple[int, list[RowGroup]]:

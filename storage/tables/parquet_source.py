@@ -14,7 +14,7 @@ from ooc.errors import CorruptError, FormatError, require
 from ooc.storage.protocols import TableSource
 from ooc.storage.tables import types
 from ooc.storage.tables.columns import find_dtype, pa, text_kind, value_type
-from ooc.storage.tables.parquet_footer import Chunk, RowGroup, read_footer
+from ooc.storage.tables.parquet_footer import Chunk, RowGroup, has_checksum, read_footer
 from ooc.storage.tables.partitions import Key
 from ooc.storage.tables.spool import TableFile
 from ooc.warning import warn
@@ -45,6 +45,7 @@ class ParquetFile(TableFile):
         self._steps: dict[str, int] = {}
         self._nulls: dict[str, bool | None] = {}  # None where the footer does not say
         self._far: set[str] = set()
+        self._pages: dict[str, list[int]] = {}  # the first of each row group
         with self._opened() as file:
             self._read_schema(file.schema_arrow)
             leaves = {at: leaf for at, leaf in enumerate(file.schema) if leaf.path == leaf.name}
@@ -72,7 +73,8 @@ class ParquetFile(TableFile):
                     self.fields[name] = self.fields[name].with_type(pa.timestamp("us"))
                 else:
                     self._far.remove(name)
-            self._find_type(name, known.get(name))
+            with self._noticing_damage():
+                self._find_type(name, known.get(name))
         return TableSource(self.columns(), self.attrs)
 
     def _read_schema(self, schema: Any) -> None:
@@ -99,6 +101,7 @@ class ParquetFile(TableFile):
                 step = max(_STEP_BYTES * max(rows, 1) // max(chunk.nbytes, 1), 1)
                 self._steps[leaf.name] = min(self._steps.get(leaf.name, 1 << 13), step)
                 largest = max(largest, chunk.nbytes)
+            self._pages[leaf.name] = [chunk.first_page for chunk in chunks if chunk.values]
             counts = {chunk.nulls for chunk in chunks if leaf.max_definition_level}
             self._nulls[leaf.name] = any(counts) or (None if None in counts else False)
         # A page as stored, decompressed and the dictionary, then a batch in several forms.
@@ -127,6 +130,9 @@ class ParquetFile(TableFile):
     def field(self, column: str) -> Any:
         return self.fields[column]
 
+    def checksums(self, column: str) -> list[bool]:
+        return [has_checksum(self.path, max(page, 0)) for page in self._pages.get(column, ())]
+
     def _arrays(self, name: str) -> Iterator[Any]:
         return (batch[name] for batch in self.batches(name))
 
@@ -136,13 +142,17 @@ class ParquetFile(TableFile):
 
     @contextmanager
     def _opened(self, unit: str = "ns") -> Iterator[Any]:
+        with self._noticing_damage(), pq.ParquetFile(
+            self.path, buffer_size=64 << 10, pre_buffer=False, page_checksum_verification=True,
+            coerce_int96_timestamp_unit=unit, arrow_extensions_enabled=True,
+        ) as file:  # fmt: skip
+            yield file
+
+    @contextmanager
+    def _noticing_damage(self) -> Iterator[None]:
         """What fails meanwhile is the file's fault, unless the operating system says otherwise."""
         try:
-            with pq.ParquetFile(
-                self.path, buffer_size=64 << 10, pre_buffer=False, page_checksum_verification=True,
-                coerce_int96_timestamp_unit=unit, arrow_extensions_enabled=True,
-            ) as file:  # fmt: skip
-                yield file
+            yield
         except pa.ArrowNotImplementedError as error:
             raise FormatError(f"{self.name}: {error}") from None
         except MemoryError as error:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc.errors import Error, FormatError
+from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.containers import file_stamp
 from ooc.storage.protocols import Grid, Sink, Source, TableSource, check_destination
 from ooc.storage.staging import StagedOutput, write_at
@@ -80,6 +80,10 @@ class TableFile(ABC):
     def field(self, column: str) -> Any:
         """The Arrow field that the file declares, if it does."""
         return None
+
+    def checksums(self, column: str) -> list[bool]:
+        """For each stored part of a column, whether it has any."""
+        return [False]
 
     def check(self) -> None:
         if file_stamp(self.path) != self.stamp:
@@ -177,6 +181,14 @@ class SpooledColumn(Source):
             return pc.if_else(nulls, None, self._text(path, start, count))
         self.read(start, start + count, values := np.empty(count, self.dtype))
         return pa.array(values, mask=nulls) if self.dtype.kind == "f" else to_arrow(values)
+
+    def audit(self) -> Iterator[bool | CorruptError]:
+        try:
+            if self.shape[0]:
+                self._table.unpacked(self._column)
+                yield from self._table.checksums(self._column)
+        except CorruptError as damage:
+            yield damage
 
     def check(self) -> None:
         if not self._table.is_unpacked(self._column):

@@ -83,9 +83,10 @@ def test_wrong_row_counts():
 
 
 def test_page_checksums_can_be_left_out():
-    for checksum in (None, False):
-        put(f"{checksum}.parquet", {"a": np.arange(9)}, checksum=checksum)
-    assert os.path.getsize("False.parquet") < os.path.getsize("None.parquet")
+    for checksum, counts in [(None, (3, 0)), (False, (0, 3))]:
+        put("t.parquet", {"a": np.arange(9)}, checksum=checksum, chunklen=3, overwrite=True)
+        report = ooc.verify("t.parquet")
+        assert (report.checked, report.unchecked) == counts
 
 
 FUZZ = """
@@ -115,12 +116,13 @@ for bit in np.random.default_rng(0).permutation(8 * len(good))[: int(sys.argv[1]
 """
 
 
-def test_flipped_bits_never_end_the_process():
+@pytest.mark.parametrize("arrow_schema", [False, True])
+def test_flipped_bits_never_end_the_process(arrow_schema):
     table = pa.table({name: TYPED[name] for name in ("count", "text", "when", "money", "id")})
     table = table.replace_schema_metadata({"PANDAS_ATTRS": '{"a": 1}'})
-    pq.write_table(table, "good.parquet", store_schema=False)
+    pq.write_table(table, "good.parquet", store_schema=arrow_schema)
     done = subprocess.run(
-        [sys.executable, "-c", FUZZ, str(5 * TRIALS)], capture_output=True, text=True
+        [sys.executable, "-c", FUZZ, str(3 * TRIALS)], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
 
