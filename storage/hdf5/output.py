@@ -6,6 +6,7 @@ import fcntl
 import json
 import shutil
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from ooc.storage.hdf5.files import limit_cache, opened
 from ooc.storage.hdf5.source import is_table, members, open_store
 from ooc.storage.protocols import Grid, Sink, Source, TableSource, WriteOptions
 from ooc.storage.staging import StagedOutput
+from ooc.warning import warn
 
 
 class Hdf5Output(StagedOutput):
@@ -144,7 +146,15 @@ class Hdf5Output(StagedOutput):
         if (fill := conventions.stored_fill(attrs, dtype)) is not None:
             with np.errstate(over="ignore"):
                 layout["fillvalue"] = dtype.type(fill)
-        dataset = encoding.create_dataset(self._file, name, shape, dtype, self._netcdf, layout)
+        create = partial(encoding.create_dataset, self._file, name, shape, dtype, self._netcdf)
+        try:
+            dataset = create(layout)
+        except ValueError as error:
+            # szip refuses some values, and netCDF4 installs plugins that h5py cannot write with.
+            if (codec := layout.get("compression")) in (None, "gzip"):
+                raise
+            warn(f"{self.target}::{name} gets zlib, as HDF5 refuses its filter {codec}: {error}")
+            dataset = create(layout | {"compression": "gzip", "compression_opts": None})
         if column is not None:
             attributes.write_attrs(dataset, attrs, self._netcdf)
         else:

@@ -134,6 +134,4 @@ def new_layout(
         old = replaced["compression_opts"]
         sizes = dtype.itemsize if dtype.itemsize < 256 else 1, math.prod(chunks) * dtype.itemsize
         layout["compression_opts"] = (*old[:2], *sizes, *old[4:])
-    elif layout["compression"] == "szip" and (dtype.kind not in "iuf" or math.prod(chunks) < 32):
-        layout |= {"compression": "gzip", "compression_opts": None}  # as szip refuses these
     return layout

@@ -129,11 +129,20 @@ def test_a_replaced_hdf5_member_keeps_its_compression(tmp_path, layout):
             found = map(creation.get_filter, range(creation.get_nfilters()))
             return [code for code, *_ in found], file["x"].compression_opts, file["x"][:].sum()
 
+    hdf5plugin.register()  # over netCDF4's own plugins, which h5py cannot write with
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=NOISE, **layout)
     before = filters()
     put(tmp_path / "a.h5", NOISE * 1.0, member="x", overwrite=True, checksum=False)
     assert filters() == before
+
+
+def test_a_filter_that_refuses_the_new_values_gives_way(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=NOISE, compression="szip")
+    with pytest.warns(UserWarning, match="gets zlib"):
+        stored = put(tmp_path / "a.h5", NOISE * 1j, member="x", overwrite=True)
+    assert identical(get(stored), NOISE * 1j) and stored.describe()["codec"] == "gzip"
 
 
 def test_what_zarr_allows_a_writer_to_add(tmp_path):
