@@ -27,6 +27,7 @@ from ooc.storage.protocols import (
 )
 from ooc.storage.staging import StagedOutput, write_at
 from ooc.storage.system import ReadAhead
+from ooc.warning import warn
 
 _MAX_HEADER = 1 << 16
 _LENGTH_DIGITS = 21  # the room that NumPy too leaves in a header, for axis 0 to grow
@@ -91,6 +92,8 @@ class NpySource(BoxSource):
         with Files() as files:
             fd, self._stamp = files.descriptor(path)
             self.header = header = _Header.read(fd, path)
+            # `numpy.save` to an open file adds another array each time.
+            self.is_followed = os.pread(fd, 6, min(header.end, self._stamp[1])) == npy.MAGIC_PREFIX
         if (size := self._stamp[1]) < header.end:
             raise CorruptError(
                 f"{path} is cut short: shape {header.shape} needs {header.end} bytes, "
@@ -181,6 +184,8 @@ class NpyOutput(StagedOutput):
         self._old = NpySource(str(self.target)) if self.appending else None
         if self._old and self._old.header.fortran:
             raise FormatError(f"cannot append to {self.target}, which is in Fortran order")
+        if self._old and self._old.is_followed:
+            raise FormatError(f"cannot append to {self.target}, which holds several arrays")
 
     def add(
         self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
@@ -230,7 +235,9 @@ class NpyOutput(StagedOutput):
 def open_store(path: str, member: str | None = None) -> Source:
     if member is not None:
         raise FormatError(f"{path} is a single array, with no member {member!r}")
-    return NpySource(path)
+    if (source := NpySource(path)).is_followed:
+        warn(f"{path} holds several arrays, one after another: only the first is read")
+    return source
 
 
 def create_output(path: str, options: WriteOptions) -> NpyOutput:

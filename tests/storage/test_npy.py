@@ -79,3 +79,15 @@ def test_refusals(tmp_path):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(CorruptError, match="cut short"):
         open_store(path)
+
+
+def test_a_second_array_in_the_file_is_never_lost(tmp_path):
+    with open(path := tmp_path / "a.npy", "wb") as file:
+        np.save(file, np.arange(3))
+        np.save(file, np.ones(9))
+    before = path.read_bytes()
+    with pytest.warns(UserWarning, match="only the first"):
+        assert identical(get(path), np.arange(3))
+    with pytest.raises(FormatError, match="several arrays"):
+        put(path, np.arange(2), append=True)
+    assert path.read_bytes() == before
