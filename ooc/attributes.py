@@ -142,6 +142,14 @@ def meanings(value: Any) -> dict[str | None, Meaning]:
     return {name: value[name]._meaning for name in value.names}
 
 
+def warn_of_zones(value: Any, where: str) -> None:
+    """For an Array or Table that goes where its times will look local."""
+    for name, meaning in meanings(value).items():
+        zone = meaning.attrs.get(ZONE, "UTC")
+        if zone != "UTC" and (value if name is None else value[name]).dtype.kind == "M":
+            warn(f"{meaning.origin} has times of {zone}, which {where} gets in UTC, with no zone")
+
+
 def with_own_attrs(options: WriteOptions, value: Any, path: Any) -> WriteOptions:
     """A new store gets the attributes of the Array or Table, unless others are given."""
     if options.append:
@@ -150,6 +158,7 @@ def with_own_attrs(options: WriteOptions, value: Any, path: Any) -> WriteOptions
     if not format.has_attrs:
         for meaning in own.values():
             meaning.warn_if_packed(f"{format.name} has no place for them")
+        warn_of_zones(value, format.name)
         return options
     if not isinstance(options.attrs, Mapping | None):
         return options  # the output says why not

@@ -9,6 +9,7 @@ import numpy as np
 
 import ooc
 from ooc.array import Array, warn_of_loading
+from ooc.attributes import warn_of_zones
 from ooc.errors import printable, require, suggestion
 
 
@@ -93,6 +94,7 @@ class Table:
     def to_pandas(self, **options: Any) -> Any:
         """Evaluate into a DataFrame. A column with more axes holds an array in each cell."""
         pandas = require("pandas", "tables")
+        warn_of_zones(self, "the DataFrame")
         values = ooc.evaluate(list(self._columns.values()), **options)
         columns = [v.astype(v.dtype.newbyteorder("="), copy=False) for v in values]
         data = {name: c if c.ndim == 1 else list(c) for name, c in zip(self.names, columns)}

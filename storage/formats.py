@@ -15,6 +15,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -116,6 +117,8 @@ def open_store(
         recover(path)
         if not os.path.exists(path):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    if Path(path).is_fifo():
+        raise FormatError(f"{path} is a pipe, and ooc reads more than once: save it to a file")
     found = find_format(path, format, existing=True)
     for name in format_options and sorted(format_options.keys() - found.reading_options()):
         hint = suggestion(name, found.reading_options())

@@ -22,6 +22,8 @@ from ooc.storage.tables.spool import SpooledOutput, TableFile
 from ooc.storage.tables.types import ZONE
 from ooc.warning import warn
 
+_FAR_TIME = np.dtype("U28")
+
 
 class _CellError(FormatError):
     column: str
@@ -201,9 +203,8 @@ class CsvOutput(SpooledOutput):
         texts = [name for name, dtype in self.dtypes.items() if dtype.kind in "SUM"]
         for batch in self.batches(size) if texts else ():
             for name in texts:
-                if self.dtypes[name].kind == "M":  # years before 0 or after 9999
-                    ends = pa.array(pc.min_max(batch[name]).values()).cast("string").drop_null()
-                    doubtful |= not all(re.match(r"\d{4}-", end) for end in ends.to_pylist())
+                if self.dtypes[name].kind == "M":
+                    self._far.update([name] * _has_far_years(batch[name]))
                     continue
                 cells = batch[name].cast("string")
                 found = cells.filter(formulas(cells))
@@ -216,18 +217,15 @@ class CsvOutput(SpooledOutput):
                 f"{self.target}: a spreadsheet would run text such as {risky[0][:40]!r} as a "
                 "formula: give escape_formulas=True to make it inert, or escape_formulas=False"
             )
-        return doubtful
+        return doubtful or bool(self._far)
 
     def encode(self) -> None:
-        encoding, self._escaped = self.options.encoding or "utf-8", set[str]()
-        try:
-            header = self._dialect.header(list(self.dtypes), self._survey())
-            with open(self.staged, "w", encoding=encoding, newline="") as file:
-                file.write(header)
-                for batch in self.batches(self.options.chunk_bytes // 4):
-                    file.write(self._dialect.lines(list(batch.values())))
-        except (UnicodeError, pa.ArrowInvalid) as error:
-            raise FormatError(f"{self.target} cannot be written in {encoding}: {error}") from None
+        self._escaped, self._far = set[str](), set[str]()
+        header = self._dialect.header(list(self.dtypes), self._survey())
+        with open(self.staged, "w", encoding=self.options.encoding or "utf-8", newline="") as file:
+            file.write(header)
+            for batch in self.batches(self.options.chunk_bytes // 4):
+                file.write(self._dialect.lines(list(batch.values())))
 
     def reopen(self) -> TableSource:
         file, names = _CsvFile(str(self.target)), list(self.dtypes)
@@ -239,9 +237,18 @@ class CsvOutput(SpooledOutput):
             if dtype.kind in "SU":
                 width = dtype.itemsize // (4 if dtype.kind == "U" else 1)
                 dtype = np.dtype(f"U{width + (name in self._escaped)}")
-            readings[name] = Reading(dtype, decimal=decimal)
+            readings[name] = Reading(_FAR_TIME if name in self._far else dtype, decimal=decimal)
         file.settle(layout, readings, self.rows)
         return TableSource(file.columns(), {})
+
+
+def _has_far_years(times: Any) -> bool:
+    """Those before 0 or after 9999, which are read back as text."""
+    ends = pa.array(pc.min_max(times).values()).cast("string").drop_null().to_pylist()
+    for end in ends:
+        if end.startswith("<"):  # Arrow would write this complaint in place of the time
+            raise pa.ArrowInvalid(f"a time lies over 32,000 years away: {end}")
+    return not all(re.match(r"\d{4}-", end) for end in ends)
 
 
 def _could_mislead(name: str, cells: Any) -> bool:

@@ -22,7 +22,9 @@ _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
 
 
 def _decimal(mark: str, other: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+(?:[{mark}]\d*)?"
+    # One kind of separator throughout, so that the comma of 15 000,125 is a decimal mark.
+    groups = "|".join(rf"(?:[{signs}]\d{{3}})+" for signs in (other, _SPACERS))
+    grouped = rf"[1-9]\d{{0,2}}(?:{groups})(?:[{mark}]\d*)?"
     return rf"{_SIGN}(?:(?:\d+[{mark}]\d*|[{mark}]\d+){_POWER}|{grouped})"
 
 
@@ -192,13 +194,13 @@ class Profile:
 
     def _try_dates(self, values: Any) -> None:
         if self._formats is None:
-            first = values[0].as_py()
-            if re.fullmatch("|".join(_KINDS[kind] for kind in _TIMES), first):
+            first, given = values[0].as_py(), self._given_format or ""
+            told = bool(given and _parse(first, given))
+            iso = re.fullmatch("|".join(_KINDS[kind] for kind in _TIMES), first)
+            if iso and (not told or given.startswith("%Y-%m-%d")):
                 self._formats = []  # Arrow reads these far faster
-            elif self._given_format and _parse(first, self._given_format):
-                self._formats = [self._given_format]
             else:
-                self._formats = _first_formats(first)
+                self._formats = [given] if told else _first_formats(first)
         for cell in values.to_pylist() if self._formats else ():
             parsed = {day: time for day in self._formats if (time := _parse(cell, day))}
             self._formats = list(parsed)
@@ -323,6 +325,5 @@ class Profile:
                 f"holds dates such as {self._example(self.counts)}, whose order or century is "
                 f"unclear: give date_format={' or '.join(map(repr, self._formats))}"
             )
-        return Reading(
-            np.dtype(f"M8[{unit if self._clock else 'D'}]"), date_format=self._formats[0]
-        )
+        dtype, day = np.dtype(f"M8[{unit if self._clock else 'D'}]"), self._formats[0]
+        return Reading(dtype, date_format=day, zoned="%z" in day)

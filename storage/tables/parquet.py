@@ -13,9 +13,17 @@ from ooc.storage.protocols import TableSource, WriteOptions
 from ooc.storage.tables import types
 from ooc.storage.tables.columns import pa, value_type
 from ooc.storage.tables.parquet_footer import MAGIC
-from ooc.storage.tables.parquet_source import ATTRS, COLUMN_ATTRS, ParquetFile, pq
+from ooc.storage.tables.parquet_source import (
+    ATTRS,
+    COLUMN_ATTRS,
+    RESERVED,
+    ParquetFile,
+    as_attrs,
+    pq,
+)
 from ooc.storage.tables.partitions import Key
 from ooc.storage.tables.spool import SpooledColumn, SpooledOutput
+from ooc.warning import warn
 
 _CODECS = {codec: codec for codec in ("lz4", "zstd", "snappy", "gzip", "brotli", "none")}
 _CODECS["zlib"] = "gzip"
@@ -41,6 +49,8 @@ class _Column:
         declared = original.field if isinstance(original, SpooledColumn) else None
         self._original = original if declared else None
         self._plain, self._attrs = pa.field(name, plain), attrs
+        self._notes = dict(declared.metadata or {}) if declared else {}
+        self._notes.pop(COLUMN_ATTRS, None)
         self.field = pa.field(name, types.named_type(attrs, plain))
         if declared and not pa.types.is_timestamp(plain):
             ordered = getattr(declared.type, "ordered", False)  # the order is not kept
@@ -56,7 +66,14 @@ class _Column:
         zoned = getattr(self.field.type, "tz", None)
         implied = set(types.KEYS) - (set() if zoned else {types.ZONE})
         attrs = {key: value for key, value in self._attrs.items() if key not in implied}
-        return self.field.with_metadata({COLUMN_ATTRS: json.dumps(attrs)} if attrs else {})
+        own = {COLUMN_ATTRS: json.dumps(attrs)} if attrs else {}
+        # Other programs look for their notes where they put them.
+        theirs = {
+            key: value
+            for key, value in self._notes.items()
+            if key.startswith(RESERVED) or as_attrs({key: value}).items() <= attrs.items()
+        }
+        return self.field.with_metadata(theirs | own)
 
     def convert(self, array: Any, start: int) -> Any:
         """None if a value has no place in that type, which is then given up."""
@@ -90,6 +107,11 @@ class ParquetOutput(SpooledOutput):
         if self._level is not None and self._codec in ("snappy", "none"):
             warn_ignored(self.target, ["level"], f"the codec {self._codec} has no levels")
             self._level = None
+        elif self._level is not None and self._level > (
+            most := pa.Codec.maximum_compression_level(self._codec)
+        ):
+            warn(f"{self.target}: the levels of {self._codec} end at {most}, which is used")
+            self._level = most
 
     def encode(self) -> None:
         attrs, columns = dict(self.options.attrs or {}), {}

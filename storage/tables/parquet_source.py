@@ -14,6 +14,7 @@ from ooc.errors import CorruptError, FormatError, require
 from ooc.storage.protocols import TableSource
 from ooc.storage.tables import types
 from ooc.storage.tables.columns import find_dtype, pa, text_kind, value_type
+from ooc.storage.tables.csv_rows import distinct
 from ooc.storage.tables.parquet_footer import Chunk, RowGroup, has_checksum, read_footer
 from ooc.storage.tables.partitions import Key
 from ooc.storage.tables.spool import TableFile
@@ -22,6 +23,7 @@ from ooc.warning import warn
 pq: Any = require("pyarrow.parquet", "tables")
 ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`
 COLUMN_ATTRS = b"ooc_attrs"  # as JSON, since a field's metadata holds only text
+RESERVED = (b"ARROW:", b"PARQUET:")  # keys of a field's metadata that are not attributes
 _UNNAMED = re.compile(r"__index_level_\d+__")
 _STEP_BYTES = 512 << 10
 _SIGNS_OF_DAMAGE = (OSError, pa.ArrowException, ValueError, LookupError, TypeError, AttributeError)
@@ -44,13 +46,11 @@ class ParquetFile(TableFile):
         self.rows, self.dtypes = sum(self._group_rows), {}
         self._steps: dict[str, int] = {}
         self._nulls: dict[str, bool | None] = {}  # None where the footer does not say
-        self._far: set[str] = set()
+        self._int96, self._far = set[str](), set[str]()
         self._pages: dict[str, list[int]] = {}  # the first of each row group
         with self._opened() as file:
             self._read_schema(file.schema_arrow)
-            leaves = {at: leaf for at, leaf in enumerate(file.schema) if leaf.path == leaf.name}
-            self._read_chunks(leaves, groups)
-            self._int96 = {leaf.name for leaf in leaves.values() if leaf.physical_type == "INT96"}
+            self._read_chunks(file.schema, groups)
             self.overhead += 2 * file.metadata.serialized_size
         if claimed != self.rows:
             problem = f"its footer counts {claimed} rows, but its row groups hold {self.rows}"
@@ -59,11 +59,10 @@ class ParquetFile(TableFile):
     def settle(self, names: Sequence[str] | None, known: Mapping[str, np.dtype]) -> TableSource:
         """`known` has the types that were just written, which saves measuring the text."""
         if names is None:  # row numbers that pandas found no name for are not data
-            fields = self.fields.values()
             names = [
-                f.name
-                for f in fields
-                if not (_UNNAMED.match(f.name) and pa.types.is_integer(f.type))
+                name
+                for name, field in self.fields.items()
+                if not (_UNNAMED.match(name) and pa.types.is_integer(field.type))
             ]
         for name in names:
             # Spark's and Hive's times reach beyond the years of nanoseconds, where Arrow wraps.
@@ -88,22 +87,28 @@ class ParquetFile(TableFile):
                 rows = range(index["start"], index["stop"], index["step"])
                 self._ranges |= {str(index["name"]): rows} if len(rows) == self.rows else {}
         fields = [*schema, *(pa.field(name, pa.int64()) for name in self._ranges)]
-        self.fields = {field.name: field for field in fields}
-        self._attrs = {field.name: _field_attrs(field.metadata or {}) for field in fields}
+        # A file that was made from a CSV often has a first column with no name.
+        self._shown = dict(zip(names := [f.name for f in fields], distinct(names, False)))
+        self.fields = dict(zip(self._shown.values(), fields))
+        self._attrs = {name: as_attrs(f.metadata or {}) for name, f in self.fields.items()}
 
-    def _read_chunks(self, leaves: dict[int, Any], groups: list[RowGroup]) -> None:
+    def _read_chunks(self, leaves: Any, groups: list[RowGroup]) -> None:
         largest = 0
-        for at, leaf in leaves.items():
+        for at, leaf in enumerate(leaves):
+            if leaf.path != leaf.name:  # part of a nested column
+                continue
+            name = self._shown[leaf.name]
+            self._int96.update([name] * (leaf.physical_type == "INT96"))
             chunks: list[Chunk] = [group.chunks[at] for group in groups]
             for rows, chunk in zip(self._group_rows, chunks):
                 if rows < 0 or (chunk.values != rows and not leaf.max_repetition_level):
-                    raise ValueError(f"{leaf.name} has {chunk.values} values for {rows} rows")
+                    raise ValueError(f"{name} has {chunk.values} values for {rows} rows")
                 step = max(_STEP_BYTES * max(rows, 1) // max(chunk.nbytes, 1), 1)
-                self._steps[leaf.name] = min(self._steps.get(leaf.name, 1 << 13), step)
+                self._steps[name] = min(self._steps.get(name, 1 << 13), step)
                 largest = max(largest, chunk.nbytes)
-            self._pages[leaf.name] = [chunk.first_page for chunk in chunks if chunk.values]
+            self._pages[name] = [chunk.first_page for chunk in chunks if chunk.values]
             counts = {chunk.nulls for chunk in chunks if leaf.max_definition_level}
-            self._nulls[leaf.name] = any(counts) or (None if None in counts else False)
+            self._nulls[name] = any(counts) or (None if None in counts else False)
         # A page as stored, decompressed and the dictionary, then a batch in several forms.
         self.overhead = 3 * min(largest, _LARGEST_PAGE) + (4 << 20)
 
@@ -172,10 +177,11 @@ class ParquetFile(TableFile):
         step, dtype = self._steps.get(column, 1), self.dtypes.get(column)
         if dtype is not None:  # a dictionary can hide how long the values are
             step = min(step, max(_STEP_BYTES // dtype.itemsize, 1))
+        stored = self.fields[column].name
         with self._opened("us" if column in self._far else "ns") as file:
             for group, left in enumerate(self._group_rows):  # a reader of all keeps what it read
-                for batch in file.iter_batches(step, [group], [column], use_threads=False):
-                    array = batch.column(column)
+                for batch in file.iter_batches(step, [group], [stored], use_threads=False):
+                    array = batch.column(stored)
                     if pa.types.is_dictionary(array.type):
                         array = array.dictionary_decode()
                     if text_kind(array.type) == "U":
@@ -188,9 +194,9 @@ class ParquetFile(TableFile):
                     raise ValueError(f"{column} lacks {left} rows of row group {group}")
 
 
-def _field_attrs(metadata: dict[bytes, bytes]) -> dict[str, Any]:
+def as_attrs(metadata: dict[bytes, bytes]) -> dict[str, Any]:
     return _json_object(metadata.get(COLUMN_ATTRS, "{}")) | {
         key.decode(errors="replace"): value.decode(errors="replace")
         for key, value in metadata.items()
-        if not key.startswith((COLUMN_ATTRS, b"ARROW:", b"PARQUET:"))
+        if not key.startswith((COLUMN_ATTRS, *RESERVED))
     }

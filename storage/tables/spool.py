@@ -306,7 +306,11 @@ class SpooledOutput(StagedOutput):
     def publish(self) -> Source | TableSource:
         if not self.dtypes:
             raise FormatError(f"{self.format} cannot hold a table with no columns")
-        self.encode()
+        try:
+            self.encode()
+        except (UnicodeError, pa.ArrowInvalid) as error:
+            encoding = f" in {self.options.encoding}" if self.options.encoding else ""
+            raise FormatError(f"{self.target} cannot hold a value{encoding}: {error}") from None
         self.swap_in()
         table = self.reopen()
         if self.axes is None:

@@ -152,3 +152,9 @@ def test_warnings_name_the_flags(shell, ok):
     ok("convert", "f.csv", "h.csv", "--escape-formulas")
     ok("convert", "f.csv", "h.parquet", "--no-checksum")
     assert Path("h.csv").read_text() == "a\n'=b\n"
+
+
+def test_a_pipe_is_refused_before_it_is_read(shell):
+    os.mkfifo("pipe.csv")
+    status, _, err = shell("show", "pipe.csv")
+    assert status == 1 and "pipe.csv is a pipe" in err

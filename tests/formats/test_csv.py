@@ -292,3 +292,12 @@ def test_nycflights13_matches_pandas(tmp_path, name):
 def test_long_cells_leave_pythons_limit_alone(read):
     assert read(f"a,b\n1,{'x' * 200_000}\n")["b"].dtype == "U200000"
     assert csv.field_size_limit() == 128 << 10
+
+
+def test_a_number_has_one_kind_of_separator(read):
+    assert read("a;b\n15 000,125;1\n")["a"].tolist() == [15000.125]
+    assert read("a;b\n15'000.125;1\n")["a"].tolist() == [15000.125]
+
+
+def test_a_given_date_format_goes_before_iso(read):
+    assert read("a,b\n2024-01-02,1\n", date_format="%Y-%d-%m")["a"] == np.datetime64("2024-02-01")

@@ -187,6 +187,53 @@ def test_times_with_offsets_are_marked_as_utc():
     with open("t.csv", "w") as file:
         file.write("zoned,naive\n2024-01-01 01:00+01:00,2024-01-01 01:00\n")
     assert [c.attrs for c in open_store("t.csv").columns.values()] == [{"timezone": "UTC"}, {}]
+    with open("t.csv", "w") as file:
+        file.write("zoned\n02/01/2024 10:00+0100\n")
+    zoned = ooc.open("t.csv", "zoned", date_format="%d/%m/%Y %H:%M%z")
+    assert zoned.attrs == {"timezone": "UTC"} and zoned.item().hour == 9
+
+
+def test_a_zone_that_is_left_behind_is_named():
+    table = ooc.Table(pd.DataFrame({"t": pd.to_datetime(["2024-06-01"]).tz_localize("Asia/Tokyo")}))
+    for leave in (table.to_pandas, lambda: table.save("t.csv"), lambda: table["t"].save("t.npy")):
+        with pytest.warns(UserWarning, match="Asia/Tokyo.*in UTC"):
+            leave()
+    assert ooc.open("t.csv", "t").item() == datetime.datetime(2024, 5, 31, 15)
+
+
+@pytest.mark.parametrize("path", ["t.csv", "t.parquet"])
+@pytest.mark.parametrize(("value", "dtype"), [("\ud800", "U"), (2**62, "M8[s]"), (2**40, "M8[D]")])
+def test_a_value_that_the_format_cannot_hold(path, value, dtype):
+    with pytest.raises(ooc.FormatError, match=f"{path} cannot hold"):
+        put(path, np.array([value], dtype))
+    assert not os.listdir()
+
+
+def test_far_years_come_back_from_csv_as_text():
+    days = ["-0005-01-01", "2024-01-01"]
+    assert get(put("t.csv", np.array(days, "M8[D]"))).tolist() == days
+    with pytest.warns(UserWarning, match="it is text"):
+        assert get("t.csv")["value"].tolist() == days
+
+
+def test_a_copy_leaves_a_fields_metadata_where_it_was():
+    notes = {b"units": b"m", b"PARQUET:field_id": b"7"}
+    schema = pa.schema([pa.field("a", pa.int64(), metadata=notes)])
+    pq.write_table(pa.table({"a": [1]}, schema), "t.parquet")
+    ooc.open("t.parquet").save("same.parquet")
+    assert notes.items() <= pq.read_schema("same.parquet").field("a").metadata.items()
+    other = ooc.open("same.parquet").save("other.parquet", column_attrs={"a": {"units": "km"}})
+    assert other["a"].attrs == {"units": "km"}
+
+
+def test_a_parquet_column_with_no_name():
+    pq.write_table(pa.table({"": [1, None], "a": [3, 4]}), "t.parquet")
+    assert identical(get("t.parquet"), {"Unnamed: 0": np.array([1, np.nan]), "a": np.array([3, 4])})
+
+
+def test_a_level_past_the_last():
+    with pytest.warns(UserWarning, match="end at 9"):
+        assert get(put("t.parquet", np.arange(2), codec="zlib", level=99)).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("rows", [0, 4])
