@@ -16,6 +16,7 @@ from ooc.storage.chunks.grid import cells
 from ooc.storage.formats import open_store
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.system import usable_memory
+from ooc.storage.tables.partitions import data_set
 
 _STEP_BYTES = 1 << 20
 
@@ -31,14 +32,8 @@ class Report:
 
 def verify(path: str | os.PathLike[str], member: str | None = None, **options: Any) -> Report:
     """Read everything. Damage is listed; a path that is no store raises, as in `open_store`."""
-    report = Report()
-    sources: list[Source | CorruptError]
-    try:
-        store = open_store(path, member, **options)
-        sources = list(store.columns.values()) if isinstance(store, TableSource) else [store]
-    except CorruptError as error:  # a table's other columns can still be looked at
-        sources = [error, *open_columns(os.fspath(path))]
-    for source in sources:
+    report, path = Report(), os.fspath(path)
+    for source in (s for at in data_set(path) or [path] for s in _sources(at, member, options)):
         for finding in [source] if isinstance(source, CorruptError) else _audit(source):
             if isinstance(finding, CorruptError):
                 report.damage.append(str(finding))
@@ -48,6 +43,14 @@ def verify(path: str | os.PathLike[str], member: str | None = None, **options: A
                 report.unchecked += 1
     report.damage = list(dict.fromkeys(report.damage))
     return report
+
+
+def _sources(path: str, member: str | None, options: Any) -> list[Source | CorruptError]:
+    try:
+        store = open_store(path, member, **options)
+        return list(store.columns.values()) if isinstance(store, TableSource) else [store]
+    except CorruptError as error:  # a table's other columns can still be looked at
+        return [error, *open_columns(path)]
 
 
 def _audit(source: Source) -> Iterator[bool | CorruptError]:

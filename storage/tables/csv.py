@@ -22,7 +22,7 @@ from ooc.storage.tables.spool import SpooledOutput, TableFile
 from ooc.storage.tables.types import ZONE
 from ooc.warning import warn
 
-_FAR_TIME = np.dtype("U28")
+_FAR_TIME = np.dtype("U29")
 
 
 class _CellError(FormatError):
@@ -204,7 +204,7 @@ class CsvOutput(SpooledOutput):
         for batch in self.batches(size) if texts else ():
             for name in texts:
                 if self.dtypes[name].kind == "M":
-                    self._far.update([name] * _has_far_years(batch[name]))
+                    self._far.update([name] * _has_far_times(batch[name]))
                     continue
                 cells = batch[name].cast("string")
                 found = cells.filter(formulas(cells))
@@ -242,13 +242,14 @@ class CsvOutput(SpooledOutput):
         return TableSource(file.columns(), {})
 
 
-def _has_far_years(times: Any) -> bool:
-    """Those before 0 or after 9999, which are read back as text."""
+def _has_far_times(times: Any) -> bool:
+    """Those that Arrow writes and cannot parse, so that they are read back as text."""
     ends = pa.array(pc.min_max(times).values()).cast("string").drop_null().to_pylist()
     for end in ends:
         if end.startswith("<"):  # Arrow would write this complaint in place of the time
             raise pa.ArrowInvalid(f"a time lies over 32,000 years away: {end}")
-    return not all(re.match(r"\d{4}-", end) for end in ends)
+    first = "1677-09-21 00:12:44" if times.type == pa.timestamp("ns") else ""
+    return not all(re.match(r"\d{4}-", end) and end >= first for end in ends)
 
 
 def _could_mislead(name: str, cells: Any) -> bool:

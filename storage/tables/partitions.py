@@ -11,11 +11,13 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from ooc.errors import FormatError
 from ooc.storage.protocols import Source
 from ooc.warning import warn
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _SUFFIXES = (*PARQUET_SUFFIXES, ".csv", ".tsv")
+_LOGS = ("_delta_log", ".hoodie")  # of Delta Lake and Hudi, whose folders keep deleted rows
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -46,7 +48,7 @@ def parts(pattern: str, matches: Sequence[str]) -> dict[str, dict[str, Any]]:
     A folder of Parquet files stands for those. Only folders below the one that was named, or from
     the first wildcard on, are columns: `runs/seed=1/out.parquet` is a file like any other.
     """
-    paths = [file for path in matches for file in _data_set(path) or [path]]
+    paths = [file for path in matches for file in data_set(path) or [path]]
     named = PurePath(pattern).parts
     wild = [at for at, name in enumerate(named) if re.search(r"[*?[]", name)]
     depth = wild[0] if wild and not os.path.exists(pattern) else len(named)
@@ -62,20 +64,25 @@ def parts(pattern: str, matches: Sequence[str]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _data_set(folder: str) -> list[str]:
+def data_set(folder: str) -> list[str]:
     """Its Parquet files, if it has nothing else but the hidden files that writers add."""
     found: list[str] = []
     if not os.path.isdir(folder):
         return found
     with os.scandir(folder) as entries:
         for entry in entries:
+            if entry.name in _LOGS:
+                raise FormatError(
+                    f"{folder} has a {entry.name}, which says which of its files count and which "
+                    "ooc does not read: export the table, or give a pattern to take them all"
+                )
             if entry.name.startswith((".", "_")) and "=" not in entry.name:
                 continue
             if entry.is_file() and entry.name.lower().endswith(PARQUET_SUFFIXES):
                 found.append(entry.path)
             elif not (entry.is_dir() and "=" in entry.name):
                 return []
-            elif inner := _data_set(entry.path):
+            elif inner := data_set(entry.path):
                 found += inner
             elif any(name[0] not in "._" for name in os.listdir(entry.path)):
                 return []

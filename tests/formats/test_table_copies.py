@@ -214,6 +214,10 @@ def test_far_years_come_back_from_csv_as_text():
     assert get(put("t.csv", np.array(days, "M8[D]"))).tolist() == days
     with pytest.warns(UserWarning, match="it is text"):
         assert get("t.csv")["value"].tolist() == days
+    earliest = get(put("first.csv", np.array([pd.Timestamp.min.asm8])))
+    assert earliest.tolist() == [str(pd.Timestamp.min)]
+    with warnings.catch_warnings(action="ignore"):
+        assert get("first.csv")["value"].astype("M8[ns]") == pd.Timestamp.min.asm8
 
 
 def test_a_copy_leaves_a_fields_metadata_where_it_was():
@@ -281,3 +285,8 @@ def test_partition_folders_are_columns():
     assert ooc.open(f"{root}/year=9").names == ["v", "zip", "day"]
     assert ooc.open(f"{root}/year=1*")["year"].compute().tolist() == [10]
     assert ooc.open(glob.glob(f"{root}/*/*/*/*")[0]).names == ["v"]
+    assert ooc.verify(root).unchecked == 3
+    os.mkdir(f"{root}/_delta_log")
+    with pytest.raises(ooc.FormatError, match=r"_delta_log.*pattern"):
+        ooc.open(root)
+    assert len(ooc.open(f"{root}/**/*.parquet")) == 3
