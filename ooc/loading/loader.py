@@ -21,6 +21,7 @@ from ooc.loading.pool import Pool
 from ooc.loading.prefetch import Batch, Prefetcher, ring_rows
 from ooc.options import format_size
 from ooc.streaming import Rows
+from ooc.warning import warn
 
 # These two give the default window, and so decide the order of rows: they can never change.
 _WINDOW_BYTES, _WINDOW_ROWS = 128 << 20, 1 << 20
@@ -90,9 +91,13 @@ class Loader:
                 window = max(1, min(window, budget // 64 // (width + 64)))
             rows = subset(rows, length)
             labels = class_labels(balance, nodes, rows, length, **options)
-            edges = chunk_edges(never_held(source.nodes))
+            if (streamed := never_held(source.nodes)) != list(source.nodes):
+                warn(
+                    "a function that may be random is used twice in the fields, so it has been run "
+                    "once and every epoch gets the same values: to draw again, give it as transform"
+                )
             order = Order(
-                edges, rows, labels, batch_size, shuffle, seed, window,
+                chunk_edges(streamed), rows, labels, batch_size, shuffle, seed, window,
                 rank, world_size, last,
             )  # fmt: skip
             recipe = Recipe(

@@ -28,3 +28,17 @@ def test_fractions_are_not_labels():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         ooc.Loader(ooc.arange(3), balance=np.array([0.0, 1, np.nan])).close()
+
+
+@pytest.mark.filterwarnings("error")
+def test_noise_is_drawn_in_each_epoch_unless_the_loader_says_not():
+    def epochs(fields):
+        with ooc.Loader(fields, 8, shuffle=False, workers=0) as loader:
+            return [next(iter(loader))["x"].tolist() for _ in range(2)]
+
+    noise = ooc.map_chunks(lambda rows: np.random.normal(size=rows.shape), ooc.zeros(8))
+    first, second = epochs({"x": noise * 2})
+    assert first != second
+    with pytest.warns(UserWarning, match="every epoch gets the same"):
+        first, second = epochs({"x": noise, "y": -noise})
+    assert first == second
