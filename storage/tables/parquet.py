@@ -81,6 +81,8 @@ class _Column:
             array = self._original.exactly(start, len(array))
         else:
             array = types.with_nulls(array, self._attrs)
+        if array.type == pa.timestamp("s"):  # Parquet holds ms: raise where Arrow 21 would wrap
+            array.cast(pa.timestamp("ms"))
         try:
             return types.as_type(array, self.field.type)
         except (ValueError, pa.ArrowException):

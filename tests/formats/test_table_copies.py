@@ -198,7 +198,7 @@ def test_a_zone_that_is_left_behind_is_named():
     for leave in (table.to_pandas, lambda: table.save("t.csv"), lambda: table["t"].save("t.npy")):
         with pytest.warns(UserWarning, match="Asia/Tokyo.*in UTC"):
             leave()
-    assert ooc.open("t.csv", "t").item() == datetime.datetime(2024, 5, 31, 15)
+    assert ooc.open("t.csv", "t").compute() == np.datetime64("2024-05-31T15")
 
 
 @pytest.mark.parametrize("path", ["t.csv", "t.parquet"])
