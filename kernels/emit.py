@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
+from typing import Any
 
 from ooc.kernels import casts, memory, ops
 from ooc.kernels.calls import ArrayValue, Module
@@ -44,6 +45,13 @@ class _NestWriter:
             at: reducer(line.detail, nest.lines[line.args[0]].dtype)
             for at, line in enumerate(nest.lines)
             if line.kind in ("reduce", "fold")
+        }
+        # Lines that give different fields of one state leave the work to the first of them.
+        firsts: dict[Any, int] = {}
+        self.leaders = {
+            at: firsts.setdefault((line.detail.partition(".")[0], line.args), at)
+            for at, line in enumerate(nest.lines)
+            if line.kind == "reduce"
         }
 
     def write(self, first: Value) -> None:
@@ -101,9 +109,12 @@ class _NestWriter:
 
     def _start(self, lanes: int, pointers: list[str] | None = None) -> States:
         """Empty states; or, given the operands' addresses, those that the folds have reached."""
-        states = {}
+        states: States = {}
         for at, reduction in self.reductions.items():
             line = self.nest.lines[at]
+            if self.leaders.get(at) in states:
+                states[at] = states[self.leaders[at]]
+                continue
             if pointers and line.kind == "fold":
                 fields = [self._load(operand, pointers, lanes) for operand in line.stores]
             else:
@@ -135,6 +146,8 @@ class _NestWriter:
             args = [values[arg] for arg in line.args]
             if line.kind == "load":
                 values[at] = self._load(line.detail, pointers, lanes)
+            elif self.leaders.get(at, at) != at:
+                continue
             elif at in states:
                 state = [field.get() for field in states[at]]
                 for field, new in zip(

@@ -167,5 +167,9 @@ _REDUCERS: dict[str, Callable[[np.dtype], Reducer]] = {
 
 @functools.cache
 def reducer(name: str, dtype: np.dtype) -> Reducer:
-    """The reduction of that name over elements of a native dtype."""
-    return _REDUCERS[name](dtype)
+    """The reduction of that name over a native dtype. "sum.1" gives field 1 of the sum's state."""
+    name, _, field = name.partition(".")
+    whole = _REDUCERS[name](dtype)
+    if not field:
+        return whole
+    return whole._replace(finish=lambda s: s[int(field)], dtype=whole.start[int(field)].dtype)

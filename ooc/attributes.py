@@ -152,8 +152,6 @@ def warn_of_zones(value: Any, where: str) -> None:
 
 def with_own_attrs(options: WriteOptions, value: Any, path: Any) -> WriteOptions:
     """A new store gets the attributes of the Array or Table, unless others are given."""
-    if options.append:
-        return options
     format, own = find_format(os.fspath(path), options.format), meanings(value)
     if not format.has_attrs:
         for meaning in own.values():

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import ooc
-from ooc.attributes import with_own_attrs
 from ooc.errors import MemoryBudgetError
 from ooc.graph.kinds import Input
 from ooc.graph.node import Limits, Node
-from ooc.options import Options, format_size, resolve
-from ooc.planning.planner import Request
+from ooc.options import format_size, resolve
+from ooc.planning.passes import Request
 from ooc.runtime.readers import Slot
+from ooc.saving import prepared
 from ooc.session import Session
 from ooc.storage import system
-from ooc.storage.formats import create_output
-from ooc.storage.protocols import Output, Sink, Source
+from ooc.storage.chunks.grid import new_chunks
+from ooc.storage.formats import create_output, find_format
+from ooc.storage.protocols import Grid, Output, Sink, Source, WriteOptions
 from ooc.storage.staging import StagedOutput
 
 if TYPE_CHECKING:
@@ -69,15 +71,16 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
     """
     settings = resolve(options)
     operands, paths = _operands(arrays, storage)
-    results = list(map(_columns, operands))
+    saves = [prepared(value, path, settings.write) for value, path in zip(operands, paths)]
+    results = [_columns(value) for value, _ in saves]
     for name in set(settings.write.column_attrs or ()).difference(*results):
         raise ValueError(f"column_attrs names {name!r}, which is not a column")
     with Session(settings) as session:
         outputs: list[Output | None] = []
-        for operand, path in zip(operands, paths):
+        for (operand, write), path in zip(saves, paths):
             output = None
             if path is not None:
-                output = create_output(path, with_own_attrs(settings.write, operand, path))
+                output = create_output(path, write)
                 session.callback(output.close)
             outputs.append(output)
             if isinstance(output, StagedOutput):
@@ -94,7 +97,10 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
         results = _resolved(session, results)
         _check_fits_in_memory([columns for columns, to in zip(results, outputs) if not to])
         targets: list[dict[Any, Any]] = [
-            {name: to.add(name, n.shape, n.dtype) if to else Slot(n) for name, n in columns.items()}
+            {
+                name: to.add(name, n.shape, n.dtype, session.grid(n)) if to else Slot(n)
+                for name, n in columns.items()
+            }
             for columns, to in zip(results, outputs)
         ]
         session.run([Request(c[name], t[name]) for c, t in zip(results, targets) for name in c])
@@ -134,13 +140,19 @@ def _value(slots: dict[Any, Slot], mapped: bool) -> Any:
 
 
 class _AssumedSink(Sink):
-    """Stands in for a bcolz output, the costliest usual target, while nothing is being written."""
+    """Stands in for an output while nothing is being written. Without a path, for Zarr."""
 
-    def __init__(self, node: Node, options: Options) -> None:
-        self.chunklen = options.write.chunklen or Limits(options.chunk_bytes, 0).rows_per_step(
-            node.row_bytes
-        )
-        self.write_overhead = 4 * min(self.chunklen, node.rows) * node.row_bytes
+    def __init__(self, node: Node, path: Any, options: WriteOptions, grid: Grid) -> None:
+        kind = find_format(os.fspath(path), options.format).name if path else "zarr"
+        rows = options.chunklen or Limits(options.chunk_bytes, 0).rows_per_step(node.row_bytes)
+        chunks = (rows, *node.shape[1:])
+        if kind in ("zarr", "hdf5") and node.nbytes:
+            chunks = new_chunks(node.shape, node.dtype.itemsize, options, grid)
+            self.chunk_shape = chunks if chunks[1:] != node.shape[1:] else None
+        self.flat = kind == "npy"
+        self.chunklen = 1 if self.flat else chunks[0]
+        nbytes = math.prod(map(min, chunks, node.shape)) * node.dtype.itemsize
+        self.write_overhead = 0 if self.flat else 4 * nbytes
 
     def write(self, start: int, rows: np.ndarray) -> None:
         raise AssertionError("explain runs nothing")
@@ -151,9 +163,17 @@ def explain(*arrays: Any, storage: Any = None, **options: Any) -> Plan:
     from ooc.planning.report import Plan
 
     settings = resolve(options)
-    operands, _ = _operands(arrays, storage)
-    nodes = [node for operand in operands for node in _columns(operand).values()]
+    operands, paths = _operands(arrays, storage)
+    pairs = [(n, path) for x, path in zip(operands, paths) for n in _columns(x).values()]
+    nodes = [node for node, _ in pairs]
     with Session(settings, dry=True) as session:
-        roots = session.resolve(nodes)
-        session.run([Request(n, _AssumedSink(n, settings) if n.shape else Slot(n)) for n in roots])
+        session.run(
+            [
+                Request(
+                    n,
+                    _AssumedSink(n, path, settings.write, session.grid(n)) if n.shape else Slot(n),
+                )
+                for n, (_, path) in zip(session.resolve(nodes), pairs)
+            ]
+        )
     return Plan(session.stages, settings.memory, any(node.deferred for node in nodes))

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.algorithms.transposing import stored
 from ooc.array import Array
 from ooc.attributes import PACKING, ZONE, Meaning, unapplied
 from ooc.errors import CorruptError, Error
@@ -35,7 +34,7 @@ def from_store(store: Source | TableSource) -> Any:
         return Table(
             {name: from_store(column) for name, column in store.columns.items()}, store.attrs
         )
-    return Array(stored(store))._meaning_as(Meaning.of(store))
+    return Array(leaf(store))._meaning_as(Meaning.of(store))
 
 
 def open(
@@ -90,7 +89,7 @@ def _check_continued(parts: Mapping[str, Array]) -> None:
     if first.ndim < 2 or dimension.lower() not in _HORIZONTAL:
         return
     problem = f"the matches would be joined along {dimension!r}"
-    remedy = "if each is one map, give stack=True (--stack) for a new axis"
+    remedy = "if each is one map, give stack=True for a new axis"
     try:
         ours, theirs = (from_store(open_store(at, dimension)).compute() for at in (path, other))
     except (KeyError, Error):

@@ -28,8 +28,7 @@ def prepared(value: Any, path: Any, options: WriteOptions) -> tuple[Any, WriteOp
             and find_format(os.fspath(path), options.format).name == "parquet"
         ):
             value = _as_columns(value)
-        new = with_own_attrs(options._replace(append=False), value, path)
-        return value, new._replace(append=options.append)
+        return value, with_own_attrs(options, value, path)
     return fitted(value, old, options)
 
 

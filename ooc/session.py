@@ -18,10 +18,12 @@ from ooc.algorithms.once import held_if_reread
 from ooc.graph.kinds import Deferred, Input, State
 from ooc.graph.node import Limits, Node, Visit, postorder, transform
 from ooc.options import Options, format_size
-from ooc.planning.planner import Held, Phase, Request, Stage, plan
+from ooc.planning.passes import Phase, Request
+from ooc.planning.planner import Planner
 from ooc.runtime.progress import Progress
-from ooc.runtime.readers import Slot
-from ooc.storage.protocols import Source
+from ooc.runtime.readers import Retained, Slot
+from ooc.runtime.stages import Stage
+from ooc.storage.protocols import Grid, Source
 from ooc.storage.scratch import Scratch
 from ooc.storage.temporary import TemporaryFolder
 
@@ -40,8 +42,8 @@ class Session(contextlib.ExitStack):
         self.stages: list[Stage] = []
         self.output_folders: list[str] = []  # a cluster must see these and the inputs
         self._inputs: list[Source] = []
-        self._held: dict[Node, Held] = {}
-        self._progress = Progress(options.progress)
+        self._planner = Planner()
+        self._progress, self._passes = Progress(options.progress), 0
 
     def resolve(self, roots: Sequence[Node]) -> Sequence[Node]:
         """The same values without Deferred nodes, running whatever passes that takes."""
@@ -81,9 +83,11 @@ class Session(contextlib.ExitStack):
                 missing.clear()
         return roots
 
+    def grid(self, node: Node) -> Grid:
+        return self._planner.grid(node, self.options.chunk_bytes)
+
     def run(self, requests: Sequence[Request], last: bool = True) -> Phase:
-        phase = plan(requests, self.options, self._held, last)
-        self._held = phase.held
+        phase = self._planner.plan(requests, self.options._replace(temp_dir=self.temp_dir), last)
         if self.dry:
             self.stages += phase.stages
             return phase
@@ -112,9 +116,9 @@ class Session(contextlib.ExitStack):
 
     def _check_cluster(self, phase: Phase) -> None:
         """Also of what only later phases use, so that no work is done for a job that must fail."""
-        from ooc.runtime.cluster import Folder, check_shared, stores_of
+        from ooc.runtime.cluster import Folder, check_shared
 
-        stores = [store for stage in phase.stages for store in stores_of(stage.work)]
+        stores = [store for stage in phase.stages for store in stage.work.stores()]
         folders = [Folder(path) for path in self.output_folders]
         if self.options.temp_dir or any(stage.temp_bytes for stage in phase.stages):
             folder = self.checkpoints.folder if self.checkpoints else self._temp_folder
@@ -136,9 +140,9 @@ class Session(contextlib.ExitStack):
             scratch.open(folder, None)
         self.callback(scratch.close)
 
-    def _allocate(self, slot: Slot, name: str) -> np.ndarray:
-        nbytes = slot.shape[0] * slot.row_bytes
-        if not (self.checkpoints and nbytes):
+    def _allocate(self, slot: Slot | Retained, name: str) -> np.ndarray:
+        nbytes = slot.nbytes
+        if not (self.checkpoints and nbytes and isinstance(slot, Slot)):
             return np.empty(slot.shape, slot.dtype)
         with open(self.checkpoints.folder / name, "ab+") as file:
             size = os.fstat(file.fileno()).st_size
@@ -160,26 +164,24 @@ class Session(contextlib.ExitStack):
             executor = Cluster(self.options.executor, work, self.options.memory)
             self.callback(executor.close)
         for name, value in makes.items():
-            if isinstance(value, Slot):
-                value.array = self._allocate(value, name)
+            if not isinstance(value, Scratch):
+                value.open(self._allocate(value, name))
 
-        totals: list[State] = [[] for _ in work.accumulators]
-        done, carries = 0, [op.start() for op, _ in work.carried]
+        done, (totals, carries) = 0, work.start()
         if checkpoints and (saved := checkpoints.load(number)):
             done, totals, carries = saved[0], saved[1][: len(totals)], saved[1][len(totals) :]
-        passes = 1 + sum([not earlier.is_chore for earlier in self.stages])
-        self._progress.begin(f"pass {passes}", done * work.run_rows, work.rows)
+        self._passes += not stage.is_chore
+        self._progress.begin(f"pass {self._passes}", work.unit, done * work.run_rows, work.rows)
 
         def merge(states: list[State]) -> None:
-            for at, accumulator in enumerate(work.accumulators):
-                totals[at] = accumulator.merge(totals[at], states[at])
+            work.merge(totals, states)
             if not stage.is_chore:
                 self._progress.advance(work.run_rows)
 
         runs = work.runs
         span = len(runs)
         if checkpoints:  # each thread does about the square root of the steps between two
-            each = 1 + math.isqrt(work.rows * work.step) // work.run_rows
+            each = 1 + math.isqrt(work.rows * work.step // work.weight) // work.run_rows
             work.stint = min(work.stint, each + -each % work.band_runs)
             span = work.threads * (each + -each % work.stint)
         while done < len(runs):
@@ -189,7 +191,4 @@ class Session(contextlib.ExitStack):
                 checkpoints.save(number, done, totals + carries)
         work.finish(totals, carries)
         for value in stage.drops:
-            if isinstance(value, Scratch):
-                value.close()
-            else:
-                value.array = None
+            value.close()

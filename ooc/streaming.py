@@ -9,7 +9,7 @@ import numpy as np
 
 from ooc.graph.node import Limits, Node
 from ooc.options import resolve
-from ooc.planning.planner import Request
+from ooc.planning.passes import Request
 from ooc.runtime.readers import spans
 from ooc.runtime.worker import Crew, Worker
 from ooc.session import Session

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ooc.graph.kinds import RowMapped, leaf, scalar, streamed_args
-from ooc.graph.node import Limits, Node, Op, Shape, make, postorder
+from ooc.graph.kinds import Axes, RowMapped, Separable, leaf, scalar
+from ooc.graph.node import Limits, Node, Shape, make
 from ooc.graph.rowwise import Apply, broadcast_shapes, cast
 from ooc.kernels.ops import OPS
 from ooc.runtime.readers import Reader
 from ooc.runtime.worker import Worker
 
 INDEX = np.dtype(np.int64)
-_costs: weakref.WeakKeyDictionary[Node, int] = weakref.WeakKeyDictionary()
 
 
 def apply(name: str, *operands: Any) -> Node:
@@ -31,16 +29,6 @@ def constant(value: Any, shape: Shape, dtype: Any) -> Node:
     return leaf(np.broadcast_to(np.asarray(value, dtype), shape))
 
 
-def row_cost(root: Node) -> int:
-    """Bytes that each row takes at the widest point of its computation. Steps are sized by it."""
-    for node in postorder([root], lambda node: [] if node in _costs else streamed_args(node)):
-        if node not in _costs:
-            _costs[node] = max(
-                node.row_bytes, node.op.cost, *map(_costs.__getitem__, streamed_args(node))
-            )
-    return _costs[root]
-
-
 def mapped(
     reader: type[Reader],
     args: Sequence[Node],
@@ -48,16 +36,18 @@ def mapped(
     dtype: np.dtype,
     *parameters: Any,
     cost: int = 0,
+    kept: tuple[Axes, ...] = (),
 ) -> Node:
-    return make(RowMapped(reader, parameters, cost), tuple(args), shape, dtype)
+    return make(RowMapped(reader, parameters, cost, kept), tuple(args), shape, dtype)
 
 
-class Choice(Op):
+class Choice(Separable):
     """Becomes `function(node, limits, *parameters)`. Every way that it chooses gives equal bits."""
 
     function: Callable[..., Node]
     parameters: tuple[Any, ...]
     cost: int
+    kept: tuple[Axes, ...] = ()
 
     def rewrite(self, node: Node, limits: Limits) -> Node:
         chosen = self.function(node, limits, *self.parameters)
@@ -72,8 +62,9 @@ def choice(
     dtype: np.dtype,
     *parameters: Any,
     cost: int = 0,
+    kept: tuple[Axes, ...] = (),
 ) -> Node:
-    return make(Choice(function, parameters, cost), tuple(args), shape, dtype)
+    return make(Choice(function, parameters, cost, kept), tuple(args), shape, dtype)
 
 
 class Same(Reader):

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ooc.algorithms.building import INDEX, apply, mapped, row_cost
+from ooc.algorithms.building import INDEX, apply, mapped
 from ooc.algorithms.pruning import Pruner, source_of
 from ooc.algorithms.reductions import reduced
-from ooc.graph.kinds import deferred, known_value, leaf, staged, streamed_nodes
+from ooc.graph.kinds import deferred, known_value, leaf, row_cost, staged, streamed_nodes
 from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import cast
 from ooc.runtime.readers import Reader, Slot

@@ -9,11 +9,12 @@ import numpy as np
 
 from ooc.algorithms.building import INDEX, choice, constant, mapped
 from ooc.algorithms.filtering import positions
+from ooc.algorithms.joining import concatenated
 from ooc.algorithms.ordering import sort_unstably
-from ooc.algorithms.rows import concatenated, iota, sliced
+from ooc.algorithms.rows import iota, sliced
 from ooc.algorithms.sorting import sorted_pairs, sorted_values
 from ooc.algorithms.taking import searched, taken
-from ooc.graph.kinds import Fold, State, deferred, leaf, staged
+from ooc.graph.kinds import Fold, State, all_but, deferred, leaf, staged
 from ooc.graph.node import Limits, Node, Shape, make
 from ooc.graph.rowwise import block
 from ooc.kernels.reducers import reducer
@@ -142,7 +143,8 @@ def _choose_scatter(node: Node, limits: Limits, name: str) -> Node:
 def scattered(name: str, codes: Node, x: Node, groups: int) -> Node:
     """`codes` are int64 in range(groups). `x` is float32, float64 or an integer type."""
     dtype = np.dtype(np.float64) if name == "sum" and x.dtype.kind == "f" else x.dtype
-    return choice(_choose_scatter, [codes, x], (groups, *x.shape[1:]), dtype, name)
+    shape, kept = (groups, *x.shape[1:]), ((), all_but(x.ndim, 0))
+    return choice(_choose_scatter, [codes, x], shape, dtype, name, kept=kept)
 
 
 def counted(codes: Node, groups: int) -> Node:

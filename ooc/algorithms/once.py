@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
-from ooc.algorithms.rows import Concat, Slice
+from ooc.algorithms.joining import Concatenation
+from ooc.algorithms.rows import Reshaping, Slice
 from ooc.algorithms.views import View
 from ooc.graph.kinds import RowMapped, Staged, Streaming
 from ooc.graph.node import Node, make, postorder
@@ -54,5 +55,7 @@ def _reads_once(node: Node, arg: Node) -> bool:
     if isinstance(op, View):
         return not op.broadcasts(node)
     if isinstance(op, RowMapped):
-        return op.reader in (Concat, Slice)
-    return isinstance(op, Streaming)
+        return op.reader is Slice
+    if isinstance(op, Reshaping):
+        return node.rows == arg.rows
+    return isinstance(op, Streaming | Concatenation)

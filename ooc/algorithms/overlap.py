@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ooc.algorithms.building import choice, mapped, row_cost
+from ooc.algorithms.building import choice, mapped
+from ooc.graph.kinds import row_cost
 from ooc.graph.node import Limits, Node
 from ooc.runtime.readers import Chunked, Reader
 from ooc.runtime.worker import Worker

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ooc.algorithms.building import choice, mapped, row_cost
-from ooc.graph.kinds import Fold, State, staged
+from ooc.algorithms.building import choice, mapped
+from ooc.graph.kinds import Fold, State, row_cost, staged
 from ooc.graph.node import Limits, Node, Shape, make
 from ooc.runtime.readers import Chunked, Reader, spans
 from ooc.runtime.worker import Worker

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from ooc.algorithms.reductions import reduced
 from ooc.algorithms.rows import reshaped
 from ooc.algorithms.sorting import column_fits, sorted_along
 from ooc.algorithms.views import moved
+from ooc.graph.kinds import all_but
 from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import block, cast
 from ooc.runtime.readers import Reader
@@ -60,7 +62,7 @@ class Quantiles(NamedTuple):
         rank = np.clip(rank, 0, np.maximum(valid - 1, 0))
         below = np.floor(rank).astype(INDEX)
         low, weight = fetch(below), rank - below
-        if self.method in _PICKING:
+        if self.method in _PICKING or self.dtype.kind in "biu":  # `q` is then 0 or 1
             result = low
         elif self.method == "median":
             result = np.mean([low, fetch(np.ceil(rank).astype(INDEX))], axis=0)
@@ -92,7 +94,8 @@ def _quantiles(rows: np.ndarray, wanted: Quantiles) -> np.ndarray:
 def along_last_axis(x: Node, wanted: Quantiles) -> Node:
     shape = (*x.shape[:-1], len(wanted.q))
     copies = 2 + 96 * len(wanted.q) // (x.shape[-1] * x.dtype.itemsize)
-    return block(_quantiles, [x], shape, wanted.dtype, wanted, copies=copies)
+    kept = all_but(x.ndim, x.ndim - 1)
+    return block(_quantiles, [x], shape, wanted.dtype, wanted, copies=copies, kept=kept)
 
 
 class Ranks(Reader):
@@ -132,12 +135,15 @@ def _choose_quantiles(node: Node, limits: Limits, wanted: Quantiles) -> Node:
     (x,) = node.args
     if column_fits(x, limits):
         return along_last_axis(moved(x, 0, -1), wanted)
+    x = reshaped(x, (x.rows, math.prod(x.shape[1:])))
     inputs = [sorted_along(x if x.shape[1] > 1 else reshaped(x, (x.rows,)), 0)]
     if wanted.skip_nan and x.dtype.kind in "fcmM":
         inputs.append(reduced("sum", cast(apply("equal", x, x), INDEX), (0,), x.shape[1:]))
-    return mapped(Ranks, inputs, node.shape, node.dtype, wanted)
+    ranks = mapped(Ranks, inputs, (x.shape[1], len(wanted.q)), node.dtype, wanted)
+    return reshaped(ranks, node.shape)
 
 
 def down_columns(x: Node, wanted: Quantiles) -> Node:
-    """Of a 2-D array; the result has a row for each column."""
-    return choice(_choose_quantiles, [x], (x.shape[1], len(wanted.q)), wanted.dtype, wanted)
+    """Along axis 0 of two or more. The result has the other axes, and then one for `q`."""
+    shape, kept = (*x.shape[1:], len(wanted.q)), (*range(1, x.ndim), None)
+    return choice(_choose_quantiles, [x], shape, wanted.dtype, wanted, kept=(kept,))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ooc.algorithms.building import mapped
 from ooc.graph.kinds import Fold, Input, RowWise, State, Streaming
-from ooc.graph.node import Limits, Node, Shape, make
+from ooc.graph.node import Limits, Link, Links, Node, Shape, make
+from ooc.graph.rowwise import field
 from ooc.kernels.kernel import finish_state, merge_states
 from ooc.kernels.reducers import reducer
 from ooc.runtime.readers import Cursor, Reader, Stored
@@ -33,12 +35,41 @@ class Reduction(Streaming):
     def instruction(self, node: Node) -> tuple[str, Any]:
         return "reduce", (self.name, self.axes)
 
-    def of(self, x: Node, shape: Shape) -> Node:
-        return reduced(self.name, x, self.axes, shape)
+    def along(self, node: Node, axis: int) -> Links:
+        kept = [a for a, n in enumerate(node.args[0].shape) if a not in self.axes and n != 1]
+        return (Link(kept[sum([n != 1 for n in node.shape[:axis]])]),)
+
+    def resized(self, node: Node, args: Sequence[Node], shape: Shape) -> Node:
+        return reduced(self.name, args[0], self.axes, shape)
+
+    @property
+    def field_bytes(self) -> int:
+        """Of the state for one element of the result."""
+        return sum([field.nbytes for field in reducer(self.name, self.element).start])
+
+    def fields(self, x: Node, shape: Shape) -> list[Node]:
+        """The state after reducing `x`, which merges with those of other boxes."""
+        raise NotImplementedError
+
+    def placed(self, state: State, corner: Shape, box: Shape, whole: Shape) -> State:
+        """The state of a box at `corner`, with any positions counted within the whole argument."""
+        if not self.name.startswith("arg"):
+            return state
+        at, inner, outer = ([lengths[a] for a in self.axes] for lengths in (corner, box, whole))
+        place = np.unravel_index(state[1], inner)
+        return [state[0], np.ravel_multi_index([p + low for p, low in zip(place, at)], outer)]
+
+    def merge(self, first: State, second: State) -> State:
+        return merge_states(self.name, self.element, first, second)
+
+    def finish(self, state: State) -> np.ndarray:
+        return finish_state(self.name, self.element, state)
 
 
 class RowReduction(Reduction, RowWise):
-    pass
+    def fields(self, x: Node, shape: Shape) -> list[Node]:
+        count = len(reducer(self.name, self.element).start)
+        return [reduced(f"{self.name}.{at}", x, self.axes, shape) for at in range(count)]
 
 
 class FoldReduction(Reduction, Fold):
@@ -46,13 +77,12 @@ class FoldReduction(Reduction, Fold):
         return [np.full(self.size, field) for field in reducer(self.name, self.element).start]
 
     def state_bytes(self, node: Node) -> int:
-        return self.size * sum([field.nbytes for field in reducer(self.name, self.element).start])
+        return self.size * self.field_bytes
 
-    def merge(self, first: State, second: State) -> State:
-        return merge_states(self.name, self.element, first, second)
-
-    def finish(self, state: State) -> np.ndarray:
-        return finish_state(self.name, self.element, state)
+    def fields(self, x: Node, shape: Shape) -> list[Node]:
+        record = np.dtype([("", field.dtype) for field in reducer(self.name, self.element).start])
+        op = _Unfinished(self.name, self.axes, self.element, math.prod(shape))
+        return [field(make(op, (x,), shape, record), name) for name in record.names or ()]
 
     def rewrite(self, node: Node, limits: Limits) -> Node:
         (x,) = node.args
@@ -62,6 +92,16 @@ class FoldReduction(Reduction, Fold):
                 chunks = -(-x.rows // source.chunklen)
                 extremes = mapped(Statistics, [], (chunks,), x.dtype, source, self.name, cost=256)
                 return reduced(self.name, extremes, (0,), node.shape)
+        return node
+
+
+class _Unfinished(FoldReduction):
+    """Gives its state, as records."""
+
+    def finish(self, state: State) -> np.ndarray:
+        return np.rec.fromarrays(state).view(np.ndarray)
+
+    def rewrite(self, node: Node, limits: Limits) -> Node:
         return node
 
 

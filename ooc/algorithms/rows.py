@@ -1,17 +1,17 @@
-"""Rows from elsewhere in an array: slices, concatenation, reshaping, and row numbers themselves."""
+"""Rows from elsewhere in an array: slices, reshaping, and row numbers themselves."""
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Sequence
 
 import numpy as np
 
-from ooc.algorithms.building import INDEX, mapped, row_cost
-from ooc.graph.kinds import RowMapped, known_value, leaf
-from ooc.graph.node import Node, Shape
+from ooc.algorithms.building import INDEX, mapped
+from ooc.graph.kinds import Staged, known_value, leaf, row_cost
+from ooc.graph.node import Limits, Link, Links, Node, Op, Shape, make
 from ooc.graph.rowwise import block
 from ooc.runtime.readers import Chunked, Reader
 from ooc.runtime.worker import Worker
@@ -71,62 +71,9 @@ def sliced(x: Node, first: int, length: int, step: int = 1) -> Node:
     return mapped(Slice, [x], (length, *x.shape[1:]), x.dtype, first, step, cost=row_cost(x))
 
 
-class Concat(Reader):
-    def __init__(self, node: Node, inputs: list[Reader]) -> None:
-        super().__init__(node, inputs, max(part.grain for part in inputs))
-        self.starts = [0, *itertools.accumulate(part.shape[0] for part in inputs)]
-        self.band = max(part.band for part in inputs)
-
-    def _pieces(self, start: int, stop: int) -> Iterator[tuple[Reader, int, int]]:
-        at = bisect.bisect_right(self.starts, start) - 1
-        while start < stop:
-            offset, end = self.starts[at], min(stop, self.starts[at + 1])
-            yield self.inputs[at], start - offset, end - offset
-            start, at = end, at + 1
-
-    def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
-        out, at = None, 0
-        for part, first, end in self._pieces(start, stop):
-            rows = part.read(first, end, worker)
-            if end == part.shape[0]:  # or every part of a long read would stay pinned
-                worker.release(reader for reader, _ in part.walk())
-            if len(rows) == stop - start:
-                return worker.contiguous(rows)
-            out = self.empty(stop - start, worker) if out is None else out
-            out[at : at + len(rows)] = rows
-            at += len(rows)
-        return self.empty(0, worker) if out is None else out
-
-    def memory(self, rows: int, aligned: bool = False) -> int:
-        largest = sorted(part.memory(min(rows, part.shape[0])) for part in self.inputs)[-2:]
-        return rows * self.row_bytes + sum(largest)
-
-    def prefetch(self, start: int, stop: int) -> None:
-        for part, first, end in self._pieces(start, stop):
-            part.prefetch(first, end)
-
-
-def concatenated(parts: Sequence[Node], cost: int | None = None) -> Node:
-    """Along axis 0, of parts with one dtype and row shape."""
-    flat = [
-        piece
-        for part in parts
-        if part.rows
-        for piece in (part.args if is_read_by(part, Concat) else [part])
-    ]
-    if len(flat) < 2:
-        return flat[0] if flat else parts[0]
-    shape = (sum(part.rows for part in flat), *flat[0].shape[1:])
-    return mapped(Concat, flat, shape, flat[0].dtype, cost=cost or max(map(row_cost, parts)))
-
-
-def is_read_by(node: Node, reader: type[Reader]) -> bool:
-    return isinstance(node.op, RowMapped) and node.op.reader is reader
-
-
 class Reshape(Reader):
     def __init__(self, node: Node, inputs: list[Reader]) -> None:
-        (self.rows,) = inputs
+        self.rows = inputs[0].flattened()
         self.size, self.old_size = math.prod(node.shape[1:]), math.prod(self.rows.shape[1:])
         super().__init__(node, inputs, max(1, self.rows.grain * self.old_size // self.size))
         self.band = max(1, self.rows.band * self.old_size // self.size)
@@ -166,8 +113,30 @@ def _reshape(rows: np.ndarray, row_shape: Shape) -> np.ndarray:
     return rows.reshape(len(rows), *row_shape)
 
 
+class Reshaping(Op):
+    """It mixes all axes but those that keep their length and their stride."""
+
+    cost: int
+
+    def along(self, node: Node, axis: int) -> Links | None:
+        old, place = node.args[0].shape, (math.prod(node.shape[:axis]), node.shape[axis])
+        places = list(zip(itertools.accumulate(old, operator.mul, initial=1), old))
+        return (Link(places.index(place)),) if place in places else None
+
+    def resized(self, node: Node, args: Sequence[Node], shape: Shape) -> Node:
+        return reshaped(args[0], shape)
+
+    def rewrite(self, node: Node, limits: Limits) -> Node:
+        (x,) = node.args
+        if node.rows == x.rows:
+            return block(_reshape, [x], node.shape, x.dtype, node.shape[1:])
+        if node.rows > x.rows and x.row_bytes > 1 << 18 and not isinstance(x.op, Staged):
+            x = mapped(Remembered, [x], x.shape, x.dtype)
+        return mapped(Reshape, [x], node.shape, x.dtype, cost=self.cost)
+
+
 def reshaped(x: Node, shape: Shape) -> Node:
-    x = x.args[0] if is_read_by(x, Reshape) else x
+    x = x.args[0] if isinstance(x.op, Reshaping) else x
     if shape == x.shape:
         return x
     if 0 in shape:
@@ -176,10 +145,4 @@ def reshaped(x: Node, shape: Shape) -> Node:
         value.flags.c_contiguous or not any(value.strides)
     ):
         return leaf(value.reshape(shape))
-    rows = shape[0] if shape else 1
-    if rows == x.rows:
-        return block(_reshape, [x], shape, x.dtype, shape[1:])
-    cost = row_cost(x) * x.rows // rows
-    if rows > x.rows and x.row_bytes > 1 << 18:
-        x = mapped(Remembered, [x], x.shape, x.dtype)
-    return mapped(Reshape, [x], shape, x.dtype, cost=cost)
+    return make(Reshaping(row_cost(x) * x.rows // (shape[0] if shape else 1)), (x,), shape, x.dtype)

@@ -102,13 +102,14 @@ class Smooth(Ordered):
     """An exponentially weighted mean, in float64 whatever the data."""
 
     alpha: float
-    columns: int
 
     def start(self) -> State:
-        return [np.full(self.columns, np.nan)]
+        return []
 
     def advance(self, carry: State, out: np.ndarray, *blocks: np.ndarray) -> None:
-        shape = len(out), self.columns
+        shape = len(out), math.prod(out.shape[1:])
+        if not carry:
+            carry.append(np.full(shape[1], np.nan))
         _smooth(
             carry[0], self.alpha, np.ascontiguousarray(blocks[0]).reshape(shape), out.reshape(shape)
         )

@@ -11,12 +11,12 @@ import math
 
 import numpy as np
 
-from ooc.algorithms.building import INDEX, apply, choice, mapped, row_cost
+from ooc.algorithms.building import INDEX, apply, choice, mapped
 from ooc.algorithms.ordering import sort_in_place, sort_memory
 from ooc.algorithms.rows import iota, reshaped, sliced
 from ooc.algorithms.scans import accumulated
 from ooc.algorithms.views import moved, selected
-from ooc.graph.kinds import staged
+from ooc.graph.kinds import all_but, row_cost, staged
 from ooc.graph.node import Limits, Node, fan_in, power_of_two
 from ooc.graph.rowwise import block, field
 from ooc.runtime.readers import Chunked, Reader, spans
@@ -221,9 +221,11 @@ def _choose_column_sort(node: Node, limits: Limits, positions: bool) -> Node:
 
 def sorted_along(x: Node, axis: int, positions: bool = False) -> Node:
     """`sort`, or with `positions` `argsort`, of an array that is not empty."""
-    dtype = INDEX if positions else x.dtype
+    dtype, kept = INDEX if positions else x.dtype, all_but(x.ndim, axis)
     if axis:
-        return block(_argsort if positions else _sort, [x], x.shape, dtype, axis, copies=2)
+        return block(
+            _argsort if positions else _sort, [x], x.shape, dtype, axis, copies=2, kept=kept
+        )
     if x.ndim > 1:
-        return choice(_choose_column_sort, [x], x.shape, dtype, positions)
+        return choice(_choose_column_sort, [x], x.shape, dtype, positions, kept=(kept,))
     return sorted_by(x, iota(x.rows)) if positions else sorted_values(x)

@@ -11,10 +11,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ooc.algorithms.building import INDEX, choice, mapped, row_cost
+from ooc.algorithms.building import INDEX, choice, mapped
 from ooc.algorithms.rows import iota, reshaped, sliced
 from ooc.algorithms.sorting import sorted_by, sorted_pairs
-from ooc.graph.kinds import in_memory, known_value, resident, staged
+from ooc.graph.kinds import Axes, all_but, in_memory, known_value, resident, row_cost, staged
 from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import block
 from ooc.runtime.readers import WIDE_ROW, Reader
@@ -41,8 +41,13 @@ class Take(Reader):
         return self.index.memory(rows, aligned) + max(gathered, self.rows.memory(rows))
 
 
+def _columns(x: Node, index: Node) -> tuple[Axes]:
+    return ((*[None] * index.ndim, *range(1, x.ndim)),)
+
+
 def _direct(x: Node, index: Node, cost: int = 0) -> Node:
-    return mapped(Take, [x, index], index.shape + x.shape[1:], x.dtype, cost=cost)
+    shape = index.shape + x.shape[1:]
+    return mapped(Take, [x, index], shape, x.dtype, cost=cost, kept=_columns(x, index))
 
 
 def _in_sorted_order(answer: Callable[[Node], Node], questions: Node) -> Node:
@@ -80,7 +85,8 @@ def taken(x: Node, index: Node, in_order: bool = False) -> Node:
     cost = max(row_cost(x) * math.prod(index.shape[1:]), row_cost(index))
     if in_order:
         return _direct(x, index, cost)
-    return choice(_choose_take, [x, index], index.shape + x.shape[1:], x.dtype, cost=cost)
+    shape = index.shape + x.shape[1:]
+    return choice(_choose_take, [x, index], shape, x.dtype, cost=cost, kept=_columns(x, index))
 
 
 class Search(Reader):
@@ -136,4 +142,5 @@ def searched(haystack: Node, needles: Node, side: str, in_order: bool = False) -
         side,
         in_order,
         cost=row_cost(needles),
+        kept=((), all_but(needles.ndim)),
     )

@@ -2,7 +2,7 @@
 
 Each tile is stored with the new axis 0 outermost, so a band of rows is one read from every tile.
 Where those reads would be too many and too small, the tiles are first cut anew, shorter and wider.
-Inputs whose chunks are long and thin take the same way, with their axes left as they are.
+An input whose chunks are long and thin takes the same way, if something needs its rows whole.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.algorithms.building import choice, mapped, row_cost
-from ooc.algorithms.rows import sliced
-from ooc.graph.kinds import Input, leaf, resident, staged
-from ooc.graph.node import Limits, Node, fan_in, make, power_of_two
+from ooc.algorithms.building import Same, choice, mapped
+from ooc.graph.boxes import chunking
+from ooc.graph.kinds import resident, row_cost, staged
+from ooc.graph.node import Limits, Node, Op, fan_in, make, power_of_two
 from ooc.runtime.readers import Chunked, Reader, spans
 from ooc.runtime.worker import Worker
 from ooc.storage.protocols import Source
@@ -135,19 +135,15 @@ def _copy_in_cache(out: np.ndarray, rows: np.ndarray) -> None:
 
 
 class SourceTiles(_Tiles):
-    def __init__(self, node: Node, inputs: list[Reader], grid: _Grid, first: int) -> None:
+    def __init__(self, node: Node, inputs: list[Reader], grid: _Grid) -> None:
         super().__init__(node, inputs, grid)
         self.source: Source = inputs[0].chunked.source  # type: ignore[attr-defined]
-        self.first, self.coverage = first, grid.shape[0] / self.source.shape[0]
 
     def read_box(self, box: Box, out: np.ndarray, worker: Worker) -> None:
-        self.source.read_box((self.first + box[0].start, *(side.start for side in box[1:])), out)
+        self.source.read_box(tuple([side.start for side in box]), out)
 
     def workspace(self) -> int:
         return 0
-
-    def read_overhead(self) -> int:
-        return self.source.read_overhead
 
 
 class Retiled(_Tiles):
@@ -228,57 +224,20 @@ def transposed(x: Node, order: Axes) -> Node:
     )
 
 
-class TiledInput(Input):
-    """A source whose chunks cut the trailing axes too. `rows` are the whole chunks in use."""
-
-    rows: range
-
-    def key(self) -> Any:
-        return super().key(), self.rows
-
-    def rewrite(self, node: Node, limits: Limits) -> Node:
-        source, whole = self.data, leaf(self.data)
-        assert isinstance(source, Source)
-        tile = [min(source.chunklen, node.rows), *map(min, source.chunk_shape[1:], node.shape[1:])]
-        if tile[0] * node.row_bytes <= limits.band_bytes or tuple(tile[1:]) == node.shape[1:]:
-            return sliced(whole, self.rows.start, len(self.rows))
-        for axis in reversed(range(1, node.ndim)):
-            room = limits.shuffle_bytes(node) // (math.prod(tile) * node.dtype.itemsize)
-            tile[axis] = min(tile[axis] * max(1, room), node.shape[axis])
-        grid = _Grid(node.shape, tuple(tile))
-        return _untiled(node, _tiled(SourceTiles, whole, grid, self.rows.start), grid, limits)
+class AsStored(Op):
+    """Its argument is an input that is read in whatever boxes suit its chunks."""
 
 
-def is_tiled(source: Source) -> bool:
-    return any(side < n for side, n in zip(source.chunk_shape[1:], source.shape[1:]))
-
-
-class Columns(Source):
-    """`source[:, *columns]`."""
-
-    def __init__(self, source: Source, columns: Box) -> None:
-        self.source, self.corner = source, tuple(side.start for side in columns)
-        self.shape = (source.shape[0], *(side.stop - side.start for side in columns))
-        self.name, self.dtype, self.chunklen = source.name, source.dtype, source.chunklen
-        self.read_overhead = source.read_overhead
-
-    @property
-    def chunk_shape(self) -> tuple[int, ...]:
-        return self.source.chunk_shape
-
-    def read(self, start: int, stop: int, out: np.ndarray) -> None:
-        self.source.read_box((start, *self.corner), out)
-
-    def read_box(self, corner: tuple[int, ...], out: np.ndarray) -> None:
-        self.source.read_box(tuple(map(sum, zip(corner, (0, *self.corner)))), out)
-
-    def fingerprint(self) -> str:
-        return f"{self.source.fingerprint()}{self.corner}{self.shape}"
-
-
-def stored(source: Source, rows: range | None = None) -> Node:
-    """The node that reads a source."""
-    if not is_tiled(source):
-        return leaf(source)
-    rows = range(source.shape[0]) if rows is None else rows
-    return make(TiledInput(source, rows), (), (len(rows), *source.shape[1:]), source.dtype)
+def in_whole_rows(x: Node, limits: Limits) -> Node:
+    """A stored input, staged first if its chunks are too long and thin to hold a band of them."""
+    tile = [min(size, length) for (size, _), length in zip(chunking(x), x.shape)]
+    if not x.nbytes or tuple(tile[1:]) == x.shape[1:] or tile[0] == 1:
+        return x
+    if tile[0] * x.row_bytes <= max(4 * limits.band_bytes, 4 * math.prod(tile) * x.dtype.itemsize):
+        return x
+    for axis in reversed(range(1, x.ndim)):
+        room = limits.shuffle_bytes(x) // (math.prod(tile) * x.dtype.itemsize)
+        tile[axis] = min(tile[axis] * max(1, room), x.shape[axis])
+    grid, stored = _Grid(x.shape, tuple(tile)), make(AsStored(), (x,), x.shape, x.dtype)
+    rows = _untiled(x, _tiled(SourceTiles, stored, grid), grid, limits)
+    return mapped(Same, [rows], x.shape, x.dtype, cost=x.op.cost)

@@ -1,4 +1,4 @@
-"""Basic indexing, transposing and broadcasting, as one operation that sinks towards the inputs."""
+"""Basic indexing, transposing and broadcasting, as one operation."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ooc.algorithms.building import mapped, row_cost
-from ooc.algorithms.reductions import Reduction
-from ooc.algorithms.rows import Concat, concatenated, is_read_by, sliced
-from ooc.algorithms.transposing import Columns, TiledInput, is_tiled, stored, transposed
-from ooc.graph.kinds import Fold, Ordered, known_value, leaf, resident
-from ooc.graph.node import Limits, Node, Op, Shape, make
+from ooc.algorithms.building import mapped
+from ooc.algorithms.joining import Concatenation, concatenated
+from ooc.algorithms.rows import sliced
+from ooc.algorithms.transposing import transposed
+from ooc.graph.boxes import whole, window
+from ooc.graph.kinds import known_value, leaf, resident, row_cost, source_in
+from ooc.graph.node import Limits, Link, Links, Node, Op, Shape, make
 from ooc.graph.rowwise import Elementwise, block
 from ooc.runtime.readers import Reader
 from ooc.runtime.worker import Worker
-from ooc.storage.protocols import Source
+from ooc.storage.protocols import BoxSource
 
 Sources = tuple[int | None, ...]
 
@@ -44,21 +45,31 @@ class View(Op):
     def broadcasts(self, node: Node) -> bool:
         return any(axis is None and n > 1 for axis, n in zip(self.sources, node.shape))
 
+    def along(self, node: Node, axis: int) -> Links:
+        source = self.sources[axis]
+        return (None if source is None else Link(source, self.starts[source], self.steps[axis]),)
+
     def rewrite(self, node: Node, limits: Limits) -> Node:
-        (x,), keeps_rows = node.args, self.sources[:1] == (0,)
-        if (value := known_value(x)) is not None:
+        return self._applied(node) if known_value(node.args[0]) is None else self.sunk(node)
+
+    def sunk(self, node: Node) -> Node:
+        """One level further down, if it only rearranges. Arithmetic then fuses across it."""
+        if (value := known_value(node.args[0])) is not None:
             key: Any = (*map(_as_slice, self.selection(node)), ...)
-            picked = value[key]
-            return leaf(_arranged(picked, self.sources, node.shape))
-        if not self.broadcasts(node):
-            if isinstance(x.op, Elementwise) and keeps_rows:
-                args = tuple(self._of_operand(node, arg) for arg in x.args)
-                return make(x.op, args, node.shape, x.dtype)
-            walked = [axis for axis in self.sources if axis is not None]
-            in_order = walked == sorted(walked) and (keeps_rows or isinstance(x.op, Fold))
-            if isinstance(x.op, Reduction) and in_order:
-                return self._of_reduction(node, x.op)
-        return self.applied(node)
+            return leaf(_arranged(value[key], self.sources, node.shape))
+        (x,), first = node.args, self.sources[0] if self.sources else None
+        if first is None or node.nbytes != x.nbytes or self.broadcasts(node):
+            return node
+        if math.prod(x.shape[:first]) > 1:  # transposing each operand would cost more
+            return node
+        if isinstance(x.op, Elementwise):
+            args = tuple(self._of_operand(node, arg) for arg in x.args)
+            return make(x.op, args, node.shape, x.dtype)
+        if not (first and isinstance(source_in(x), BoxSource)):
+            return node
+        sources = [None if a is None or a < first else a - first for a in self.sources]
+        rest = window(x, whole(x.shape), first)
+        return view(rest, sources, self.steps, self.starts[first:], node.shape)
 
     def _of_operand(self, node: Node, arg: Node) -> Node:
         x = node.args[0]
@@ -72,16 +83,7 @@ class View(Op):
         starts = [start * whole for start, whole in zip(self.starts, full)][missing:]
         return view(arg, sources[skip:], self.steps[skip:], starts, shape[skip:])
 
-    def _of_reduction(self, node: Node, reduction: Reduction) -> Node:
-        x = node.args[0]
-        (arg,) = x.args
-        ranges = [range(length) for length in arg.shape]
-        kept = [axis for axis, n in enumerate(arg.shape) if axis not in reduction.axes and n != 1]
-        for axis, used in zip(kept, (r for r, n in zip(self.selection(node), x.shape) if n != 1)):
-            ranges[axis] = used
-        return reduction.of(selected(arg, ranges), node.shape)
-
-    def applied(self, node: Node) -> Node:
+    def _applied(self, node: Node) -> Node:
         """The view as operations that run: first what it selects, then how it arranges that."""
         ranges = self.selection(node)
         x = selected(node.args[0], ranges)
@@ -140,36 +142,11 @@ def _columns(rows: np.ndarray, *columns: range) -> np.ndarray:
 
 
 def _select(x: Node, ranges: list[range]) -> Node:
-    if isinstance(x.op, TiledInput):
-        x, ranges = _narrow(x.op, ranges)
     rows, *columns = ranges
-    if isinstance(x.op, Ordered) and 2 * (needed := max(rows[0], rows[-1]) + 1) <= x.rows:
-        first, *others = x.args  # later rows cannot change earlier ones
-        head = selected(first, [range(needed), *map(range, first.shape[1:])])
-        x = make(x.op, (head, *others), head.shape, x.dtype)
     x = sliced(x, rows.start, len(rows), rows.step)
     if columns == [range(length) for length in x.shape[1:]]:
         return x
     return block(_columns, [x], tuple(map(len, ranges)), x.dtype, *columns, copies=0)
-
-
-def _narrow(tiled: TiledInput, ranges: list[range]) -> tuple[Node, list[range]]:
-    """The box around the selection, and the selection within it."""
-    source = tiled.data
-    assert isinstance(source, Source)
-    box = [slice(min(used[0], used[-1]), max(used[0], used[-1]) + 1) for used in ranges]
-    # A stencil's slices nearly coincide, and should share their chunks instead.
-    if 2 * math.prod(side.stop - side.start for side in box[1:]) > math.prod(source.shape[1:]):
-        box[1:] = [slice(0, length) for length in source.shape[1:]]
-    else:
-        source = Columns(source, tuple(box[1:]))
-    size = source.chunklen
-    rows = tiled.rows[box[0].start // size * size : -(-box[0].stop // size) * size]
-    if not is_tiled(source) or 2 * len(rows) > len(tiled.rows):
-        rows = tiled.rows if is_tiled(source) else range(source.shape[0])
-    corner = [rows.start - tiled.rows.start, *(side.start for side in box[1:])]
-    inside = [range(r.start - at, r.stop - at, r.step) for r, at in zip(ranges, corner)]
-    return stored(source, rows), inside
 
 
 def view(
@@ -191,25 +168,31 @@ def view(
         ]
         sources = [None if axis is None else inner.sources[axis] for axis in sources]
         x, starts = x.args[0], moved
+    if shape[:1] == (1,) and sources[0] is None and x.ndim and 0 not in sources:
+        sources = [0, *sources[1:]]  # `x[i][None]` is a slice of rows
     steps = [
         step if n > 1 and axis is not None else 1 for axis, step, n in zip(sources, steps, shape)
     ]
-    if shape[1:] == x.shape[1:] and list(sources) == list(range(x.ndim)) and set(steps) <= {1}:
-        if shape == x.shape:
+    if len(shape) == x.ndim and list(sources) == list(range(x.ndim)) and set(steps) <= {1}:
+        cut = [axis for axis, n in enumerate(shape) if n != x.shape[axis]]
+        if not cut:
             return x
-        if is_read_by(x, Concat):  # keeps `x[i] = v` in a loop flat
-            return concatenated(list(_parts_within(x, starts[0], shape[0])), x.op.cost)
+        if isinstance(x.op, Concatenation) and cut == [at := x.op.axis]:
+            # This keeps `x[i] = v` in a loop flat.
+            return concatenated(list(_parts_within(x, at, starts[at], shape[at])), at)
     cost = row_cost(x) if sources and sources[0] == 0 else 0
     return make(View(tuple(sources), tuple(steps), tuple(starts), cost), (x,), shape, x.dtype)
 
 
-def _parts_within(joined: Node, start: int, rows: int) -> Iterator[Node]:
+def _parts_within(joined: Node, axis: int, start: int, length: int) -> Iterator[Node]:
     for part in joined.args:
-        if start <= 0 and start + rows >= part.rows:
+        if start <= 0 and start + length >= part.shape[axis]:
             yield part
-        elif used := range(max(start, 0), min(start + rows, part.rows)):
-            yield selected(part, [used, *map(range, part.shape[1:])])
-        start -= part.rows
+        elif used := range(max(start, 0), min(start + length, part.shape[axis])):
+            yield selected(
+                part, [used if at == axis else range(n) for at, n in enumerate(part.shape)]
+            )
+        start -= part.shape[axis]
 
 
 def selected(x: Node, ranges: Sequence[range]) -> Node:

@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ooc.algorithms.building import choice, constant, mapped, row_cost
-from ooc.algorithms.rows import concatenated, sliced
-from ooc.graph.kinds import Ordered, State
+from ooc.algorithms.building import choice, constant, mapped
+from ooc.algorithms.joining import concatenated
+from ooc.algorithms.rows import sliced
+from ooc.graph.kinds import Ordered, State, all_but, row_cost
 from ooc.graph.node import Limits, Node, make
 from ooc.graph.rowwise import block
 from ooc.kernels.linking import Entry, link
@@ -143,6 +144,7 @@ def rolling(x: Node, window: Window, axis: int) -> Node:
     length = x.shape[axis]
     behind, ahead = min(window.length - window.ahead, length), min(window.ahead, length)
     window = window._replace(length=behind + ahead, ahead=ahead)  # the rest would cover nothing
+    kept = all_but(x.ndim, axis)
     if axis:
-        return block(_rolling, [x], x.shape, x.dtype, window, axis, copies=8)
-    return choice(_choose_rolling, [x], x.shape, x.dtype, window, cost=row_cost(x))
+        return block(_rolling, [x], x.shape, x.dtype, window, axis, copies=8, kept=kept)
+    return choice(_choose_rolling, [x], x.shape, x.dtype, window, cost=row_cost(x), kept=(kept,))

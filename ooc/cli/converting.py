@@ -33,7 +33,6 @@ def convert(source: str, target: str, settings: dict[str, Any]) -> None:
     elif isinstance(value, ooc.Array) and value.dtype.names and format.name not in ("npy", "hdf5"):
         value = ooc.Table(value)
     if old is None:
-        job.writing.pop("append", None)
         lost = [*attrs, *(f"{name}.{key}" for name in by_column for key in by_column[name])]
         lost = [name for name in lost if not name.rpartition(".")[2].startswith("ooc_")]
         if lost and not format.has_attrs:

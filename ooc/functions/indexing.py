@@ -17,8 +17,9 @@ from ooc.algorithms.views import view
 from ooc.array import Array
 from ooc.functions.deferring import defers
 from ooc.functions.manipulation import broadcast_to, moveaxis, ravel
-from ooc.graph.kinds import known_value
-from ooc.graph.rowwise import block, broadcast_shapes, field
+from ooc.graph.kinds import all_but, known_value
+from ooc.graph.node import make
+from ooc.graph.rowwise import Pointwise, block, broadcast_shapes, field
 from ooc.opening import as_array, asarray
 
 __all__ = ["compress", "take", "take_along_axis"]
@@ -152,7 +153,7 @@ def checked(indices: Array, length: int, axis: int) -> Array:
     """Positions counted from the start. Those of a lazy array are checked as they stream."""
     if (values := known_value(indices._node)) is not None:
         return asarray(_wrap(values, length, axis))
-    return Array(block(_wrap, [indices._node], indices.shape, INDEX, length, axis, copies=3))
+    return Array(make(Pointwise(_wrap, (length, axis)), (indices._node,), indices.shape, INDEX))
 
 
 def _take(rows: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
@@ -165,7 +166,13 @@ def take_valid(x: Array, indices: Array, axis: int, in_order: bool = False) -> A
     if 0 in shape:
         return asarray(np.empty(shape, x.dtype))
     if axis:
-        return Array(block(_take, [x._node], shape, x.dtype, axis, whole=[indices._node], copies=2))
+        kept, whole = (
+            (*range(axis), *[None] * indices.ndim, *range(axis + 1, x.ndim)),
+            [indices._node],
+        )
+        return Array(
+            block(_take, [x._node], shape, x.dtype, axis, whole=whole, copies=2, kept=kept)
+        )
     if not indices.ndim:
         return take_valid(x, indices[None], 0)[0]
     return Array(taken(x._node, indices._node, in_order))
@@ -201,7 +208,8 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
     shape = broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), at.shape)
     if axis:
         nodes = [broadcast_to(part, (shape[0], *part.shape[1:]))._node for part in (x, at)]
-        return Array(block(np.take_along_axis, nodes, shape, x.dtype, axis, copies=2))
+        kept = all_but(x.ndim, axis)
+        return Array(block(np.take_along_axis, nodes, shape, x.dtype, axis, copies=2, kept=kept))
     width = math.prod(x.shape[1:])
     return take_valid(
         ravel(x), checked(at, len(x), 0) * width + Array(iota(width)).reshape(x.shape[1:]), 0

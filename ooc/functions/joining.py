@@ -11,14 +11,15 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import ooc
 from ooc.algorithms.building import INDEX
-from ooc.algorithms.rows import concatenated, iota
+from ooc.algorithms.joining import concatenated
+from ooc.algorithms.rows import iota
 from ooc.algorithms.taking import searched, taken
 from ooc.array import Array
 from ooc.functions.deferring import defers
-from ooc.functions.manipulation import as_shape, broadcast_to, expand_dims, ravel
+from ooc.functions.manipulation import as_shape, broadcast_to, expand_dims, flip, ravel
 from ooc.graph.kinds import deferred, known_value
 from ooc.graph.node import Limits, Node
-from ooc.graph.rowwise import block, cast
+from ooc.graph.rowwise import cast
 from ooc.opening import as_array, as_node
 from ooc.table import Table
 
@@ -36,16 +37,12 @@ __all__ = [
 ]
 
 _STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "median"}
-_COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
+_PERIODIC_MODES = ("reflect", "symmetric", "wrap")
 
 
 def along(x: Array, axis: int, *bounds: int | None) -> Array:
     """A slice of one axis."""
     return x[(slice(None),) * axis + (slice(*bounds),)]
-
-
-def _concatenate(*arguments: Any) -> np.ndarray:
-    return np.concatenate(arguments[:-1], arguments[-1])
 
 
 @defers
@@ -65,12 +62,7 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = None)
         raise ValueError(f"shapes {shapes} must match except along axis {axis}")
     samples = [np.empty(0, kind) for kind in {node.dtype for node in nodes}]
     dtype = np.concatenate(samples, dtype=dtype).dtype
-    nodes = [cast(node, dtype) for node in nodes]
-    if axis == 0:
-        return Array(concatenated(nodes))
-    shape = list(nodes[0].shape)
-    shape[axis] = sum(node.shape[axis] for node in nodes)
-    return Array(block(_concatenate, nodes, tuple(shape), dtype, axis))
+    return Array(concatenated([cast(node, dtype) for node in nodes], axis))
 
 
 concatenate = concat
@@ -159,10 +151,6 @@ def tile(x: Any, repetitions: Any, /) -> Array:
     return result
 
 
-def _pad_columns(rows: np.ndarray, widths: Any, mode: str, options: Any) -> np.ndarray:
-    return np.pad(rows, widths, mode, **dict(options))  # type: ignore[call-overload]
-
-
 def _pairs(values: Any, ndim: int) -> tuple[tuple[Any, Any], ...]:
     return tuple(map(tuple, np.broadcast_to(values, (ndim, 2))))
 
@@ -178,39 +166,41 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> A
     widths = tuple(map(as_shape, _pairs(pad_width, x.ndim)))
     if mode != "constant" and any(any(pair) and not n for pair, n in zip(widths, x.shape)):
         raise ValueError("can't extend an empty axis using modes other than 'constant'")
-    settings = {name: _pairs(value, x.ndim) for name, value in options.items()}
-    if any(widths[:1] and widths[0]):
-        setting = next(iter(settings.values()), [(None, None)])[0]
-        ends = [_margin(x, mode, side, widths[0][side], setting[side]) for side in (0, 1)]
-        x = concat([ends[0], x, ends[1]], dtype=x.dtype)
-    if not any(map(any, widths[1:])):
-        return x.copy()
-    shape = (len(x), *(n + sum(pair) for n, pair in zip(x.shape[1:], widths[1:])))
-    parameters = ((0, 0), *widths[1:]), mode, tuple(settings.items())
-    return Array(block(_pad_columns, [x._node], shape, x.dtype, *parameters, copies=2))
+    settings = _pairs(next(iter(options.values()), None), x.ndim)
+    for axis, (pair, setting) in enumerate(zip(widths, settings)):
+        if any(pair):
+            ends = [_margin(x, axis, mode, side, pair[side], setting[side]) for side in (0, 1)]
+            x = concat([ends[0], x, ends[1]], axis, dtype=x.dtype)
+    return x.copy()
 
 
-def _margin(x: Array, mode: str, side: int, width: int, setting: Any) -> Array:
-    """The rows before (side 0) or after (side 1) the array."""
-    length, shape = len(x), (width, *x.shape[1:])
-    if mode in _COPYING_MODES and width:
-        at = np.arange(length, length + width) if side else np.arange(-width, 0)
-        period = {"reflect": max(1, 2 * length - 2), "symmetric": 2 * length}.get(mode, length)
-        at = at.clip(0, length - 1) if mode == "edge" else at % period
-        return ooc.take(x, np.where(at < length, at, period - at - (mode == "symmetric")), 0)
-    if mode in _STATISTICS and width:
-        rows = x if setting is None else x[-setting:] if side else x[:setting]
-        value = getattr(ooc, _STATISTICS[mode])(rows, axis=0)
-        return broadcast_to(
-            (value.round() if x.dtype.kind in "iu" else value).astype(x.dtype), shape
+def _margin(x: Array, axis: int, mode: str, side: int, width: int, setting: Any) -> Array:
+    """What comes before (side 0) or after (side 1) the array along an axis."""
+    length, shape = x.shape[axis], (*x.shape[:axis], width, *x.shape[axis + 1 :])
+    if not width or mode in ("constant", "empty"):
+        return ooc.full(
+            shape, np.array(0 if setting is None or not width else setting).astype(x.dtype)
         )
-    if mode == "linear_ramp" and width:
-        end, edge = setting or 0, x[-side]
-        steps = Array(iota(width)).reshape(width, *[1] * edge.ndim)
+    edge = along(x, axis, -1, None) if side else along(x, axis, 1)
+    if mode in _STATISTICS:
+        near = x if setting is None else along(x, axis, *((-setting, None) if side else (setting,)))
+        value = getattr(ooc, _STATISTICS[mode])(near, axis=axis, keepdims=True)
+        edge = (value.round() if x.dtype.kind in "iu" else value).astype(x.dtype)
+    if mode == "linear_ramp":
+        end, steps = setting or 0, Array(iota(width)).reshape(width, *[1] * (x.ndim - axis - 1))
         ramp = steps * ((edge.astype(np.result_type(x.dtype, float)) - end) / width) + end
         ramp = (ramp // 1 if x.dtype.kind in "iu" else ramp).astype(x.dtype)
-        return ramp[::-1] if side else ramp
-    return ooc.full(shape, np.array(0 if setting is None else setting).astype(x.dtype))
+        return flip(ramp, axis) if side else ramp
+    if mode not in _PERIODIC_MODES or length == 1:
+        return broadcast_to(edge, shape)
+    if mode != "wrap":
+        mirrored = along(flip(x, axis), axis, *((1, -1) if mode == "reflect" else (None,)))
+        x = concat([x, mirrored], axis, dtype=x.dtype)
+    period = x.shape[axis]
+    first = (length if side else -width) % period
+    if first + width <= period:
+        return along(x, axis, first, first + width)
+    return ooc.take(x, (Array(iota(width)) + first) % period, axis)
 
 
 @defers

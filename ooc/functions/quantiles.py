@@ -24,9 +24,10 @@ def _order_statistics(
     x: Any, q: Any, axis: Any, method: Any, keepdims: bool, skip_nan: bool
 ) -> Array:
     x = orderable(x)
-    sample = np.zeros(1, x.dtype)  # NumPy checks the arguments, and chooses the dtype
+    # NumPy checks the arguments and chooses the dtype. A scalar would lose the width of text.
+    sample = np.zeros((1, 1), x.dtype)
     dtype = (
-        np.median(sample) if method == "median" else np.quantile(sample, q, method=method)
+        np.median(sample, 0) if method == "median" else np.quantile(sample, q, 0, method=method)
     ).dtype
     q = np.asarray(q, float)
     axes = sorted(range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim))
@@ -42,7 +43,8 @@ def _order_statistics(
     if kept[:1] == [0]:
         node = along_last_axis(transpose(x, kept + axes).reshape((*lengths, count))._node, wanted)
     else:
-        node = down_columns(transpose(x, axes + kept).reshape(count, -1)._node, wanted)
+        table = transpose(x, axes + kept).reshape((count, *(lengths or [1])))
+        node = down_columns(table._node, wanted)
     result = moveaxis(Array(node), -1, 0) if q.ndim else Array(node)[..., 0]
     return result.reshape(shape)
 

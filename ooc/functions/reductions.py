@@ -19,7 +19,8 @@ from ooc.functions.creation import full_like
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import apply_ufunc, from_parts, where
 from ooc.functions.manipulation import squeeze
-from ooc.graph.rowwise import block, native
+from ooc.graph.node import make
+from ooc.graph.rowwise import Pointwise, native
 from ooc.kernels.casts import is_fusible
 from ooc.opening import as_array, as_node
 
@@ -161,9 +162,8 @@ def _position(x: Array, over: _Axes, name: str, skip_nan: bool) -> Array:
         return over.reduce(name, x)
     positions = over.reduce(name, where(x == x, x, np.inf if name == "argmin" else -np.inf))
     found = over.reduce("max", x == x)
-    return Array(
-        block(_unless_all_nan, [positions._node, found._node], over.shape, INDEX, copies=0)
-    )
+    args = positions._node, found._node
+    return Array(make(Pointwise(_unless_all_nan, ()), args, over.shape, INDEX))
 
 
 def _truth(x: Array, over: _Axes, name: str) -> Array:

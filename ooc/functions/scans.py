@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ooc.algorithms import windows
+from ooc.algorithms.once import once
 from ooc.algorithms.scans import Scan, Smooth, accumulated
 from ooc.array import Array
 from ooc.errors import KernelError
@@ -19,6 +19,7 @@ from ooc.functions.joining import pad
 from ooc.functions.manipulation import broadcast_to, ravel
 from ooc.functions.reductions import without_nan
 from ooc.functions.user import for_numba, returned_type
+from ooc.graph.kinds import all_but
 from ooc.graph.node import make
 from ooc.graph.rowwise import block
 from ooc.kernels.snapshot import Snapshot
@@ -42,7 +43,16 @@ def running(
     axis = normalize_axis_index(axis or 0, x.ndim)
     node = x.astype(ufunc.accumulate(np.empty(0, x.dtype), dtype=dtype).dtype)._node
     node = (
-        block(_accumulate, [node], node.shape, node.dtype, ufunc, axis, copies=2)
+        block(
+            _accumulate,
+            [node],
+            node.shape,
+            node.dtype,
+            ufunc,
+            axis,
+            copies=2,
+            kept=all_but(x.ndim, axis),
+        )
         if axis
         else accumulated(ufunc, node)
     )
@@ -101,9 +111,7 @@ def ewm_mean(x: Any, /, alpha: float) -> Array:
     if not 0 < alpha <= 1:
         raise ValueError("alpha must satisfy: 0 < alpha <= 1")
     node = _as_floats(x, "ewm_mean")._node
-    return Array(
-        make(Smooth(float(alpha), math.prod(node.shape[1:])), (node,), node.shape, node.dtype)
-    )
+    return Array(make(Smooth(float(alpha)), (node,), node.shape, node.dtype))
 
 
 def as_python(step: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -132,7 +140,8 @@ def scan(step: Callable[[Any, Any], Any], x: Any, /, init: Any = 0.0) -> Array:
         raise KernelError(f"{code.location()} cannot carry a float16")
     returned_type(code, [dtype, node.dtype])
     start = broadcast_to(Array(first).astype(dtype), node.shape[1:])._node
-    return Array(make(Scan(code), (node, start), node.shape, dtype))
+    states = make(Scan(code), (node, start), node.shape, dtype)
+    return Array(states if code.pure else once(states))
 
 
 class rolling:

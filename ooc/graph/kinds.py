@@ -5,24 +5,28 @@ A shuffle has no class: it rewrites itself into row-mapped operations around a `
 
 from __future__ import annotations
 
+import dataclasses
+import weakref
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ooc.graph.node import Limits, Node, Op, Shape, make, postorder
+from ooc.graph.node import Limits, Link, Links, Node, Op, Shape, make, postorder
 from ooc.storage.protocols import Source
 
 if TYPE_CHECKING:
-    from ooc.runtime.readers import Reader
+    from ooc.runtime.readers import Reader, Slot
 
 State = list[np.ndarray]  # plain arrays, so that it can cross a network or be checkpointed
+Axes = tuple[int | None, ...]  # for each axis of a result, the argument's axis that runs with it
+_costs: weakref.WeakKeyDictionary[Node, int] = weakref.WeakKeyDictionary()
 
 
 class Input(Op):
-    """Stored rows, or a NumPy array."""
+    """Stored rows or a NumPy array. Within a panel, also what an earlier pass left."""
 
-    data: Source | np.ndarray
+    data: Source | np.ndarray | Slot
 
     def key(self) -> Any:
         return type(self), id(self.data)
@@ -96,16 +100,42 @@ class Ordered(Streaming):
     def start(self) -> State:
         raise NotImplementedError
 
+    def along(self, node: Node, axis: int) -> Links | None:
+        """Columns are independent. An argument that is not streamed is one row."""
+        return tuple([Link(axis - (not s)) for s in self.streamed(node)]) if axis else None
+
     def advance(self, carry: State, out: np.ndarray, *blocks: np.ndarray) -> None:
         raise NotImplementedError
 
 
-class RowMapped(Op):
+class Separable(Op):
+    """States in a field `kept` the `Axes` of its first arguments. It mixes the axes of none."""
+
+    def along(self, node: Node, axis: int) -> Links | None:
+        axes = [kept[axis] if kept else None for kept in self.kept]  # type: ignore[attr-defined]
+        links = [
+            None if at is None or arg.shape[at] != node.shape[axis] else Link(at)
+            for arg, at in zip(node.args, axes)
+        ]
+        return (*links, *[None] * (len(node.args) - len(links))) if any(links) else None
+
+    def resized(self, node: Node, args: Sequence[Node], shape: Shape) -> Node:
+        op: Any = self
+        op = dataclasses.replace(op, cost=max(map(row_cost, args))) if op.cost else op
+        return make(op, tuple(args), shape, node.dtype)
+
+
+def all_but(ndim: int, *mixed: int) -> Axes:
+    return tuple([None if axis in mixed else axis for axis in range(ndim)])
+
+
+class RowMapped(Separable):
     """Output rows need some set of input rows: `reader(node, inputs, *parameters)` fetches them."""
 
     reader: type[Reader]
     parameters: tuple[Any, ...]
     cost: int
+    kept: tuple[Axes, ...] = ()
 
 
 class Deferred(Op):
@@ -150,6 +180,22 @@ def streamed_nodes(roots: Iterable[Node], own_folds: Container[Node] = ()) -> li
     return postorder(roots, lambda node: streamed_args(node, own_folds))
 
 
+def row_cost(root: Node) -> int:
+    """Bytes that each row takes at the widest point of its computation. Steps are sized by it."""
+    if root not in _costs:
+        for node in postorder([root], lambda node: [] if node in _costs else streamed_args(node)):
+            if node not in _costs:
+                below = map(_costs.__getitem__, streamed_args(node))
+                _costs[node] = max(node.row_bytes, node.op.cost, *below)
+    return _costs[root]
+
+
+def source_in(node: Node) -> Source | None:
+    """The store, if the node reads all or part of one."""
+    op = node.op
+    return op.data if isinstance(op, Input) and isinstance(op.data, Source) else None
+
+
 def leaf(data: Source | np.ndarray) -> Node:
     return make(Input(data), (), data.shape, data.dtype)
 
@@ -162,13 +208,13 @@ def known_value(node: Node) -> np.ndarray | None:
     """The node's values, if they are at hand without evaluating anything."""
     if isinstance(node.op, Scalar):
         return np.ndarray((), node.dtype, node.op.data)
-    if isinstance(node.op, Input) and isinstance(node.op.data, np.ndarray):
+    if type(node.op) is Input and isinstance(node.op.data, np.ndarray):
         return node.op.data
     return None
 
 
 def in_memory(node: Node) -> bool:
-    return isinstance(node.op, Scalar | Resident) or known_value(node) is not None
+    return isinstance(node.op, Scalar | Resident | Input) and not source_in(node)
 
 
 def resident(node: Node) -> Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import weakref
-from collections.abc import Callable, Generator, Hashable, Iterable
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, dataclass_transform
 
 import numpy as np
@@ -19,6 +19,7 @@ class Limits(NamedTuple):
 
     chunk_bytes: int  # the only size that may influence rounding
     band_bytes: int  # a share of the budget
+    crowd_bytes: float = math.inf  # for all the inputs of one pass; beyond it, some are staged
 
     def fits(self, node: Node) -> bool:
         """Whether the whole value may stay in memory."""
@@ -53,6 +54,17 @@ def power_of_two(limit: int) -> int:
     return 1 << max(0, limit.bit_length() - 1)
 
 
+class Link(NamedTuple):
+    """Position `p` of a result needs position `start + step * p` of this axis, if there is one."""
+
+    axis: int
+    start: int = 0
+    step: int = 1
+
+
+Links = tuple[Link | None, ...]  # one for each argument; None where it is the same for all `p`
+
+
 @dataclass_transform(eq_default=False)
 class Op:
     """An operation with its parameters, which are hashable dataclass fields."""
@@ -73,6 +85,14 @@ class Op:
     def rewrite(self, node: Node, limits: Limits) -> Node:
         """An equal node that is cheaper, or that can run within the limits."""
         return node
+
+    def along(self, node: Node, axis: int) -> Links | None:
+        """How an axis longer than 1 runs through the arguments. None if the op mixes it."""
+        return None
+
+    def resized(self, node: Node, args: Sequence[Node], shape: Shape) -> Node:
+        """The same operation on boxes of its arguments, cut along axes that it does not mix."""
+        return make(self, tuple(args), shape, node.dtype)
 
 
 class Node:

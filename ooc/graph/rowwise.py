@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ooc.graph.kinds import RowWise, Scalar, known_value, scalar
-from ooc.graph.node import Node, Shape, make
+from ooc.graph.kinds import Axes, RowWise, Scalar, Separable, known_value, scalar
+from ooc.graph.node import Link, Links, Node, Shape, make
 from ooc.kernels import casts, ops
 from ooc.kernels.snapshot import Snapshot
 
@@ -21,11 +21,19 @@ def spans_rows(arg: Node, shape: Shape) -> bool:
     )
 
 
+def _broadcast_link(node: Node, axis: int, arg: Node, missing: int) -> Link | None:
+    varies = axis >= missing and arg.shape[axis - missing] == node.shape[axis]
+    return Link(axis - missing) if varies else None
+
+
 class Elementwise(RowWise):
     """Each element needs the same element of its broadcast operands, so indexing moves below it."""
 
     def streamed(self, node: Node) -> tuple[bool, ...]:
         return tuple([spans_rows(arg, node.shape) for arg in node.args])
+
+    def along(self, node: Node, axis: int) -> Links:
+        return tuple([_broadcast_link(node, axis, a, node.ndim - a.ndim) for a in node.args])
 
 
 class Apply(Elementwise):
@@ -103,17 +111,24 @@ class RowKernel(RowWise):
         pairs = zip(node.args, self.cores)
         return tuple(a.ndim - core == loops and a.rows == node.rows for a, core in pairs)
 
+    def along(self, node: Node, axis: int) -> Links | None:
+        loops, pairs = node.ndim - self.cores[-1], zip(node.args, self.cores)
+        if axis >= loops:
+            return None
+        return tuple([_broadcast_link(node, axis, a, loops - a.ndim + core) for a, core in pairs])
+
     def instruction(self, node: Node) -> tuple[str, Any]:
         return "row", (self.code, self.cores)
 
 
-class Block(RowWise):
+class Block(Separable, RowWise):
     """`function(*blocks, *parameters)`, which holds `copies` temporaries like its widest block."""
 
     function: Callable[..., np.ndarray]
     parameters: tuple[Any, ...]
     streams: tuple[bool, ...]
     copies: int
+    kept: tuple[Axes, ...] = ()
 
     def label(self) -> str:
         return getattr(self.function, "__name__", "function").strip("_")
@@ -152,12 +167,12 @@ def block(
     *parameters: Any,
     whole: Sequence[Node] = (),
     copies: int = 1,
+    kept: Axes = (),
 ) -> Node:
-    """A NumPy step on the rows of `args` and then the whole of each of `whole`."""
+    """A NumPy step on the rows of `args`, which share `kept`, and on all of each of `whole`."""
     streams = (True,) * len(args) + (False,) * len(whole)
-    return make(
-        Block(function, parameters, streams, copies), (*args, *whole), shape, np.dtype(dtype)
-    )
+    op = Block(function, parameters, streams, copies, (kept,) * len(args))
+    return make(op, (*args, *whole), shape, np.dtype(dtype))
 
 
 def cast(node: Node, dtype: np.dtype) -> Node:

@@ -14,7 +14,7 @@ from ooc.array import Array
 from ooc.errors import require
 from ooc.graph.node import Limits, Node
 from ooc.options import Options, resolve
-from ooc.planning.planner import Held, Request
+from ooc.planning.passes import Request, Values
 from ooc.runtime.readers import Reader, Slot, spans
 from ooc.runtime.worker import Crew, Worker
 from ooc.session import Session
@@ -54,14 +54,16 @@ class _Blocks(Session):
     So no process depends on another's temporary files, which go when their owner is collected.
     """
 
-    def __init__(self, node: Node, options: Options, held: dict[Node, Held]) -> None:
+    def __init__(self, node: Node, options: Options, held: Values) -> None:
         super().__init__(options)
-        self.node, self._held = node, held
+        self.node, self._planner.held = node, held
         self._lock = threading.Lock()
         self._ready: Reader | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        held = {node: value for node, value in self._held.items() if isinstance(value, Slot)}
+        held = {
+            node: value for node, value in self._planner.held.items() if isinstance(value, Slot)
+        }
         return _Blocks, (self.node, self.options, held)
 
     def prepared(self) -> _Blocks:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ooc.algorithms.rows import Concat, Slice
+from ooc.algorithms.joining import Concat
+from ooc.algorithms.rows import Slice
 from ooc.graph.kinds import Input, RowMapped, Streaming
 from ooc.graph.node import Limits, Node, postorder
 from ooc.planning.lowering import Lowering, ends_pass

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ooc.algorithms.rows import Concat, Slice
+from ooc.algorithms.joining import Concat
+from ooc.algorithms.rows import Slice
 from ooc.loading.samples import SampleSource
 from ooc.runtime.program import Blocks, Computed, Program, Read, Step, Task
 from ooc.runtime.readers import Reader, Slot

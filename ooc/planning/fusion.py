@@ -86,14 +86,9 @@ class ProgramBuilder:
                 self._registers[node, False] = self._emit(Whole(reader), [], [0])
         return self._registers[node, streamed]
 
-    def _accumulate(self, accumulator: Accumulator) -> int:
-        accumulator.index = len(self._work.accumulators)
-        self._work.accumulators.append(accumulator)
-        return accumulator.index
-
     def _fold(self, node: Node) -> int:
         assert isinstance(node.op, Fold)
-        return self._accumulate(Folded(node.op, self._folds[node], node.op.state_bytes(node)))
+        return self._work.add(Folded(node.op, self._folds[node], node.op.state_bytes(node)))
 
     def _deliver(self, node: Node, written: Slot | None = None) -> None:
         for target in self._targets.get(node, ()):
@@ -103,7 +98,7 @@ class ProgramBuilder:
             else:
                 accumulator = Written(target, node.rows, node.row_bytes)
                 accumulator.fit_to(self._work.step)
-            self._accumulate(accumulator)
+            self._work.add(accumulator)
             self._emit(accumulator, [self._register(node, True)], [])
 
     def _compute(self, node: Node, op: Streaming) -> None:

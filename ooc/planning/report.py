@@ -2,27 +2,62 @@
 
 from __future__ import annotations
 
+import collections
 import math
+import operator
 from collections.abc import Iterator
 
 from ooc.errors import printable
 from ooc.options import format_size
-from ooc.planning.planner import Stage
 from ooc.runtime.accumulators import Kept, Written
+from ooc.runtime.panels import PanelLoop, Placed
+from ooc.runtime.passes import Pass
 from ooc.runtime.program import Computed, Fused, NumpyStep, Program
-from ooc.runtime.readers import Cursor, Reader, Slot, Stored, Temporary
+from ooc.runtime.readers import Cursor, Reader, Retained, Slot, Stored, Temporary
+from ooc.runtime.stages import Stage
+from ooc.runtime.windows import Part
 from ooc.storage.scratch import Scratch
 
 _MOST_LINES = 24  # for one pass
 
 
 class PassSummary:
-    """One pass over the data: its `rows`, `threads`, `bytes_read`, `kernels` and `peak_memory`."""
+    """One pass over the data: its `rows`, `threads`, `bytes_read`, `kernels` and `peak_memory`.
 
-    def __init__(self, stage: Stage) -> None:
+    A job that is cut on other axes too has several `panels`, and goes over each as often as needed.
+    """
+
+    def __init__(self, stage: Stage, decoded: set[Retained]) -> None:
         work = stage.work
         self.rows, self.threads, self.peak_memory = work.rows, work.threads, stage.peak_memory
-        self._step = min(work.step, work.rows)
+        self.panels = 1
+        self._title = f"{self.rows:,} rows in steps of {min(work.step, work.rows):,}"
+        self._reads: collections.Counter[str] = collections.Counter()
+        self._steps: list[str] = []
+        self.kernels: list[str] = []
+        loop = work.program.lines[0].step if work.program.lines else None
+        if isinstance(loop, PanelLoop):
+            self._add_panels(loop)
+        else:
+            self._add(work, 1, decoded)
+        self.bytes_read = self._reads.total()
+
+    def _add_panels(self, loop: PanelLoop) -> None:
+        counts = [math.prod(map(operator.sub, region.high, region.low)) for region in loop.regions]
+        for count, plan in zip(counts, loop.plans):
+            decoded: set[Retained] = set()
+            kernels, self.kernels = self.kernels, []
+            for stage in plan.stages:
+                self._add(stage.work, count, decoded)
+            self.kernels = max(kernels, self.kernels, key=len)
+        works = [stage.work for plan in loop.plans for stage in plan.stages]
+        self.panels, self.rows = sum(counts), max([work.rows for work in works])
+        self.threads *= max([work.threads for work in works])
+        sides = " x ".join([f"{cut.size:,}" for cut in loop.cuts])
+        whole = " x ".join([f"{cut.length:,}" for cut in loop.cuts])
+        self._title = f"{self.panels:,} panels of {sides} across {whole}"
+
+    def _add(self, work: Pass, times: int, decoded: set[Retained]) -> None:
         readers = [pair for reader in work.program.readers for pair in reader.walk()]
         reads: dict[Reader, float] = {}
         for reader, share in readers:
@@ -30,33 +65,38 @@ class PassSummary:
                 isinstance(reader, Slot) and reader.is_input
             ):
                 reads[reader] = max(share, reads.get(reader, 0))
-        sizes = {reader: _bytes_read(reader, share) for reader, share in reads.items()}
-        self.bytes_read = sum(sizes.values())
+        for reader, share in reads.items():
+            retained = reader.retained if isinstance(reader, Stored) else None
+            if retained in decoded:
+                self._steps.append(f"reuse   {reader.label()}, still decoded")
+            else:
+                self._reads[reader.label()] += times * _bytes_read(reader, 1 if retained else share)
+            decoded.update([retained] if retained else [])
         programs = [*(r.program for r, _ in readers if isinstance(r, Computed)), work.program]
         steps = [line.step for program in programs for line in program.lines]
-        self.kernels = [step.label for step in steps if isinstance(step, Fused)]
-        self._lines = [
-            f"read    {reader.label()}: {format_size(size)}" for reader, size in sizes.items()
-        ]
+        self.kernels += [step.label for step in steps if isinstance(step, Fused)]
         plain = Computed | Cursor | Slot | Stored | Temporary
-        self._lines += [
+        self._steps += [
             f"rows    {r.label()}" for r, _ in readers if not isinstance(r, plain) and r.label()
         ]
-        self._lines += [line for program in programs for line in _describe(program)]
+        self._steps += [line for program in programs for line in _describe(program)]
 
     def __repr__(self) -> str:
-        lines = [printable(line) for line in dict.fromkeys(self._lines)]
+        reads = [f"read    {name}: {format_size(size)}" for name, size in self._reads.items()]
+        lines = [printable(line) for line in dict.fromkeys([*reads, *self._steps])]
         if len(lines) > _MOST_LINES:
             half = _MOST_LINES // 2
             lines[half:-half] = [f"... {len(lines) - 2 * half} more"]
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
-        return "\n  ".join([f"{self.rows:,} rows in steps of {self._step:,}, {threads}", *lines])
+        return "\n  ".join([f"{self._title}, {threads}", *lines])
 
 
 def _bytes_read(reader: Reader, share: float) -> int:
     size = reader.chunklen if isinstance(reader, Stored) else 1
-    chunks = math.ceil(round(share * reader.shape[0]) / size)
-    return min(chunks * size, reader.shape[0]) * reader.row_bytes
+    rows = min(math.ceil(round(share * reader.shape[0]) / size) * size, reader.shape[0])
+    if isinstance(reader, Stored) and isinstance(reader.source, Part):
+        return reader.source.decoded_bytes * rows // reader.shape[0]
+    return rows * reader.row_bytes
 
 
 def _describe(program: Program) -> Iterator[str]:
@@ -67,6 +107,10 @@ def _describe(program: Program) -> Iterator[str]:
             yield f"block   {step.op.label()}"
         elif isinstance(step, Kept):
             yield f"keep    {format_size(step.slot.shape[0] * step.slot.row_bytes)} in memory"
+        elif isinstance(step, Written) and isinstance(step.sink, Placed):
+            target = step.sink.boxes.target
+            verb = {Slot: "keep  ", Scratch: "stage "}.get(type(target), "output")
+            yield f"{verb}  each panel"
         elif isinstance(step, Written):
             verb = "stage " if isinstance(step.sink, Scratch) else "output"
             yield f"{verb}  {format_size(step.length * step.row_bytes)}"
@@ -79,7 +123,8 @@ class Plan:
     """
 
     def __init__(self, stages: list[Stage], memory: int, assumed: bool) -> None:
-        summaries = [PassSummary(stage) for stage in stages]
+        decoded: set[Retained] = set()
+        summaries = [PassSummary(stage, decoded) for stage in stages]
         self.passes = [s for s, stage in zip(summaries, stages) if not stage.is_chore] or summaries[
             -1:
         ]

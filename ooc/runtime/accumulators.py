@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ooc.graph.kinds import Fold, State
@@ -22,6 +24,10 @@ class Accumulator(Step):
 
     def finish(self, total: State) -> None:
         """Called once, where the job was started."""
+
+    def returned_bytes(self, rows: int) -> int:
+        """What a cluster's worker sends back for a run of these rows."""
+        return self.state_bytes
 
 
 class Folded(Accumulator):
@@ -59,6 +65,9 @@ class Kept(Accumulator):
             self.slot.array[start : start + len(rows)] = rows
         return total
 
+    def returned_bytes(self, rows: int) -> int:
+        return rows * self.slot.row_bytes
+
 
 class Written(Accumulator):
     """Rows go to a Sink, in whole chunks, so that no two threads write one file.
@@ -88,6 +97,12 @@ class Written(Accumulator):
         for start, rows in zip(later[::2], later[1::2]):
             self._add(total, int(start), rows)
         return total
+
+    def returned_bytes(self, rows: int) -> int:
+        return 0
+
+    def stores(self) -> Iterator[Sink]:
+        yield self.sink
 
     def _add(self, pieces: State, start: int, rows: np.ndarray) -> None:
         size, phase, stop = self.sink.chunklen, self.sink.phase, start + len(rows)

@@ -23,11 +23,9 @@ import cloudpickle
 
 from ooc.errors import Error, require
 from ooc.graph.kinds import State
-from ooc.runtime.accumulators import Kept, Written
+from ooc.runtime.accumulators import Written
 from ooc.runtime.passes import Merge, Pass
-from ooc.runtime.readers import Stored
 from ooc.storage.protocols import Sink, Source
-from ooc.storage.scratch import Scratch
 from ooc.storage.system import recycling_memory
 
 _TASK_STEPS = 256  # hides a task's round trip, and is little to lose with a worker
@@ -45,16 +43,6 @@ class Folder(NamedTuple):
     def check(self) -> None:
         if not os.path.isdir(self.path):
             raise Error(f"{self.path} is not there{self.advice}")
-
-
-def stores_of(work: Pass) -> Iterator[Source | Sink]:
-    """What a pass reads and writes, apart from temporary rows."""
-    readers = (reader for top in work.program.readers for reader, _ in top.walk())
-    stores: list[Source | Sink] = [
-        reader.source for reader in readers if isinstance(reader, Stored)
-    ]
-    stores += [each.sink for each in work.accumulators if isinstance(each, Written)]
-    return (store for store in stores if not isinstance(store, Scratch))
 
 
 def check_shared(client: Any, stores: Iterable[Source | Sink | Folder]) -> None:
@@ -182,13 +170,9 @@ class Cluster:
     def _task_size(self, total: int) -> int:
         """In runs. Each thread gets equally many tasks, and as few as will do: each costs 20 ms."""
         work, waiting = self._work, 2 * _QUEUED * self.threads
-        sent_back = sum(
-            work.run_rows * each.slot.row_bytes if isinstance(each, Kept) else each.state_bytes
-            for each in work.accumulators
-            if not isinstance(each, Written)
-        )
+        sent_back = sum([each.returned_bytes(work.run_rows) for each in work.accumulators])
         affordable = self._memory // (waiting * max(1, sent_back))
-        most = max(1, min(affordable, _TASK_STEPS * work.step // work.run_rows))
+        most = max(1, min(affordable, _TASK_STEPS * work.step // (work.run_rows * work.weight)))
         size = -(-total // (self.threads * -(-total // (self.threads * most))))
         return size + -size % min(work.stint, work.band_runs)
 
@@ -209,7 +193,7 @@ class _Parcel:
     def open(self) -> Pass:
         with self._lock, _seen_from_here():
             work = self._work or cloudpickle.loads(self._pickled)
-            for store in stores_of(work):
+            for store in work.stores():
                 # Sinks are checked for every task, so that one whose job is over stops here.
                 if self._work is None or isinstance(store, Sink):
                     store.check()

@@ -19,10 +19,12 @@ from ooc.runtime.accumulators import Accumulator, Folded
 from ooc.runtime.program import Carry, Program, Task
 from ooc.runtime.readers import Slot, spans
 from ooc.runtime.worker import Crew, StoppedError, Worker
+from ooc.storage.protocols import Sink, Source
+from ooc.storage.scratch import Scratch
 
 Merge = Callable[[list[State]], None]
 _PREFETCH_STEPS = 16
-_THREAD_BYTES = 256 << 10  # a stack, and the allocator's bookkeeping
+THREAD_BYTES = 256 << 10  # a stack, and the allocator's bookkeeping
 
 
 class Pass:
@@ -35,7 +37,10 @@ class Pass:
         self.carried: list[tuple[Ordered | Fold, Slot | None]] = []
         self.carry_bytes = 0
         self.uses_blas = False
-        self.threads = 1
+        self.unit, self.weight = "rows", 1  # what its rows are, and how many steps each task is
+        self.temp_bytes = 0  # that each thread takes for itself
+        self.rereads = False  # whether it decodes what an earlier pass did
+        self.threads, self.most_threads = 1, rows
         self.stint = 1  # runs that a thread takes at once, because they share a chunk
 
     @property
@@ -60,10 +65,29 @@ class Pass:
         state_bytes = states * sum(accumulator.state_bytes for accumulator in self.accumulators)
         return (
             threads * self.thread_bytes
-            + (threads - 1) * _THREAD_BYTES
+            + (threads - 1) * THREAD_BYTES
             + state_bytes
             + self.carry_bytes
         )
+
+    def add(self, accumulator: Accumulator) -> int:
+        accumulator.index = len(self.accumulators)
+        self.accumulators.append(accumulator)
+        return accumulator.index
+
+    def stores(self) -> list[Source | Sink]:
+        """What it reads and writes, apart from temporary rows."""
+        steps = [*(line.step for line in self.program.lines), *self.accumulators]
+        found = {store: None for step in steps for store in step.stores()}
+        return [store for store in found if not isinstance(store, Scratch)]
+
+    def start(self) -> tuple[list[State], list[State]]:
+        """The totals and the carries before any run."""
+        return [[] for _ in self.accumulators], [op.start() for op, _ in self.carried]
+
+    def merge(self, totals: list[State], states: list[State]) -> None:
+        for at, accumulator in enumerate(self.accumulators):
+            totals[at] = accumulator.merge(totals[at], states[at])
 
     def finish(self, totals: list[State], carries: list[State]) -> None:
         for accumulator, total in zip(self.accumulators, totals):
@@ -72,19 +96,35 @@ class Pass:
             if isinstance(op, Fold) and slot:
                 Folded(op, slot, 0).finish(carry)
 
-    def execute(self, runs: range, carries: list[State], merge: Merge, threads: int) -> list[State]:
-        """Do these runs here, and give `merge` the states of each in order. Returns the carries."""
+    def execute(
+        self,
+        runs: range,
+        carries: list[State],
+        merge: Merge,
+        threads: int,
+        outer: Worker | None = None,
+    ) -> list[State]:
+        """Do these runs here, and give `merge` the states of each in order. Returns the carries.
+
+        A panel's pass is given the worker of the `outer` pass that it is a step of.
+        """
         with _one_blas_thread() if self.uses_blas else contextlib.nullcontext():
-            _Execution(self, runs, carries, merge, min(threads, len(runs))).run()
+            _Execution(self, runs, carries, merge, min(threads, len(runs)), outer).run()
         return carries
 
 
 class _Execution:
     def __init__(
-        self, work: Pass, runs: range, carries: list[State], merge: Merge, threads: int
+        self,
+        work: Pass,
+        runs: range,
+        carries: list[State],
+        merge: Merge,
+        threads: int,
+        outer: Worker | None,
     ) -> None:
         self.work, self.runs, self.merge, self.threads = work, runs, merge, threads
-        self.crew = Crew()
+        self.outer, self.crew = outer, Crew(outer.crew if outer else None)
         self.carries = [Carry(state, runs.start * work.run_rows) for state in carries]
         self.claimed = self.merged = self.prefetched = runs.start
         self.waiting: dict[int, tuple[list[State], Any]] = {}
@@ -95,7 +135,7 @@ class _Execution:
         try:
             for helper in helpers:
                 helper.start()
-            self._work()
+            self._work(self.outer and self.outer.lent_to(self.crew))
             for helper in helpers:
                 helper.join()
         except BaseException:  # Ctrl-C arrives in this thread
@@ -113,8 +153,8 @@ class _Execution:
             self.error = self.error or error
             self.crew.stop()
 
-    def _work(self) -> None:
-        worker = Worker(self.crew, self.work.thread_bytes)
+    def _work(self, worker: Worker | None = None) -> None:
+        worker = worker or Worker(self.crew, self.work.thread_bytes)
         with contextlib.suppress(StoppedError), np.errstate(all="ignore"):
             while runs := self._claim():
                 for run in runs:
@@ -135,12 +175,12 @@ class _Execution:
         """Keep the device busy with the runs from here on, which threads take next."""
         work = self.work
         ahead = (self.threads - 1) * work.stint + max(
-            1, _PREFETCH_STEPS * work.step // work.run_rows
+            1, _PREFETCH_STEPS * work.step // (work.run_rows * work.weight)
         )
         first, self.prefetched = max(self.prefetched, run), min(run + ahead, self.runs.stop)
         start, stop = first * work.run_rows, min(self.prefetched * work.run_rows, work.rows)
-        for reader in work.program.readers if start < stop else ():
-            reader.prefetch(start, stop)
+        for line in work.program.lines if start < stop else ():
+            line.step.prefetch(start, stop)
 
     def _run(self, run: int, worker: Worker) -> tuple[list[State], Any]:
         work, held = self.work, None

@@ -10,8 +10,9 @@ import numpy as np
 
 from ooc.graph.kinds import Fold, Ordered, RowWise, State
 from ooc.kernels.kernel import Kernel
-from ooc.runtime.readers import Reader, Slot, spans
+from ooc.runtime.readers import Reader, Slot, Stored, spans
 from ooc.runtime.worker import Worker
+from ooc.storage.protocols import Sink, Source
 
 Blocks = Sequence[np.ndarray]
 
@@ -50,6 +51,13 @@ class Step:
         """Bytes that it holds beside its results: only while it runs, and between runs too."""
         return 0, 0
 
+    def prefetch(self, start: int, stop: int) -> None:
+        """A hint that these rows are done soon."""
+
+    def stores(self) -> Iterator[Source | Sink]:
+        """What it reads or writes."""
+        return iter(())
+
 
 class Read(Step):
     def __init__(self, reader: Reader) -> None:
@@ -61,6 +69,12 @@ class Read(Step):
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
         held = self.reader.memory(rows, aligned) - rows * self.reader.row_bytes
         return self.reader.read_overhead(), max(0, held)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        self.reader.prefetch(start, stop)
+
+    def stores(self) -> Iterator[Source | Sink]:
+        return (reader.source for reader, _ in self.reader.walk() if isinstance(reader, Stored))
 
 
 class Whole(Step):

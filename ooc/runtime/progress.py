@@ -12,11 +12,11 @@ class Progress:
         self._due = time.monotonic() + (0 if wanted else 1)
         self._wanted = wanted
         self._bar: Any = None
-        self._title, self._done, self._total = "", 0, 0
+        self._title, self._unit, self._done, self._total = "", "", 0, 0
 
-    def begin(self, title: str, done: int, total: int) -> None:
+    def begin(self, title: str, unit: str, done: int, total: int) -> None:
         self.close()
-        self._title, self._done, self._total = title, done, total
+        self._title, self._unit, self._done, self._total = title, f" {unit}", done, total
 
     def advance(self, rows: int) -> None:
         rows = min(rows, self._total - self._done)
@@ -35,8 +35,8 @@ class Progress:
             monitor_interval = 0  # its thread would outlive the job
 
         return Bar(
-            desc=self._title, total=self._total, initial=self._done, unit=" rows", unit_scale=True,
-            leave=False,
+            desc=self._title, total=self._total, initial=self._done, unit=self._unit,
+            unit_scale=True, leave=False,
         )  # fmt: skip
 
     def close(self) -> None:

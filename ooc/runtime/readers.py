@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ooc.runtime.worker import Chunk, Worker
-from ooc.storage.protocols import Source
+from ooc.storage.protocols import BoxSource, Source
 from ooc.storage.scratch import Scratch
 
 _PIECE_BYTES = 64 << 10  # reading less than this at once costs more in calls than it saves
@@ -60,6 +61,14 @@ class Reader:
 
     def label(self) -> str:
         return type(self).__name__.removesuffix("Reader").lower()
+
+    @property
+    def nbytes(self) -> int:
+        return self.shape[0] * self.row_bytes
+
+    def flattened(self) -> Reader:
+        """The same elements in the narrowest rows that cost no more to read."""
+        return self
 
     def empty(self, rows: int, worker: Worker) -> np.ndarray:
         return worker.empty((rows, *self.shape[1:]), self.dtype)
@@ -119,6 +128,12 @@ class Slot(Reader):
     def label(self) -> str:
         return "memory"
 
+    def open(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def close(self) -> None:
+        self.array = None
+
     def value(self) -> np.ndarray:
         return self.array if self.value_shape else self.array.reshape(())
 
@@ -146,6 +161,9 @@ class Temporary(Reader):
 
     def label(self) -> str:
         return "temporary rows"
+
+    def flattened(self) -> Reader:
+        return Temporary(self.scratch.reshaped((math.prod(self.shape),)))
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
         out = self.empty(stop - start, worker)
@@ -176,6 +194,7 @@ class Chunked(Reader):
         super().__init__(like, inputs)
         self.band = self.chunklen = max(1, min(chunklen, self.shape[0]))
         self.cursors = 0
+        self.retained: Retained | None = None
 
     def fill(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
         """Compute one chunk."""
@@ -191,9 +210,13 @@ class Chunked(Reader):
 
 
 class Stored(Chunked):
-    def __init__(self, source: Source) -> None:
+    """Readers in several passes have one `identity` if they read the same box of a store."""
+
+    def __init__(self, source: Source, identity: Hashable = None) -> None:
         super().__init__(source, (), source.chunklen)
-        self.source = source
+        self.source, self.identity = source, identity
+        store = getattr(source, "store", source)
+        self.decodes = isinstance(store, BoxSource) and not store.flat
         self.band = 1 if self.chunklen == self.shape[0] else self.chunklen  # all may share the one
 
     def fill_chunks(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
@@ -213,6 +236,31 @@ class Stored(Chunked):
         return self.source.name
 
 
+class Retained:
+    """A stored input that stays decoded from pass to pass. Whoever first needs a part fills it."""
+
+    def __init__(self, like: Stored) -> None:
+        self.shape, self.dtype, self.nbytes = like.shape, like.dtype, like.nbytes
+        self._size = like.chunklen * max(1, 4 * _PIECE_BYTES // (like.chunklen * like.row_bytes))
+
+    def open(self, array: np.ndarray) -> None:
+        self._array = array
+        self._parts = [Chunk() for _ in range(0, len(array), self._size)]
+
+    def close(self) -> None:
+        del self._array, self._parts
+
+    def read(self, stored: Chunked, start: int, stop: int, worker: Worker) -> np.ndarray:
+        for first in range(start - start % self._size, stop, self._size):
+            part = self._parts[first // self._size]
+            with part.lock:
+                if part.rows is None:
+                    rows = self._array[first : first + self._size]
+                    stored.fill_chunks(first, first + len(rows), rows, worker)
+                    part.rows = rows
+        return self._array[start:stop]
+
+
 class Cursor(Reader):
     """One place in a plan that reads a Chunked reader.
 
@@ -227,8 +275,14 @@ class Cursor(Reader):
         self.grain = self.grain if self.unchunked else chunked.chunklen
         chunked.cursors += 1
 
+    @functools.cached_property
+    def _below(self) -> set[Reader]:
+        return {reader for reader, _ in self.chunked.walk() if isinstance(reader, Cursor)}
+
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
         chunked, size, length = self.chunked, self.chunked.chunklen, self.shape[0]
+        if chunked.retained:
+            return chunked.retained.read(chunked, start, stop, worker)
         alone = chunked.cursors == 1
         whole_chunks = not start % size and (not stop % size or stop == length)
         if (
@@ -244,6 +298,8 @@ class Cursor(Reader):
         ends = {index: worker.crew.chunk((chunked, index)) for index in wanted}
         worker.pins[self] = ends
         worker.older_pins.pop(self, None)
+        for cursor in self._below & worker.older_pins.keys() if self._below else ():
+            worker.pins[cursor] = worker.older_pins[cursor]  # they go on with its next chunk
         if first == last:
             return self._rows(ends[first], first, worker)[
                 start - first * size : stop - first * size

@@ -34,9 +34,11 @@ Pins = dict[Any, dict[int, Chunk]]  # by cursor: the chunks at the ends of its l
 
 
 class Crew:
-    def __init__(self) -> None:
+    """That of a panel's pass also stops when the `outer` one does."""
+
+    def __init__(self, outer: Crew | None = None) -> None:
         self.changed = threading.Condition()
-        self.stopped = False
+        self.stopped, self.outer = False, outer
         self._chunks: weakref.WeakValueDictionary[Hashable, Chunk] = weakref.WeakValueDictionary()
 
     def chunk(self, key: Hashable) -> Chunk:
@@ -59,8 +61,17 @@ class Worker:
         self.older_pins: Pins = {}
 
     def check(self) -> None:
-        if self.crew.stopped:
+        crew = self.crew
+        if crew.outer and crew.outer.stopped:
+            crew.stop()
+        if crew.stopped:
             raise StoppedError
+
+    def lent_to(self, crew: Crew) -> Worker:
+        """For a pass that this thread runs within a step, in the same buffers."""
+        worker = Worker(crew, self._limit)
+        worker._buffers = self._buffers
+        return worker
 
     def next_step(self) -> None:
         """Let go of chunks whose cursors have sat out a whole step."""

@@ -41,15 +41,17 @@ class ZarrSink(ChunkedSink):
             self.write_overhead += math.prod(shard.table.shape) // 2 * (layout.coding.room + 48)
             self.write_overhead += nbytes // 8
         if location.remote:
-            self.lanes = lanes_for(nbytes)
-            self.write_overhead = self.lanes * (self.write_overhead + 2 * nbytes)
+            self.write_overhead += 2 * nbytes
+            self.lanes = lanes_for(self.write_overhead)
+            self.write_overhead *= self.lanes
         if self.phase and location.remote and (old := metadata.load(location)):
             self.copy_last_rows(location, old)
 
     def copy_last_rows(self, location: Location, old: Node) -> None:
         """Have the chunks that an append completes take their first rows from the array `old`."""
         self._old = ZarrSource(location, old)
-        self.write_overhead += self.lanes * self._old.read_overhead
+        self.write_overhead += self.lanes * self._old.read_overhead // self._old.lanes
+        self._old.lanes = 1  # each of ours reads for itself
 
     def read_old(self, corner: Corner, out: np.ndarray) -> None:
         self._old.read_box(corner, out)

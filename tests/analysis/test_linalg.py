@@ -77,6 +77,8 @@ def test_blas_has_one_thread_during_a_product_and_its_own_afterwards():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
     before, during = blas_threads(), set()
-    spy = ooc.map_chunks(lambda rows: during.update(blas_threads()) or rows, values((9, 3)))
-    (spy @ np.eye(3)).compute()
+    product = ooc.asarray(values((9, 3))) @ np.eye(3)
+    spy = ooc.map_chunks(lambda rows: during.update(blas_threads()) or rows, product)
+    during.clear()
+    spy.compute()
     assert during <= {1} and blas_threads() == before

@@ -64,11 +64,14 @@ def test_float16_is_ordered_on_every_cpu():
 
 @pytest.mark.parametrize(
     ("shape", "order"),
-    [((601, 499), (1, 0)), ((403, 3, 250), (2, 1, 0)), ((90, 700, 2), (1, 2, 0))],
+    [((601, 499), (1, 0)), ((403, 3, 250), (2, 1, 0)), ((400, 300, 2), (1, 2, 0))],
 )
 def test_transposing_far_beyond_the_budget_cuts_the_tiles_again(shape, order):
     x = np.arange(np.prod(shape), dtype="i4").reshape(shape)
-    lazy, options = np.transpose(ooc.asarray(x) + 1, order), {"memory": 100_000, "chunk_bytes": 512}
+    lazy, options = (
+        np.transpose(ooc.asarray(x, chunklen=1) + 1, order),
+        {"memory": 100_000, "chunk_bytes": 512},
+    )
     assert len(ooc.explain(lazy, **options).passes) == 3
     assert_same(lazy.compute(**options), x.transpose(order) + 1)
 
@@ -139,3 +142,18 @@ def test_temporary_space_is_planned_checked_and_cleaned_up(tmp_path):
     with pytest.raises(RuntimeError):
         ooc.map_chunks(fail, np.sort(ooc.arange(20_000))).compute(temp_dir=tmp_path, **SPILLING)
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("data", "q", "method"),
+    [
+        ([2**63 - 1, 1, 2**63 - 2], 1, "linear"),
+        (np.array([2**64 - 1, 2**64 - 3], "u8"), [0, 1], "linear"),
+        ([2**62 + 1, 2**62 + 3, 5], 0.5, "nearest"),
+        (["11", "222", "33"], 0.5, "higher"),
+        ([b"11", b"222", b"33"], [0.1, 0.9], "lower"),
+    ],
+)
+def test_a_quantile_that_picks_a_value_keeps_it_whole(data, q, method):
+    result = np.quantile(ooc.asarray(data), q, method=method).compute()
+    assert result.tolist() == np.quantile(data, q, method=method).tolist()

@@ -67,8 +67,12 @@ def test_results_print_as_numpys(ok, a):
 def test_printing_computes_only_the_ends(ok, monkeypatch):
     assert "999999999999]" in ok("eval", "arange(10**12)")
     assert ok("eval", "ones((10**9, 10**9))").count("...") == 7
-    read, starts = BcolzSource.read, set()
-    monkeypatch.setattr(BcolzSource, "read", lambda s, i, *r: starts.add(i) or read(s, i, *r))
+    read, starts = BcolzSource.read_box, set()
+    monkeypatch.setattr(
+        BcolzSource,
+        "read_box",
+        lambda s, at, out: starts.add(at[0] // s.chunklen * s.chunklen) or read(s, at, out),
+    )
     ok("eval", "a + 1", "a=a.bcolz")
     assert starts == {0, 288}
 

@@ -160,7 +160,10 @@ def test_pad(mode):
 @pytest.mark.parametrize("shape", [(700, 31), (19, 9, 70), (31, 700)])
 def test_transposing_through_temporary_space(shape):
     data = values(shape)
-    assert ooc.explain(ooc.asarray(data, chunklen=4).T, **SPILLING).temp_bytes >= data.nbytes
+    assert (
+        ooc.explain(ooc.asarray(data, chunklen=4).T, storage="out", **SPILLING).temp_bytes
+        >= data.nbytes
+    )
     check(lambda a: np.moveaxis(a * 2, -1, 0), data, settings=[SPILLING], rtol=0)
 
 

@@ -36,7 +36,7 @@ def job(rows):
 
 options = {"memory": int(sys.argv[2]), "threads": 4, "overwrite": True}
 job(None).save("out", **options)  # compiled code belongs to the baseline
-planned = ooc.explain(job(None), **options).peak_memory
+planned = ooc.explain(job(None), storage="out", **options).peak_memory
 ctypes.CDLL(None).malloc_trim(0)
 open("/proc/self/clear_refs", "w").write("5")
 before = peak_rss()

@@ -42,6 +42,7 @@ CALLS = {
     "overlap": lambda x: ooc.map_overlap(noise, x, depth=2),
     "scalars": jitter,
     "rows": shake,
+    "scan": lambda x: ooc.scan(lambda state, value: np.random.normal(), x),
     "filtered": lambda x: ooc.map_chunks(noise, x[x[:, 0] == 0]),
 }
 

@@ -1,191 +1,50 @@
-"""Random expression trees against NumPy, over random shapes, dtypes, chunks and budgets.
-
-Floats hold small whole numbers and halves, so most steps are exact and errors cannot build up.
-"""
+"""Random expression trees against NumPy, over random shapes, dtypes, grids and budgets."""
 
 import os
-import warnings
 
-import numpy as np
-import pandas as pd
 import pytest
-from oracle import assert_same, values
+from growing import Grower, TiledGrower
+from oracle import assert_same
 
 import ooc
 
-DTYPES = ["?", "i1", "u1", "i4", "i8", "u8", "f4", "f8", "f8", ">i2", "c16"]
-UNARY = [np.negative, np.abs, np.sign, np.square, np.floor, np.isnan, np.invert, np.logical_not]
-BINARY = [
-    np.add,
-    np.subtract,
-    np.multiply,
-    np.maximum,
-    np.fmin,
-    np.less,
-    np.equal,
-    np.floor_divide,
-    np.bitwise_xor,
-]
-REDUCTIONS = [
-    np.sum,
-    np.min,
-    np.max,
-    np.nansum,
-    np.nanmax,
-    np.any,
-    np.argmax,
-    np.count_nonzero,
-    np.median,
-]
+SEEDS = range(int(os.environ.get("OOC_TEST_SEEDS", 150)))
 
 
-def rolling_max(a, window):
-    if isinstance(a, ooc.Array):
-        return ooc.rolling(a.astype(float), window, min_count=1).max()
-    frame = pd.DataFrame(a.astype(float).reshape(len(a), -1))
-    return frame.rolling(window, min_periods=1).max().to_numpy().reshape(a.shape)
-
-
-def group_max(a, keys):
-    if isinstance(a, ooc.Array):
-        return ooc.groupby(a, keys).max()
-    return np.stack([a[keys == key].max(axis=0) for key in np.unique(keys)])
-
-
-class Grower:
-    """Keeps pairs of a NumPy array and the lazy Array that should equal it."""
-
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
-        self.pairs, self.log = [], []
-        rows = self.pick([1, 2, 7, 20, 45, 130])
-        self.leaf((rows, *(self.pick([1, 2, 3, 17]) for _ in range(self.pick([0, 1, 1, 2])))))
-
-    def pick(self, choices):
-        return choices[self.rng.integers(len(choices))]
-
-    def leaf(self, shape):
-        data = values(shape, self.pick(DTYPES), self.rng.integers(1000), nan=self.pick([0, 0, 0.1]))
-        data = np.array(np.round(data * 2) / 2, data.dtype) if data.dtype.kind in "fc" else data
-        self.pairs.append((data, ooc.asarray(data, chunklen=self.pick([None, 1, 3, 8, 50]))))
-        self.log.append(f"leaf {data.dtype} {shape}")
-        return self.pairs[-1]
-
-    def partner(self, shape):
-        earlier = [pair for pair in self.pairs if pair[0].shape in (shape, shape[1:])]
-        shape = tuple(self.pick([n, n, 1]) for n in shape[self.pick([0, 0, 1]) :])
-        return self.pick(earlier) if self.pick([True, False]) else self.leaf(shape)
-
-    def key(self, shape):
-        def item(n):
-            cut = slice(
-                *(self.pick([None, int(self.rng.integers(-n - 1, n + 2))]) for _ in "ab"),
-                self.pick([1, 1, 2, -1, -3]),
-            )
-            return self.pick([cut, cut, slice(None), slice(1, None), n // 2 if n else cut, None])
-
-        return tuple(map(item, shape))
-
-    def operations(self, x):
-        """By name: a function, and how many more operands it takes."""
-        rng, pick = self.rng, self.pick
-        axis, keep = int(rng.integers(max(1, x.ndim))), pick([True, False])
-        unary, binary, reduction, dtype = (
-            pick(UNARY),
-            pick(BINARY),
-            pick(REDUCTIONS),
-            pick(["f8", "i8", "?"]),
-        )
-        over, key, order, number = (
-            pick([axis, axis, None]),
-            self.key(x.shape),
-            rng.permutation(x.ndim),
-            pick([1, 2, 5]),
-        )
-        rows = len(x) if x.ndim else 0
-        at, keys = (
-            rng.integers(0, max(rows, 1), pick([3, 60])),
-            rng.integers(0, pick([3, 40]), rows),
-        )
-        first = (slice(None), *[0] * (x.ndim - 1))
-        return {
-            unary.__name__: (unary, 0),
-            binary.__name__: (binary, 1),
-            f"{binary.__name__} {number}": (lambda a: binary(number, a), 0),
-            "where": (lambda a, b: np.where(b, a, b), 1),
-            f"astype {dtype}": (lambda a: np.where(a == a, a, 0).real.clip(0, 99).astype(dtype), 0),
-            f"{reduction.__name__} {over} {keep}": (
-                lambda a: reduction(a, axis=over, keepdims=keep),
-                0,
-            ),
-            f"centre {axis}": (lambda a: np.maximum(a, a.min(axis, keepdims=True)), 0),
-            f"index {key}": (lambda a: a[key], 0),
-            f"transpose {order}": (lambda a: a.transpose(order), 0),
-            "reshape": (lambda a: a.reshape(-1, *x.shape[2:]), 0),
-            f"concat {axis}": (lambda a: np.concatenate([a, np.flip(a, axis)], axis), 0),
-            f"roll {axis}": (lambda a: np.roll(a, number, axis), 0),
-            f"repeat {axis}": (lambda a: np.repeat(a, 2, axis), 0),
-            f"pad {number}": (lambda a: np.pad(a, number % 3, "edge"), 0),
-            f"diff {axis}": (lambda a: np.diff(a, axis=axis), 0),
-            f"cumsum {axis}": (lambda a: np.cumsum(a, axis), 0),
-            f"sort {axis}": (lambda a: np.sort(a, axis, stable=True), 0),
-            f"argsort {axis}": (lambda a: np.argsort(a, axis, stable=True), 0),
-            "take": (lambda a: a[at], 0),
-            "filter rows": (lambda a: a[a[first] > 0], 0),
-            "filter": (lambda a: a[a != 1], 0),
-            "unique": (lambda a: np.unique(a.real), 0),
-            "gram": (lambda a: np.tensordot(a.real > 0, (a.real > 1) * 1, (0, 0)), 0),
-            f"rolling {number}": (lambda a: rolling_max(a.real, number), 0),
-            "group": (lambda a: group_max(a.real, keys), 0),
-        }
-
-    def grow(self):
-        pair = self.pick([self.pairs[-1]] * 4 + self.pairs)
-        name, (function, more) = self.pick(list(self.operations(pair[0]).items()))
-        operands = [pair, *(self.partner(pair[0].shape) for _ in range(more))]
+def tightest(lazy, **options):
+    """The result within the smallest budget that is accepted."""
+    memory = 4000
+    while True:
         try:
-            expected = np.asarray(function(*(operand[0] for operand in operands)))
-        except (TypeError, ValueError, IndexError, OverflowError):
-            return
-        inexact = expected.dtype.kind in "fc" and np.nanmax(abs(expected), initial=0) > {2: 50}.get(
-            expected.itemsize, 1e4
-        )
-        complex_nan = (
-            expected.dtype.kind == "c" and np.isnan(expected).any()
-        )  # which part is unspecified
-        if (
-            expected.size > 6000
-            or inexact
-            or complex_nan
-            or (not pair[0].ndim and name[:3] in "cen cum sor arg rep rol pad")
-        ):
-            return
-        self.log.append(
-            f"{name} of {[at for o in operands for at, p in enumerate(self.pairs) if p is o]}"
-        )
-        self.pairs.append((expected, function(*(operand[1] for operand in operands))))
+            return ooc.evaluate(lazy, memory=memory, **options)
+        except ooc.MemoryBudgetError:
+            memory *= 2
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("OOC_TEST_SEEDS", 150))))
-def test_random_expression(seed, tmp_path):
-    grower = Grower(seed)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            for _ in range(8):
-                grower.grow()
-    finally:
-        print("\n".join(f"{at}: {line}" for at, line in enumerate(grower.log)))
-    expected, lazy = zip(*grower.pairs[-2:])
-    chunk_bytes, memory = grower.pick([16, 200, 3000]), 4000
+def compare(grower, steps, chunk_bytes, temp_dir):
+    expected, lazy = grower.grown(steps)
     roomy = ooc.evaluate(*lazy * (3 - len(lazy)), chunk_bytes=chunk_bytes, threads=3)
     for actual, wanted in zip(roomy, expected):
         assert_same(actual, wanted[()])
-    while True:  # the tightest budget that is accepted gives the same bits
-        try:
-            tight = lazy[-1].compute(chunk_bytes=chunk_bytes, memory=memory, temp_dir=tmp_path)
-            break
-        except ooc.MemoryBudgetError:
-            memory *= 2
-    assert_same(tight, roomy[-1], rtol=0)
-    assert not os.listdir(tmp_path)
+    temp_dir.mkdir()
+    assert_same(tightest(lazy[-1], chunk_bytes=chunk_bytes, temp_dir=temp_dir), roomy[-1], rtol=0)
+    assert not os.listdir(temp_dir)
     assert ooc.explain(*lazy).peak_memory >= 0
+    return lazy[-1], roomy[-1]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_expression(seed, tmp_path):
+    grower = Grower(seed)
+    compare(grower, 8, grower.pick([16, 200, 3000]), tmp_path / "temp")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_expression_of_tiled_files(seed, tmp_path):
+    grower = TiledGrower(seed, tmp_path)
+    chunk_bytes = grower.pick([32, 100, 400])
+    lazy, value = compare(grower, grower.pick([2, 4, 6]), chunk_bytes, tmp_path / "temp")
+    path = tmp_path / grower.pick(["out.zarr", "out.zarr", "out.npy", "out.bcolz"])
+    if value.ndim and value.size:
+        saved = tightest(lazy, storage=path, chunk_bytes=chunk_bytes, durable=False)
+        assert_same(saved.compute(), value.astype(saved.dtype), rtol=0)

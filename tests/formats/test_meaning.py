@@ -6,6 +6,7 @@ import warnings
 import cftime
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
@@ -42,6 +43,11 @@ def by_netcdf4(path):
         return file["v"][:].astype(float).filled(np.nan)
 
 
+def appended(second, target):
+    ooc.open("1.nc", "v").save(target)
+    return second.save(target, append=True)
+
+
 def by_writer(second, target):
     with ooc.writer(target) as writer:
         writer.append(ooc.open("1.nc", "v"))
@@ -51,6 +57,9 @@ def by_writer(second, target):
 
 JOINS = {
     "pattern": lambda second: ooc.open("[12].nc", "v"),
+    "bcolz": lambda second: appended(second, "all.bcolz"),
+    "zarr": lambda second: appended(second, "all.zarr"),
+    "netcdf": lambda second: appended(second, "all.nc"),
     "writer": lambda second: by_writer(second, "all.bcolz"),
 }
 each_join = pytest.mark.parametrize("join", JOINS.values(), ids=JOINS)
@@ -144,6 +153,24 @@ def test_joins_refuse_what_they_cannot_convert(join, ours, theirs, cause):
         join(second).compute()
 
 
+@each_join
+def test_joins_know_spellings_and_doubt_the_rest(join):
+    written("1.nc", [1.0], units="W/m^2")
+    assert join(written("2.nc", [2.0], units="watts m-2")).tolist() == [1, 2]
+    with pytest.warns(UserWarning, match="langley"):
+        written("2.nc", [2.0], units="langley").save("other")
+        ooc.open("1.nc").save("other", append=True)
+
+
+def test_attrs_given_to_an_append_do_not_change_the_old_rows_unnoticed():
+    written("1.nc", [1.0], units="hours since 2000-01-01").save("all")
+    later = written("2.nc", [1.0], units="days since 2000-01-01")
+    stored = later.save("all", append=True, attrs=later.attrs)
+    assert stored.tolist() == [1, 24] and stored.attrs["units"].startswith("hours")
+    with pytest.warns(UserWarning, match="old rows too"):
+        (later * 1).save("all", append=True, attrs=later.attrs)
+
+
 @pytest.mark.parametrize(
     "calendar", ["standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day"]
 )
@@ -154,6 +181,21 @@ def test_origins_of_time_are_cftimes(calendar):
         date = cftime.num2date(hours, since, calendar)
         assert units.time_axis(f"s since {date}", calendar)[1] - origin == 3600 * hours
     assert units.time_axis("h since 1-1-1 02:00 +02:00", calendar) == (3600, origin)
+
+
+def test_zones():
+    def times(zone):
+        return ooc.Table(pd.DataFrame({"t": pd.date_range("2024-06-01", periods=1, tz=zone)}))
+
+    times("Asia/Tokyo").save("zoned")
+    assert times("UTC").save("zoned", append=True)["t"].attrs == {"timezone": "Asia/Tokyo"}
+    with pytest.raises(ValueError, match="zone"):
+        times(None).save("zoned", append=True)
+    times(None).save("zoned2")
+    with pytest.raises(ValueError, match="zone"):
+        ooc.open("zoned*")
+    with pytest.warns(UserWarning, match="zone"):
+        times("UTC").save("zoned2", append=True)
 
 
 def test_single_maps_are_stacked_and_tiles_joined():
@@ -272,3 +314,8 @@ def test_loading_more_than_the_budget_warns_once():
 def test_chunk_shape():
     a = ooc.asarray(CUBE).save("a.zarr", chunklen=3)
     assert (a.chunk_shape, (a + 1).chunk_shape, a[1:].chunk_shape) == ((3, 2, 3), None, None)
+
+
+def test_a_packed_series_in_parquet():
+    written("v.nc", np.array([2, 4], "i2"), **PACKED).save("v.parquet")
+    assert ooc.open("v.parquet", decode=True)["value"].tolist() == [271, 272]

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from counting import Counted
+from oracle import tiled
 from s3 import isolated
 
 import ooc
@@ -339,3 +340,22 @@ def test_a_repeat_that_stalls_leaves_the_chunk_whole(tmp_path, monkeypatch):
     )
     staging.write_file(tmp_path / "chunk", b"whole")
     assert seen == [b"whole"]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda a: a - a.mean(0),
+        lambda a: a.std((1, 2)),
+        lambda a: a / a.sum() + a.argmax(1)[:, None],
+    ],
+)
+def test_panels(job, client, tmp_path):
+    lazy = job(tiled(VALUES.reshape(120, 40, 60), tmp_path / "a.zarr", (50, 16, 16)))
+    options = {"chunk_bytes": 1 << 14, "memory": "16MB"}
+    assert ooc.explain(lazy, **options).passes[-1].panels > 1
+    expected = lazy.compute(**options)
+    with ooc.config(executor=client, temp_dir=tmp_path, **options):
+        results = lazy.compute(), lazy.save(tmp_path / "b.zarr")
+    assert_same_bits(results[0], expected)
+    assert_same_bits(results[1].compute(), expected)

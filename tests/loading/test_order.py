@@ -75,14 +75,14 @@ def test_class_sorted_rows_are_mixed(world):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    counts, read = collections.Counter(), BcolzSource.read
+    counts, unwrap = collections.Counter(), BcolzSource.unwrap
 
-    def counted(self, start, stop, out):
+    def counted(self, index, data):
         if len(self.shape) > 1:
-            counts.update((self.root, row) for row in range(start, stop, self.chunklen))
-        read(self, start, stop, out)
+            counts[self.root, index] += 1
+        return unwrap(self, index, data)
 
-    monkeypatch.setattr(BcolzSource, "read", counted)
+    monkeypatch.setattr(BcolzSource, "unwrap", counted)
     return counts
 
 

@@ -166,6 +166,7 @@ HDF5_FILTERS = [
 
 @pytest.mark.parametrize("seed", range(60))
 def test_h5py_writes_and_ooc_reads_and_appends(tmp_path, seed):
+    hdf5plugin.register()  # over netCDF4's own plugins, which h5py cannot write with
     rng, path = np.random.default_rng(seed), tmp_path / "a.h5"
     values, chunks, written = draw(rng, ["u1", ">i2", "f4", ">f8", "c8", "?", "i2,f8"])
     limits = [pick(rng, [None, n, n + 9]) for n in values.shape]

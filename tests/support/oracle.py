@@ -1,5 +1,6 @@
 """Comparing with NumPy, at chunk sizes and budgets small enough to cross every boundary."""
 
+import contextlib
 import subprocess
 import sys
 import textwrap
@@ -9,7 +10,8 @@ import numpy as np
 
 import ooc
 from ooc.opening import from_store
-from ooc.storage.protocols import Source
+from ooc.storage.formats import create_output
+from ooc.storage.protocols import Source, WriteOptions
 
 TINY = {"chunk_bytes": 96}
 SPILLING = {"chunk_bytes": 512, "memory": 150_000}
@@ -78,6 +80,15 @@ class Counted(Source):
 
     def fingerprint(self):
         return self.inner.fingerprint()
+
+
+def tiled(data, path, chunks, codec=None):
+    """A store with that grid, if its format has one."""
+    member = "x" if path.suffix == ".h5" else None
+    output = create_output(path, WriteOptions(member=member, codec=codec, durable=False))
+    with contextlib.closing(output):
+        output.add(None, data.shape, data.dtype, chunks).write(0, np.ascontiguousarray(data))
+        return from_store(output.publish())
 
 
 def python(code, *arguments, **options):

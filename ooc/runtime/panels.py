@@ -1,0 +1,221 @@
+"""A pass whose rows are panels. Each task runs all the passes of one panel's own plan.
+
+Threads, checkpoints and clusters therefore treat panels as they treat rows.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ooc.graph.boxes import Box, Cut, Paneled, lengths
+from ooc.graph.kinds import State
+from ooc.runtime.accumulators import Accumulator
+from ooc.runtime.program import Blocks, Step, Task
+from ooc.runtime.readers import Slot
+from ooc.runtime.stages import Stage
+from ooc.runtime.windows import Origin
+from ooc.runtime.worker import Worker
+from ooc.storage.protocols import Corner, Sink, Source
+from ooc.storage.scratch import Scratch
+
+_MOST_PREFETCHED = 16  # inputs of a panel
+
+
+def spans_of(cuts: Sequence[Cut], number: int) -> list[range]:
+    """Panels are numbered in C order."""
+    spans = []
+    for cut in reversed(cuts):
+        number, index = divmod(number, cut.panels)
+        spans.append(cut.span(index))
+    return spans[::-1]
+
+
+class Boxes(Accumulator):
+    """Where the panels of one result go. On a cluster, those for memory return in the state."""
+
+    def __init__(self, target: Slot | Sink, panel_bytes: int) -> None:
+        self.target, self._panel_bytes = target, panel_bytes
+
+    def put(self, state: State, corner: Corner, block: np.ndarray) -> None:
+        target = self.target
+        if isinstance(target, Slot):
+            if target.array is None:
+                state.extend((np.array(corner, int), block.copy()))
+            else:
+                box: Any = [slice(start, start + n) for start, n in zip(corner, block.shape)]
+                target.value()[(*box, ...)] = block
+        elif target.flat or target.chunk_shape:
+            target.write_box(corner, block)
+        else:
+            target.write(corner[0] if corner else 0, np.atleast_1d(block))
+
+    def merge(self, total: State, later: State) -> State:
+        for corner, block in zip(later[::2], later[1::2]):
+            self.put([], tuple(corner), block)
+        return total
+
+    def returned_bytes(self, rows: int) -> int:
+        return rows * self._panel_bytes * isinstance(self.target, Slot)
+
+    def stores(self) -> Iterator[Source | Sink]:
+        if isinstance(self.target, Sink):
+            yield self.target
+
+
+class Merged(Boxes):
+    """A reduction over cut axes. A state is a panel's number and the reduction's own state.
+
+    The panels that make one box of the result follow each other, so one total serves them all.
+    """
+
+    def __init__(self, target: Slot | Sink, job: Paneled, state_bytes: int) -> None:
+        super().__init__(target, 0)
+        self.cuts, self.axes, self.inner = job.cuts, job.axes, job.inner
+        self.op: Any = job.root.op
+        self.shape, self.dtype = job.root.shape, job.root.dtype
+        self.whole, self.state_bytes = job.root.args[0].shape, state_bytes
+
+    def _box(self, number: int, shape: Corner, axes: Corner) -> tuple[Corner, Corner]:
+        spans = dict(zip(axes, spans_of(self.cuts, number)))
+        sides = [spans.get(axis, range(length)) for axis, length in enumerate(shape)]
+        return tuple([side.start for side in sides]), tuple(map(len, sides))
+
+    def state_of(self, number: int, fields: Sequence[Slot]) -> State:
+        state = [slot.array.flatten() for slot in fields]
+        box = self._box(number, self.whole, self.inner)
+        return [np.array(number), *self.op.placed(state, *box, self.whole)]
+
+    def merge(self, total: State, later: State) -> State:
+        number, *state = later
+        state = self.op.merge(total, state) if total else state
+        if (number + 1) % math.prod([cut.panels for cut in self.cuts[len(self.axes) :]]):
+            return state
+        corner, shape = self._box(int(number), self.shape, self.axes)
+        self.put([], corner, self.op.finish(state).astype(self.dtype, copy=False).reshape(shape))
+        return []
+
+    def returned_bytes(self, rows: int) -> int:
+        return rows * self.state_bytes
+
+
+class Place(Origin):
+    """Also has the states of the task that is doing the panel."""
+
+    states: Sequence[State] = ()
+
+
+class Placed(Sink):
+    """Takes the rows of a panel to their place in the result."""
+
+    def __init__(self, boxes: Boxes, box: Box, place: Place) -> None:
+        self.boxes, self._box, self._place = boxes, box, place
+        self.chunklen = 1
+        if isinstance(sink := boxes.target, Sink):
+            self.chunklen, self.write_overhead = sink.chunklen, sink.write_overhead
+            self.phase = (sink.phase + box[0].start) % sink.chunklen
+
+    def write(self, start: int, rows: np.ndarray) -> None:
+        first, *others = self._place.corner(self._box)
+        self.boxes.put(self._place.states[self.boxes.index], (first + start, *others), rows)
+
+
+class PanelPlan(NamedTuple):
+    """Holds a panel's intermediate values, so it serves one thread at a time."""
+
+    stages: list[Stage]
+    place: Place
+    partial: list[tuple[Merged, list[Slot]]]
+
+    def run(self, number: int, shift: Corner, task: Task, folder: str) -> None:
+        self.place.shift, self.place.states = shift, task.states
+        for stage in self.stages:
+            _run(stage, task.worker, folder)
+        for merged, fields in self.partial:
+            task.states[merged.index].extend(merged.state_of(number, fields))
+            for slot in fields:
+                slot.close()
+        self.place.states = ()
+
+
+def _run(stage: Stage, worker: Worker, folder: str) -> None:
+    for value in stage.makes:
+        if isinstance(value, Scratch):
+            value.open(folder, None)
+        else:
+            value.open(worker.empty(value.shape, value.dtype))
+    work = stage.work
+    totals, carries = work.start()
+    carries = work.execute(
+        work.runs, carries, functools.partial(work.merge, totals), work.threads, worker
+    )
+    worker.check()
+    work.finish(totals, carries)
+    for value in stage.drops:
+        value.close()
+
+
+class Region(NamedTuple):
+    """The panels from index `low` to before `high`, which have one plan but for their origin."""
+
+    low: Corner
+    high: Corner
+    windows: list[tuple[Source, Box]]
+    plan: Callable[[], PanelPlan]
+
+
+class PanelLoop(Step):
+    def __init__(
+        self, cuts: Sequence[Cut], regions: list[Region], plans: list[PanelPlan], folder: str
+    ) -> None:
+        self.cuts, self.regions, self._folder = cuts, regions, folder
+        self.plans = plans  # one for each region, to describe it by
+        self._idle = [[plan] for plan in plans]
+        self._lows = np.array([region.low for region in regions])
+        self._highs = np.array([region.high for region in regions])
+        fields = max(sum(s.nbytes for _, slots in plan.partial for s in slots) for plan in plans)
+        self._peak = fields + max(stage.peak_memory for plan in plans for stage in plan.stages)
+        self.temp_bytes = max(stage.temp_bytes for plan in plans for stage in plan.stages)
+        self.steps = max(-(-s.work.rows // s.work.step) for plan in plans for s in plan.stages)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "plans": [], "_idle": [[] for _ in self.regions]}
+
+    def _locate(self, number: int) -> tuple[int, Corner]:
+        """A panel's region, and how far it lies from the first panel of that."""
+        spans = spans_of(self.cuts, number)
+        index = [(span.start + cut.phase) // cut.size for span, cut in zip(spans, self.cuts)]
+        at = 0
+        if len(self.regions) > 1:
+            at = int(((self._lows <= index) & (self._highs > index)).all(1).argmax())
+        sides = zip(index, self.regions[at].low, self.cuts)
+        return at, tuple([(place - low) * cut.size for place, low, cut in sides])
+
+    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+        at, shift = self._locate(task.start)
+        try:
+            plan = self._idle[at].pop()
+        except IndexError:
+            plan = self.regions[at].plan()
+        plan.run(task.start, shift, task, self._folder)
+        self._idle[at].append(plan)
+        return ()
+
+    def prefetch(self, start: int, stop: int) -> None:
+        """The first chunks of each. A panel's own passes see to the rest."""
+        origin = Origin()
+        for number in range(start, stop):
+            at, origin.shift = self._locate(number)
+            for source, box in self.regions[at].windows[:_MOST_PREFETCHED]:
+                rows, *columns = lengths(box)
+                source.prefetch(origin.corner(box), (min(rows, source.chunklen), *columns))
+
+    def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
+        return 0, self._peak
+
+    def stores(self) -> Iterator[Source | Sink]:
+        return iter({source: None for region in self.regions for source, _ in region.windows})
