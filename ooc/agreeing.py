@@ -15,11 +15,11 @@ from ooc import units
 from ooc.array import Array
 from ooc.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
 from ooc.decoding import meant_dtype, numbers, pointwise
-from ooc.errors import FormatError
+from ooc.errors import FormatError, Message, Option
 from ooc.storage.conventions import VALID, representable
 from ooc.warning import warn
 
-_UNPACK = "they only go together once unpacked, with decode=True"
+_UNPACK = Message("they only go together once unpacked, with ", Option("decode", True))
 _APART = "their values do not go together"
 
 
@@ -56,8 +56,8 @@ def differences(first: Array, other: Array) -> Iterator[Difference]:
     def differ(key: str, kind: str, reason: str) -> Difference:
         said = [m.dims if key == "dimensions" else m.attrs.get(key) for m in (ours, theirs)]
         names = ours.origin or "the first", theirs.origin or "what follows"
-        message = f"{names[0]} has {key} {said[0]!r} and {names[1]} has {said[1]!r}: {reason}"
-        return Difference(key, kind, message)  # type: ignore[arg-type]
+        message = f"{names[0]} has {key} {said[0]!r} and {names[1]} has {said[1]!r}: "
+        return Difference(key, kind, Message(message, reason))  # type: ignore[arg-type]
 
     pairs = zip(ours.dims, theirs.dims)
     if any(a != b and ((a and a in theirs.dims) or (b and b in ours.dims)) for a, b in pairs):
@@ -127,7 +127,7 @@ def _recoded(
         wrong = wrong | (result == marker)
     marker = next((n for n in ours if representable(n, dtype)), np.nan)
     if np.any(wrong & ~missing) or (np.any(missing) and not representable(marker, dtype)):
-        raise ValueError(f"{problem}, and cannot be converted exactly")
+        raise ValueError(Message(problem, ", and cannot be converted exactly"))
     return np.where(missing, dtype.type(marker), result) if np.any(missing) else result
 
 

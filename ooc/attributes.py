@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ooc.errors import Message, Option
 from ooc.storage.conventions import DIMENSIONS, FILL, TYPES, wanted
 from ooc.storage.formats import find_format
 from ooc.storage.protocols import Source, WriteOptions
@@ -90,8 +91,8 @@ class Meaning(NamedTuple):
 
     def warn_if_packed(self, use: str = "these are the values as stored") -> None:
         if self.packing:
-            keys = ", ".join(self.packing)
-            warn(f"{self.origin} has {keys}, which only decode=True applies: {use}")
+            problem = f"{self.origin} has {', '.join(self.packing)}, which only "
+            warn(Message(problem, Option("decode", True), f" applies: {use}"))
 
     def stored(self, format: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
         """The attributes for a new store: those `given`, or else the values' own."""

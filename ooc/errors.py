@@ -1,8 +1,9 @@
 """The exceptions that ooc raises beside NumPy's own, and help with the text of messages."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
+from typing import Any, NamedTuple
 
 
 class Error(Exception):
@@ -23,6 +24,49 @@ class MemoryBudgetError(Error):
 
 class KernelError(Error):
     """User code does not compile, or raised. The message names the line."""
+
+
+class Option(NamedTuple):
+    """An option that a message names, and the value that it advises, if any."""
+
+    name: str
+    value: Any = None
+
+    def __str__(self) -> str:
+        return self.name if self.value is None else f"{self.name}={_literal(self.value)}"
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, type):
+        return value.__name__
+    return f'"{value}"' if isinstance(value, str) else repr(value)
+
+
+class Message(str):
+    """The text of an error or a warning, which keeps its options apart from its prose.
+
+    As a string it reads as Python: `Message("give ", Option("stack", True))` is "give stack=True".
+    An f-string loses the options, so extend one with `Message(message, "more")`.
+    """
+
+    parts: tuple[Any, ...]
+
+    def __new__(cls, *parts: Any) -> "Message":
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message.parts = tuple(p for part in parts for p in getattr(part, "parts", [part]))
+        return message
+
+    def spelt(self, spell: Callable[[Option], str]) -> str:
+        """The text for another interface, such as the command line."""
+        return "".join(spell(p) if isinstance(p, Option) else str(p) for p in self.parts)
+
+
+def exists_error(name: object) -> FileExistsError:
+    return FileExistsError(
+        Message(f"{name} exists: use ", Option("overwrite"), " or ", Option("append"))
+    )
 
 
 def require(module: str, extra: str) -> ModuleType:

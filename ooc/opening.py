@@ -12,7 +12,7 @@ import numpy as np
 import ooc
 from ooc.array import Array
 from ooc.attributes import PACKING, ZONE, Meaning, unapplied
-from ooc.errors import CorruptError, Error
+from ooc.errors import CorruptError, Error, Message, Option
 from ooc.graph.kinds import leaf, scalar
 from ooc.graph.node import Node
 from ooc.kernels.snapshot import describe
@@ -89,14 +89,15 @@ def _check_continued(parts: Mapping[str, Array]) -> None:
     if first.ndim < 2 or dimension.lower() not in _HORIZONTAL:
         return
     problem = f"the matches would be joined along {dimension!r}"
-    remedy = "if each is one map, give stack=True for a new axis"
+    remedy = Message(": if each is one map, give ", Option("stack", True), " for a new axis")
     try:
         ours, theirs = (from_store(open_store(at, dimension)).compute() for at in (path, other))
     except (KeyError, Error):
-        warn(f"{problem}: {remedy}")
+        warn(Message(problem, remedy))
         return
     if np.array_equal(ours, theirs):
-        raise ValueError(f"{problem}, though {path} and {other} cover the same range: {remedy}")
+        problem += f", though {path} and {other} cover the same range"
+        raise ValueError(Message(problem, remedy))
 
 
 class _ChunkedMemory(Source):

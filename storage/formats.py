@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.errors import FormatError, suggestion
+from ooc.errors import FormatError, Message, Option, suggestion
 from ooc.storage.protocols import Output, Source, TableSource, WriteOptions
 from ooc.storage.tables.partitions import PARQUET_SUFFIXES
 from ooc.warning import warn
@@ -169,7 +169,7 @@ def warn_ignored(
     defaults = DEFAULTS.get({})
     for name in names:
         if name not in defaults or defaults[name] != getattr(options, name, defaults[name]):
-            warn(f"{path}: the option {name} is ignored, as {reason}")
+            warn(Message(f"{path}: the option ", Option(name), f" is ignored, as {reason}"))
 
 
 def refuse_dash(path: str) -> None:

@@ -25,7 +25,7 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from ooc.errors import Error
+from ooc.errors import Error, exists_error
 from ooc.storage import locks, system
 from ooc.storage.protocols import Output, Source, WriteOptions
 from ooc.storage.system import StrPath
@@ -223,7 +223,7 @@ class StagedOutput(Output):
         if not os.path.lexists(self.target):
             return False
         if not (self.options.overwrite or self.options.append or self.adds_member()):
-            raise FileExistsError(f"{self.target} exists: use overwrite or append")
+            raise exists_error(self.target)
         if self.target.is_dir() and not os.listdir(self.target):
             return False
         if not self.is_store(self.target):

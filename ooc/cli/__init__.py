@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import gc
 import os
-import re
 import signal
 import sys
 import threading
@@ -17,8 +16,8 @@ from typing import Any
 import click
 
 from ooc.cli.commands import COMPLETION_VARIABLE, cli
-from ooc.cli.parameters import DECODING, RUNNING, WRITING, flag
-from ooc.errors import KernelError, printable
+from ooc.cli.parameters import as_typed
+from ooc.errors import KernelError, Message, printable
 from ooc.storage.staging import abandon_writes
 
 _INTERRUPTED, _PIPE_CLOSED = 128 + signal.SIGINT, 128 + signal.SIGPIPE
@@ -89,26 +88,21 @@ def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     else:
-        text = str(error.args[0] if isinstance(error, KeyError) and error.args else error)
-    return _with_flags(" ".join([text or type(error).__name__, *getattr(error, "__notes__", [])]))
+        text = _text(error) or type(error).__name__
+    return " ".join([text, *getattr(error, "__notes__", [])])
 
 
-def _with_flags(text: str) -> str:
-    """Spells the options that a message from the library advises as they are typed here."""
-    text = text.replace("use overwrite or append", "use --overwrite or --append")
-    text = re.sub(r" dtypes=\{('[^']*'): (\w+)\}", r" --dtypes \1=\2", text)
-    text = re.sub(r" (header|escape_formulas)=False", lambda m: f" {flag('no_' + m[1])}", text)
-    text = re.sub(r"the option (\w+)", lambda name: flag(name[1]), text)
-    text = re.sub(r"(?<=smaller )chunk\w+|(?<=it in )missing", lambda name: flag(name[0]), text)
-    text = text.replace("give its encoding", "give --encoding")
-    names = "|".join(str(option.name) for option in (*WRITING, *DECODING, *RUNNING))
-    return re.sub(
-        rf" ({names})=(True)?", lambda found: f" {flag(found[1])}{' ' * (not found[2])}", text
-    )
+def _text(problem: Exception) -> str:
+    match problem.args:
+        case [Message() as message]:
+            return message.spelt(as_typed)
+        case [key, *_] if isinstance(problem, KeyError):  # whose text is in quotes
+            return str(key)
+    return str(problem)
 
 
-def _show_warning(message: Warning | str, *where: Any, **details: Any) -> None:
-    _say(f"warning: {_with_flags(str(message))}")
+def _show_warning(message: Any, *where: Any, **details: Any) -> None:
+    _say(f"warning: {_text(message)}")
 
 
 def _say(text: str, one_line: bool = True) -> None:

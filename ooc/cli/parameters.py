@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import shlex
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from ooc.errors import Option
 from ooc.options import parse_size
 from ooc.storage.formats import FORMATS
 
@@ -177,3 +179,14 @@ def given(settings: dict[str, Any], section: list[click.Parameter]) -> dict[str,
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def as_typed(option: Option) -> str:
+    """An option that a message of the library names, as it is typed in a shell."""
+    name, value = option
+    if value is None or isinstance(value, bool):
+        return flag(f"no_{name}" if value is False else name)
+    if isinstance(value, dict):
+        pairs = (f"{key}={getattr(item, '__name__', item)}" for key, item in value.items())
+        return " ".join(as_typed(Option(name, pair)) for pair in pairs)
+    return f"{flag(name)} {shlex.quote(str(value))}"

@@ -16,7 +16,7 @@ import ooc
 from ooc.algorithms.grouping import scattered
 from ooc.array import Array
 from ooc.display.summary import summarise
-from ooc.errors import require
+from ooc.errors import Message, Option, require
 
 Range = tuple[float, float] | None
 
@@ -80,7 +80,9 @@ def _check_image_path(path: Path, overwrite: bool) -> str:
     if not path.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path.parent))
     if path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists: use overwrite=True to replace it")
+        raise FileExistsError(
+            Message(f"{path} exists: use ", Option("overwrite", True), " to replace it")
+        )
     return suffix
 
 

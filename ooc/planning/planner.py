@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from ooc.errors import MemoryBudgetError
+from ooc.errors import MemoryBudgetError, Message, Option
 from ooc.graph.boxes import whole
 from ooc.graph.node import Node, postorder
 from ooc.options import Options, format_size
@@ -52,9 +52,12 @@ class Planner:
                 "it" if last else "the rest may need more, but the passes that measure its lengths"
             )
             raise MemoryBudgetError(
-                f"this job does not fit in memory={format_size(options.memory)}: "
-                f'{part} would run with memory="{format_size(enough).replace(" ", "")}"'
-                + _advice(placed, options.memory)
+                Message(
+                    f"this job does not fit in {format_size(options.memory)} of memory: ",
+                    f"{part} would run with ",
+                    Option("memory", format_size(enough).replace(" ", "")),
+                    _advice(placed, options.memory),
+                )
             )
         self.held = phase.held
         for node, narrowed in narrowing.wholes() if not last else ():
@@ -90,4 +93,6 @@ def _advice(requests: Sequence[Request], memory: int) -> str:
                 f". {node.op.label()} needs whole rows, of {format_size(width)} each: "
                 "slice or reshape its input so that they are narrower"
             )
-    return ", or perhaps with a smaller chunk_bytes and inputs saved in smaller chunks"
+    return Message(
+        ", or perhaps with a smaller ", Option("chunk_bytes"), " and inputs saved in smaller chunks"
+    )

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc.errors import Error, FormatError
+from ooc.errors import Error, FormatError, exists_error
 from ooc.storage import containers, conventions
 from ooc.storage.containers import COLUMNS, file_stamp
 from ooc.storage.conventions import DIMENSIONS
@@ -78,7 +78,7 @@ class Hdf5Output(StagedOutput):
         if is_array and dimensions.is_placeholder(node) and not dimensions.is_foreign(node):
             return
         if not (options.overwrite or options.append):
-            raise FileExistsError(f"{name} exists: use overwrite or append")
+            raise exists_error(name)
         if not (is_table(node) or is_array):
             raise FileExistsError(f"{name} is a group, whose members are left alone")
         for dataset in node.values() if is_table(node) else [node]:

@@ -10,10 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ooc.errors import FormatError
+from ooc.errors import FormatError, Message, Option
 from ooc.storage.protocols import TableSource, WriteOptions
 from ooc.storage.tables.columns import pa, pc
-from ooc.storage.tables.csv_cells import MISSING, Profile, Reading, may_look_typed
+from ooc.storage.tables.csv_cells import (
+    MISSING,
+    Profile,
+    Reading,
+    advice_on_odd_cells,
+    may_look_typed,
+)
 from ooc.storage.tables.csv_layout import Layout
 from ooc.storage.tables.csv_rows import could_mislead, is_label
 from ooc.storage.tables.csv_text import Dialect, formulas
@@ -56,8 +62,8 @@ class _CsvFile(TableFile):
                     if name in self.readings:
                         batch[name] = self.readings[name].convert(cells)
                 except pa.ArrowInvalid as error:
-                    problem = f"{error}. Name it in missing, or give dtypes={{{name!r}: str}}"
-                    failure = _CellError(f"{self.name}: column {name!r}: {problem}")
+                    problem = f"{self.name}: column {name!r}: {error}. "
+                    failure = _CellError(Message(problem, advice_on_odd_cells(name)))
                     failure.column = name
                     raise failure from None
             yield batch
@@ -118,7 +124,7 @@ def open_store(
     given = _given_dtypes(dtypes, layout.names)
     chosen = file.choose(member, columns, layout.names)
     markers = MISSING if missing is None else [missing] if isinstance(missing, str) else missing
-    profiles = {name: Profile(markers, date_format) for name in layout.names}
+    profiles = {name: Profile(name, markers, date_format) for name in layout.names}
     cells = None
     for cells in layout.tables():
         layout.check_rows(cells)
@@ -144,14 +150,14 @@ def open_store(
         try:
             readings[name] = profile.reading(given.get(name), decimal, likely, markers)
         except ValueError as error:
-            problem = f"{path}: column {name!r} " + str(error).replace("{name:", f"{{{name!r}:")
+            problem = Message(f"{path}: column {name!r} ", error.args[0])
             if name in given:
                 raise FormatError(problem) from None
             layout.doubt(problem, "it is text")
             readings[name] = profile.reading(np.dtype(str), decimal, likely, markers)
         if name not in given and (reason := profile.surprise()):
-            message = f"{path}: column {name!r} stays text, as {reason}"
-            warn(f"{message}; dtypes={{{name!r}: str}} accepts that")
+            message = f"{path}: column {name!r} stays text, as {reason}; "
+            warn(Message(message, Option("dtypes", {name: str}), " accepts that"))
     while chosen is None and len(readings) > 1 and not layout.literal:  # delimiters end the lines
         name = next(reversed(readings))
         if name != f"Unnamed: {len(readings) - 1}" or profiles[name].counts:
@@ -166,7 +172,7 @@ def open_store(
         except _CellError as error:
             if error.column in given:
                 raise
-            layout.doubt(str(error), "it is text")
+            layout.doubt(error.args[0], "it is text")
             text = profiles[error.column].reading(np.dtype(str), decimal, likely, markers)
             readings[error.column] = text
 
@@ -213,10 +219,9 @@ class CsvOutput(SpooledOutput):
                     self._escaped.add(name)
                 doubtful = doubtful or _could_mislead(name, dialect.text(cells))
         if risky and self.options.escape_formulas is None:
-            warn(
-                f"{self.target}: a spreadsheet would run text such as {risky[0][:40]!r} as a "
-                "formula: give escape_formulas=True to make it inert, or escape_formulas=False"
-            )
+            problem = f"{self.target}: a spreadsheet would run text such as {risky[0][:40]!r}"
+            on, off = Option("escape_formulas", True), Option("escape_formulas", False)
+            warn(Message(problem, " as a formula: give ", on, " to make it inert, or ", off))
         return doubtful or bool(self._far)
 
     def encode(self) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ooc.errors import Message, Option
 from ooc.storage.tables.columns import pa, pc
 
 MISSING = ["NA", "N/A", "n/a", "NaN", "nan", "-nan", "NAN", "NaT", "NULL", "null", "None", "<NA>"]
@@ -139,10 +140,16 @@ class Reading(NamedTuple):
         return cells.cast(pa.timestamp(unit, "UTC" if self.zoned else None))
 
 
+def advice_on_odd_cells(column: str) -> Message:
+    marker = Message("If it means no value, name it in ", Option("missing"))
+    return Message(marker, "; or give ", Option("dtypes", {column: str}), " for text")
+
+
 class Profile:
     """All that the choice of a column's type depends on, gathered a block at a time."""
 
-    def __init__(self, missing: Collection[str], date_format: str | None) -> None:
+    def __init__(self, name: str, missing: Collection[str], date_format: str | None) -> None:
+        self.name = name
         self._missing = pa.array(["", *missing], pa.string())
         self.rows, self.width, self.absent = 0, 1, set[str]()
         self.counts: collections.Counter[str] = collections.Counter()
@@ -257,9 +264,10 @@ class Profile:
     def _refuse_mixture(self) -> None:
         """Flawed numbers or times must not pass for text, though codes often look like them."""
         kinds = set(self.counts)
-        advice = "If it means no value, name it in missing; or give dtypes={name: str} for text"
+        advice = advice_on_odd_cells(self.name)
         if self._undated:
-            raise ValueError(f"holds dates, but also {self._undated!r}. {advice}, or a date_format")
+            problem = f"holds dates, but also {self._undated!r}. "
+            raise ValueError(Message(problem, advice, ", or a ", Option("date_format")))
         families = (_NUMBERS, _TIMES, {"boolean"})
         family = max(families, key=lambda family: sum(self.counts[kind] for kind in family))
         typed, odd = sum(self.counts[kind] for kind in family), kinds - family
@@ -267,10 +275,13 @@ class Profile:
         if not typed or typed < others or kinds == {"integer", "code"}:
             return
         if others == 1 and min(self._examples[kind][0] for kind in odd) == 1 and typed > 1:
-            advice = f"If that row is part of the header, give skip_rows and names. {advice}"
+            advice = Message(
+                "If that row is part of the header, give skip_rows and names. ", advice
+            )
         elif kinds & family <= {"integer", "boolean"} and odd <= {"word", "code"}:
             return
-        raise ValueError(f"holds {self._example(family)} but also {self._example(odd)}. {advice}")
+        problem = f"holds {self._example(family)} but also {self._example(odd)}. "
+        raise ValueError(Message(problem, advice))
 
     def surprise(self) -> str | None:
         """Why a column that one would take for numbers is text, if it is."""
@@ -283,15 +294,16 @@ class Profile:
     def _decimal_mark(self, given: str | None, likely: Mapping[str, str]) -> str:
         proven = {".", ","} & set(self.counts)
         if len(proven | {given} - {None}) > 1:
-            against = f"decimal={given!r}" if given else self._example({"."})
+            against = Option("decimal", given) if given else self._example({"."})
             wrong = self._example(proven - {given or "."})
-            raise ValueError(f"holds {wrong}, at odds with {against}. Give dtypes={{name: str}}")
+            as_text = Option("dtypes", {self.name: str})
+            raise ValueError(Message(f"holds {wrong}, at odds with ", against, ". Give ", as_text))
         if mark := given or next(iter(proven), None):
             return mark
         doubtful = sorted({"1.234", "1,234"} & set(self.counts))
         if unsettled := [kind for kind in doubtful if kind not in likely]:
-            cell = self._example(unsettled)
-            raise ValueError(f"holds {cell}, which can be read two ways: give decimal='.' or ','")
+            problem = f"holds {self._example(unsettled)}, which can be read two ways: give "
+            raise ValueError(Message(problem, Option("decimal", "."), ' or ","'))
         return likely[doubtful[0]] if doubtful else "."
 
     def _number_type(self, dtype: np.dtype | None, mark: str) -> np.dtype:
@@ -305,10 +317,12 @@ class Profile:
                 if np.iinfo(whole).min <= self._low and self._high <= np.iinfo(whole).max:
                     return np.dtype(whole)
         if self._inexact:
-            raise ValueError(
+            problem = (
                 f"needs float64 (for missing values, decimals or size), in which {self._inexact} "
-                "would lose digits: give dtypes={name: str}, or {name: float} to accept that"
+                "would lose digits: give "
             )
+            as_text, as_float = (Option("dtypes", {self.name: kind}) for kind in (str, float))
+            raise ValueError(Message(problem, as_text, ", or ", as_float, " to accept that"))
         return np.dtype(float)
 
     def _time_reading(self) -> Reading:
@@ -321,9 +335,9 @@ class Profile:
             return Reading(np.dtype(f"M8[{unit}]"), zoned="zoned" in self.counts)
         meanings = {day.replace("%B", "%b") for day in self._formats}  # May is both
         if self._formats != [self._given_format] and (len(meanings) > 1 or "%y" in min(meanings)):
-            raise ValueError(
-                f"holds dates such as {self._example(self.counts)}, whose order or century is "
-                f"unclear: give date_format={' or '.join(map(repr, self._formats))}"
-            )
+            problem = f"holds dates such as {self._example(self.counts)}, whose order or century is"
+            first, others = self._formats[0], [f' or "{day}"' for day in self._formats[1:]]
+            advice = Message("give ", Option("date_format", first), *others)
+            raise ValueError(Message(problem, " unclear: ", advice))
         dtype, day = np.dtype(f"M8[{unit if self._clock else 'D'}]"), self._formats[0]
         return Reading(dtype, date_format=day, zoned="%z" in day)

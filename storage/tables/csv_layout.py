@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from ooc.errors import FormatError, require
+from ooc.errors import FormatError, Message, Option, require
 from ooc.storage.tables.columns import pa, pc
 from ooc.storage.tables.csv_cells import MISSING, looks_typed
 from ooc.storage.tables.csv_rows import (
@@ -55,19 +55,18 @@ class Layout:
             with open(self.path, encoding=self.encoding, newline="") as file:
                 yield file
         except UnicodeError as error:
-            raise FormatError(
-                f"{self.name} is not {self.encoding.removesuffix('-sig')} text ({error}): give "
-                "its encoding, such as 'cp1252' (Windows) or 'utf-16' (Excel's Unicode text)"
-            ) from None
+            problem = f"{self.name} is not {self.encoding.removesuffix('-sig')} text ({error})"
+            usual = ", such as 'cp1252' (Windows) or 'utf-16' (Excel's Unicode text)"
+            raise FormatError(Message(problem, ": give its ", Option("encoding"), usual)) from None
 
-    def _refuse(self, line: int, problem: str) -> FormatError:
-        return FormatError(f"{self.name}, line {line}: {problem}")
+    def _refuse(self, line: int, *problem: object) -> FormatError:
+        return FormatError(Message(f"{self.name}, line {line}: ", *problem))
 
     def doubt(self, problem: str, outcome: str) -> None:
         """An error, unless the file asks to be taken as it stands."""
         if not self.literal:
             raise FormatError(problem)
-        warn(f"{problem}. Until then, {outcome}")
+        warn(Message(problem, f". Until then, {outcome}"))
 
     def _take_literally(self, lines: list[str], delimiter: str | None) -> bool:
         """A header that is all quoted, over rows that have only the quotes they need, is ooc's."""
@@ -168,9 +167,10 @@ class Layout:
         raise self._refuse(
             records[0][0],
             f"it has {filled(titles[0])} cells and the rows have {width}, parted by "
-            f"{self.delimiter!r}. If it is a title, give skip_rows={records[start - 1][0]}; if it "
-            "is the header, give skip_rows=0 or the right delimiter",
-        )
+            f"{self.delimiter!r}. If it is a title, give ",
+            Option("skip_rows", records[start - 1][0]),
+            "; if it is the header, give ", Option("skip_rows", 0), " or the right delimiter",
+        )  # fmt: skip
 
     def _check_header(self, line: int, cells: list[str], below: list[list[str]]) -> None:
         typed = [cell.strip() for cell in cells if looks_typed(cell)]
@@ -180,13 +180,14 @@ class Layout:
             b - a == 1 for a, b in itertools.pairwise(numbers)
         )
         if typed and not (run and (numbers[0] == 0 or 1800 < numbers[0] < 2200)):
-            problem = f"{typed[0]!r} looks like a value, not a column's name: give header=False"
-            raise self._refuse(line, f"{problem}, or header=True if this is the header")
+            problem = f"{typed[0]!r} looks like a value, not a column's name: give "
+            no, yes = Option("header", False), Option("header", True)
+            raise self._refuse(line, problem, no, ", or ", yes, " if this is the header")
         gaps = "" in [cell.strip() for cell in cells[1 : max(map(filled, below[:1]), default=0)]]
         second = gaps and not any(map(looks_typed, below[0])) and all(below[0][: filled(cells)])
         if second and any(looks_typed(cell) for row in below[1:] for cell in row):
-            problem = f"the header seems to take two rows: give skip_rows={line} to use the second"
-            raise self._refuse(line, f"{problem}, or header=True")
+            problem = Message("the header seems to take two rows: give ", Option("skip_rows", line))
+            raise self._refuse(line, problem, " to use the second, or ", Option("header", True))
 
     def _data_length(self) -> float:
         """The characters between the header and the footer."""
@@ -307,11 +308,10 @@ class Layout:
         totals = TOTALS.match(label) and any(map(looks_typed, cells))
         note = NOTE.match(label) and filled(cells) == 1 < len(cells)
         if self.footer is None and (totals or note) and rows > 1:
-            self.doubt(
-                f"{self.name}: the last row, {label!r}, looks like a total or a note: give "
-                "skip_footer=1 to leave it out, or skip_footer=0 to keep it",
-                "it is kept",
-            )
+            problem = f"{self.name}: the last row, {label!r}, looks like a total or a note: give "
+            out, kept = Option("skip_footer", 1), Option("skip_footer", 0)
+            message = Message(problem, out, " to leave it out, or ", kept, " to keep it")
+            self.doubt(message, "it is kept")
 
 
 def _without_empty_rows(columns: list[Any], literal: bool) -> list[Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ooc.errors import Error, FormatError
+from ooc.errors import Error, FormatError, exists_error
 from ooc.storage import containers, conventions
 from ooc.storage.containers import COLUMNS
 from ooc.storage.conventions import DIMENSIONS
@@ -252,7 +252,7 @@ class S3Output(Output):
             raise ValueError("resume is not supported on S3")
         writer.inspect()
         if writer.old and not (options.overwrite or options.append):
-            raise FileExistsError(f"{top.path} exists: use overwrite or append")
+            raise exists_error(top.path)
         self._replacing = bool(writer.old and options.overwrite)
         if self._replacing and "/" not in top.path.removeprefix("s3://"):
             raise ValueError(f"cannot overwrite {top.path}: a whole bucket")

@@ -1,5 +1,7 @@
 import itertools
 import json
+import pickle
+import re
 import socket
 from pathlib import Path
 
@@ -272,7 +274,7 @@ def test_csv_options_go_to_the_input_or_else_the_output(ok):
 def test_advice_is_spelt_as_options_that_work(shell, ok):
     Path("odd.csv").write_text("item,price\na,1.5\nb,2.5\nc,ca. 3\nTotal,7\n")
     assert "--skip-footer 1 " in shell("show", "odd.csv").err
-    assert "--dtypes 'price'=str" in shell("show", "odd.csv", "--skip-footer", "1").err
+    assert "--dtypes price=str" in shell("show", "odd.csv", "--skip-footer", "1").err
     assert "ca. 3" in ok("show", "odd.csv", "--skip-footer", "1", "--dtypes", "price=str")
 
 
@@ -355,3 +357,20 @@ def test_version_help_and_traceback(shell, ok):
         assert f"--{name.replace('_', '-')}" in help_text
     with pytest.raises(FileNotFoundError):
         shell("--traceback", "info", "none")
+
+
+def test_messages_name_flags_and_leave_the_users_text_alone(shell, ok, tmp_path):
+    (tmp_path / "the option level=1.csv").write_text("unit price,x\n1.5,1\n2.5,2\nca. 3,3\n")
+    said = shell("show", "the option level=1.csv").err
+    assert "the option level=1.csv" in said and "name it in --missing" in said
+    assert "--dtypes 'unit price=str'" in said
+    assert "ca. 3" in ok("show", "the option level=1.csv", "--dtypes", "unit price=str")
+    said = shell("eval", "a + 1", "a=a.bcolz", "-o", "b.bcolz", "--memory", "1kB").err
+    ok("eval", "a + 1", "a=a.bcolz", "-o", "b.bcolz", *re.findall(r"--memory \w+", said)[0].split())
+
+
+def test_an_error_keeps_its_options_in_another_process(a):
+    with pytest.raises(FileExistsError, match="use overwrite or append") as caught:
+        ooc.ones(3).save("a.bcolz")
+    (message,) = pickle.loads(pickle.dumps(caught.value)).args
+    assert message.spelt(lambda option: option.name.upper()).endswith("OVERWRITE or APPEND")

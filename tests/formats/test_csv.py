@@ -84,7 +84,7 @@ def test_files_as_people_save_them(read, text):
         ),
         ("Who,,What,\n" + CLEAN, None, {"skip_rows": 1}),
         (CLEAN.replace(",", " "), "delimiter", {"delimiter": " "}),
-        (dated("31/01/24", "04/03/24"), "date_format='%d/%m/%y'", {"date_format": "%d/%m/%y"}),
+        (dated("31/01/24", "04/03/24"), 'date_format="%d/%m/%y"', {"date_format": "%d/%m/%y"}),
     ],
 )
 def test_doubt_names_the_option_that_settles_it(read, text, message, options):
@@ -169,7 +169,7 @@ def test_cells(read, cells, options, expected):
         (one_column(["1", "2", "-"]), "'-'.*missing"),
         (one_column(["1", "#DIV/0!"]), "DIV"),
         (one_column(["1", "2", "(3)"]), r"\(3\)"),
-        (one_column(["01/02/2024"]), "date_format='%d/%m/%Y' or '%m/%d/%Y'"),
+        (one_column(["01/02/2024"]), 'date_format="%d/%m/%Y" or "%m/%d/%Y"'),
         (one_column(["13/02/2024", "02/13/2024"]), "02/13/2024"),
         (one_column(["13/02/2024", "31/02/2024"]), "31/02/2024"),
         (one_column(["2024-02-30"]), "'x'.*2024-02-30"),
