@@ -124,6 +124,20 @@ class Concat(Reader):
             at += len(rows)
         return self.empty(0, worker) if out is None else out
 
+    def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
+        if not self.picks:
+            return super().gather(rows, worker)
+        out, parts = self.empty(len(rows), worker), np.searchsorted(self.starts, rows, "right") - 1
+        for at in np.unique(parts):
+            out[parts == at] = self.inputs[at].gather(rows[parts == at] - self.starts[at], worker)
+            worker.release(reader for reader, _ in self.inputs[at].walk())
+        return out
+
+    def gather_memory(self, rows: int) -> int:
+        if not self.picks:
+            return super().gather_memory(rows)
+        return rows * self.row_bytes + max(part.gather_memory(rows) for part in self.inputs)
+
     def memory(self, rows: int, aligned: bool = False) -> int:
         largest = sorted(part.memory(min(rows, part.shape[0])) for part in self.inputs)[-2:]
         return rows * self.row_bytes + sum(largest)

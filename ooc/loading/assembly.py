@@ -7,19 +7,18 @@ is then a slice of the ring.
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ooc.loading.augmenting import Augmentation
 from ooc.loading.fields import LENGTH, Columns, Field, Fields, Samples, fields_of
-from ooc.loading.gathering import Gathering, feeds, gather_memory, origin
 from ooc.loading.randomness import Stream, generator
 from ooc.loading.samples import attempt
-from ooc.runtime.readers import Reader, spans
+from ooc.runtime.program import Computed
+from ooc.runtime.readers import Reader, Slot, spans
 from ooc.runtime.worker import Crew, StoppedError, Worker
 
 _ALIGNMENT = 64
@@ -47,6 +46,28 @@ def _padded(nbytes: int) -> int:
     return nbytes + -nbytes % _ALIGNMENT
 
 
+def _origin(reader: Reader) -> Reader:
+    """The same for all cursors on one store."""
+    return getattr(reader, "chunked", reader)
+
+
+def _feeds(fields: Iterable[Reader]) -> list[Reader]:
+    """What is decoded a window at a time: all but arrays in memory and sample functions.
+
+    These are the inputs of the fields' arithmetic, unless its results take less room.
+    """
+    inputs, results = list[Reader](), list[Reader]()
+    for field in fields:
+        below = field.inputs if isinstance(field, Computed) else [field]
+        inputs += below
+        results += below if field.picks else [field]
+    choices = [
+        {_origin(r): r for r in readers if not (r.picks or isinstance(r, Slot))}.values()
+        for readers in (inputs, results)
+    ]
+    return list(min(choices, key=lambda feeds: sum(feed.row_bytes for feed in feeds)))
+
+
 @dataclasses.dataclass
 class Recipe:
     """All that a worker needs to know. It is pickled once for processes."""
@@ -62,15 +83,23 @@ class Recipe:
     ring_rows: int = 0  # whole batches, so that none wraps around
 
     def __post_init__(self) -> None:
-        self.feeds = feeds(self.readers.values())
-        self.ring: Fields = {origin(feed): field_of(feed) for feed in self.feeds}
+        self.feeds = _feeds(self.readers.values())
+        self.ring: Fields = {_origin(feed): field_of(feed) for feed in self.feeds}
 
     def load_rows(self, feed: Reader) -> int:
         return max(1, min(feed.shape[0], self.load_bytes // (feed.row_bytes + 16)))
 
+    def _batch_bytes(self, reader: Reader) -> int:
+        if _origin(reader) in self.ring:
+            return 0
+        if isinstance(reader, Computed):
+            own = reader.program.memory(self.batch_size, aligned=True)
+            return own + sum(map(self._batch_bytes, reader.inputs))
+        return reader.gather_memory(self.batch_size)
+
     @property
     def worker_bytes(self) -> int:
-        batch = sum(gather_memory(r, self.batch_size, self.ring) for r in self.readers.values())
+        batch = sum(map(self._batch_bytes, self.readers.values()))
         loads = [feed.gather_memory(self.load_rows(feed)) for feed in self.feeds]
         pinned = sum(feed.memory(1) for feed in self.feeds)
         codec = max(reader.read_overhead() for reader in self.readers.values())
@@ -84,10 +113,17 @@ class Assembler(Worker):
         super().__init__(Crew(), recipe.worker_bytes)
         self.recipe, self.memory = recipe, memory
         self.ring = carve(memory, recipe.ring, recipe.ring_rows)
+        self._picked: dict[Any, np.ndarray] = {}
 
     def check(self) -> None:
         if self.memory[0]:
             raise StoppedError
+
+    def pick(self, source: Any, rows: np.ndarray, retries: int = 0) -> np.ndarray:
+        """The columns of a table share one call for each row of a batch."""
+        if (key := (source, rows.tobytes())) not in self._picked:
+            self._picked[key] = super().pick(source, rows, self.recipe.retries)
+        return self._picked[key]
 
     def call(self, method: str, *args: Any, out: Columns | None = None) -> Any:
         self.next_step()
@@ -100,7 +136,7 @@ class Assembler(Worker):
     def load(self, number: int, rows: np.ndarray, places: np.ndarray) -> None:
         """Put ascending rows of one feed into the ring."""
         feed = self.recipe.feeds[number]
-        ring, places = self.ring[origin(feed)], places % self.recipe.ring_rows
+        ring, places = self.ring[_origin(feed)], places % self.recipe.ring_rows
         starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
         in_runs, step = len(starts) <= _FEW_RUNS, self.recipe.load_rows(feed)
         cuts = [*(starts if in_runs else [0]), len(rows)]
@@ -142,10 +178,20 @@ class Assembler(Worker):
                 out[name][...] = column
 
     def _gather(self, rows: np.ndarray, held: Columns) -> Columns:
-        gather = functools.partial(
-            Gathering(self, self.recipe.retries).gather, rows=rows, held=held
-        )
-        return {name: gather(reader) for name, reader in self.recipe.readers.items()}
+        try:
+            with np.errstate(all="ignore"):
+                return {n: self._column(r, rows, held) for n, r in self.recipe.readers.items()}
+        finally:
+            self._picked.clear()
+
+    def _column(self, reader: Reader, rows: np.ndarray, held: Columns) -> np.ndarray:
+        """Arithmetic is done on just these rows. `held` has them of the feeds."""
+        if _origin(reader) in held:
+            return held[_origin(reader)]
+        if isinstance(reader, Computed):
+            inputs = (self._column(other, rows, held) for other in reader.inputs)
+            return reader.of(inputs, len(rows), self)
+        return reader.gather(rows, self)
 
     def _transformed(self, samples: Samples, at: int, epoch: int, row: int) -> Any:
         transform, seed = self.recipe.transform, self.recipe.seed

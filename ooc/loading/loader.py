@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ooc.algorithms.once import never_held
-from ooc.errors import Error, MemoryBudgetError
+from ooc.errors import Error, MemoryBudgetError, Message, Option
 from ooc.loading.arguments import at_least, class_labels, field_nodes, ranks, subset
 from ooc.loading.assembly import Recipe, field_of
 from ooc.loading.augmenting import augmentations
@@ -194,8 +194,7 @@ def _fit(counts: Any, source: Rows, order: Order, recipe: Recipe, fields: Fields
         needed += _batches_bytes(workers, recipe, fields)
         if needed <= source.options.memory:
             return workers
-    raise MemoryBudgetError(
-        f"this loader does not fit in memory={format_size(source.options.memory)}: it would run "
-        f'with memory="{format_size(1.1 * needed).replace(" ", "")}". A lower batch_size or '
-        f"window (now {order.window} rows) needs less"
-    )
+    problem = f"this loader does not fit in {format_size(source.options.memory)} of memory"
+    enough = Option("memory", format_size(1.1 * needed).replace(" ", ""))
+    advice = f". A lower batch_size or window (now {order.window} rows) needs less"
+    raise MemoryBudgetError(Message(problem, ": it would run with ", enough, advice))

@@ -12,7 +12,7 @@ from ooc.array import Array
 from ooc.graph.kinds import leaf
 from ooc.kernels.snapshot import describe
 from ooc.loading.fields import Fields, Samples, fields_of
-from ooc.storage.protocols import Source
+from ooc.runtime.readers import RowSource
 from ooc.table import Table
 
 _ONLY = "sample"  # the field of a function that gives plain arrays
@@ -29,7 +29,7 @@ def attempt(function: Callable[[int], Any], row: int, retries: int = 0) -> Any:
                 raise
 
 
-class SampleSource(Source):
+class SampleSource(RowSource):
     """A table's fields are one record, so that all its columns share one call for each row."""
 
     chunklen = 1

@@ -143,10 +143,14 @@ class Program:
         self.lines, self.row_bytes = lines, row_bytes  # of each register
         self.readers = [line.step.reader for line in lines if type(line.step) is Read]
 
-    def run(self, task: Task) -> list[Any]:
+    def run(self, task: Task, given: Iterator[np.ndarray] | None = None) -> list[Any]:
+        """`given` has a block for each of `readers`, in place of the task's range of it."""
         registers: list[Any] = [None] * len(self.row_bytes)
         for step, args, results, frees in self.lines:
-            registers[results] = step.run(task, *[registers[arg] for arg in args])
+            if given and type(step) is Read:
+                registers[results] = [next(given)]
+            else:
+                registers[results] = step.run(task, *[registers[arg] for arg in args])
             for register in frees:
                 registers[register] = None
         return registers
@@ -182,6 +186,22 @@ class Computed(Reader):
                 self.result
             ]
         return out
+
+    def of(self, inputs: Iterator[np.ndarray], rows: int, worker: Worker) -> np.ndarray:
+        """Its rows for these rows of its inputs, wherever they come from."""
+        return self.program.run(Task(0, rows, worker), inputs)[self.result]
+
+    def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
+        if not (self.picks and len(rows)):
+            return super().gather(rows, worker)
+        inputs = (reader.gather(rows, worker) for reader in self.inputs)
+        return worker.contiguous(self.of(inputs, len(rows), worker))
+
+    def gather_memory(self, rows: int) -> int:
+        if not self.picks:
+            return super().gather_memory(rows)
+        inputs = sum(reader.gather_memory(rows) for reader in self.inputs)
+        return inputs + self.program.memory(rows, aligned=True)
 
     def memory(self, rows: int, aligned: bool = False) -> int:
         return rows * self.row_bytes + self.program.memory(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,8 @@ class Reader:
         self.dtype: np.dtype = like.dtype
         self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self.inputs = inputs
+        # Whether a user's function makes its rows, so that `gather` must ask for no others.
+        self.picks: bool = any(reader.picks for reader in inputs)
         self.grain = grain or max(1, _PIECE_BYTES // max(1, self.row_bytes))  # cheap as one read
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
@@ -209,12 +211,20 @@ class Chunked(Reader):
             self.fill(first, end, out[first - start : end - start], worker)
 
 
+class RowSource(Source):
+    """Makes each row on its own, so that scattered rows cost no more than a range."""
+
+    def take(self, rows: Iterable[int], out: np.ndarray, retries: int = 0) -> None:
+        raise NotImplementedError
+
+
 class Stored(Chunked):
     """Readers in several passes have one `identity` if they read the same box of a store."""
 
     def __init__(self, source: Source, identity: Hashable = None) -> None:
         super().__init__(source, (), source.chunklen)
         self.source, self.identity = source, identity
+        self.picks = isinstance(source, RowSource)
         store = getattr(source, "store", source)
         self.decodes = isinstance(store, BoxSource) and not store.flat
         self.band = 1 if self.chunklen == self.shape[0] else self.chunklen  # all may share the one
@@ -312,6 +322,16 @@ class Cursor(Reader):
                 rows = self._rows(ends[index], index, worker)
                 out[low - start : high - start] = rows[low - index * size : high - index * size]
         return out
+
+    def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
+        if self.picks and isinstance(self.chunked, Stored):
+            return worker.pick(self.chunked.source, rows)
+        return super().gather(rows, worker)
+
+    def gather_memory(self, rows: int) -> int:
+        if self.picks and isinstance(self.chunked, Stored):
+            return rows * self.row_bytes
+        return super().gather_memory(rows)
 
     def _rows(self, chunk: Chunk, index: int, worker: Worker) -> np.ndarray:
         with chunk.lock:

@@ -7,7 +7,7 @@ import math
 import mmap
 import threading
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -107,6 +107,17 @@ class Worker:
         array = np.ndarray(shape, dtype, buffer)
         buffers.insert(0, (size, buffer, weakref.ref(array)))
         return array
+
+    def pick(self, source: Any, rows: np.ndarray, retries: int = 0) -> np.ndarray:
+        """These rows of a RowSource. It can be stopped after any of them."""
+        out = self.empty((len(rows), *source.shape[1:]), source.dtype)
+        source.take(self._checked(rows.tolist()), out, retries)
+        return out
+
+    def _checked(self, rows: list[int]) -> Iterator[int]:
+        for row in rows:
+            self.check()
+            yield row
 
     def copy(self, rows: np.ndarray) -> np.ndarray:
         out = self.empty(rows.shape, rows.dtype)

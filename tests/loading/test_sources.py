@@ -168,3 +168,18 @@ def test_the_order_of_a_billion_rows_is_not_held():
 def test_bad_arguments(options, error, words):
     with pytest.raises(error, match=words):
         ooc.Loader(**{"data": VALUES, **options})
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda x: x[[40, 3, 17]],
+        lambda x: x[::7, 1:],
+        lambda x: np.concatenate([x[:20] * 2, x[30:]])[[35, 2, 19, 20]],
+    ],
+)
+def test_a_selection_calls_a_function_for_its_rows_alone(select):
+    calls, values = [], np.arange(50).repeat(3).reshape(50, 3)
+    x = ooc.from_function(lambda row: calls.append(row) or values[row], 50, like=values[0])
+    assert (select(x).compute() == select(values)).all()
+    assert len(calls) == len(select(values))
