@@ -1,9 +1,12 @@
 """The table of formats, and the two ways in: `open_store` and `create_output`.
 
-A format is a module with one or both of these functions, where `path` is a str:
+A format is one row of `FORMATS`, and a module with these functions, where `path` is a str:
 
-    open_store(path, member, **format_options) -> Source | TableSource
-    create_output(path, options) -> Output
+    open_store(path, member, **reading_options) -> Source | TableSource
+    create_output(path, options, dry) -> Output
+    open_group(path, member, **reading_options) -> Group | None        if it `nests`
+    list_members(path, **reading_options) -> list[str]                 if it `nests`
+    salvage(path) -> what still opens of a damaged store               optional
 """
 
 from __future__ import annotations
@@ -22,8 +25,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.errors import FormatError, Message, Option, suggestion
+from ooc.storage.conventions import DIMENSIONS, FILL, TYPES
 from ooc.storage.protocols import Output, Source, TableSource, WriteOptions
-from ooc.storage.tables.partitions import PARQUET_SUFFIXES
 from ooc.warning import warn
 
 DEFAULTS: ContextVar[Mapping[str, Any]] = ContextVar("ooc.config")
@@ -37,7 +40,11 @@ class Format(NamedTuple):
     markers: tuple[str, ...] = ()  # files that identify a folder, whatever its suffix
     schemes: tuple[str, ...] = ()
     nests: bool = False  # whether a member may itself be a table
+    holds: tuple[str, ...] = ("arrays", "tables")  # or "records": arrays of a structured dtype
+    appends: bool = True
     has_attrs: bool = True
+    notes: tuple[str, ...] = ()  # which of conventions' DIMENSIONS, TYPES and FILL it can store
+    has_typed_attrs: bool = False  # whether a number among them has a dtype of its own
 
     def load(self) -> ModuleType:
         return importlib.import_module(f"ooc.storage.{self.module}")
@@ -53,20 +60,30 @@ class Format(NamedTuple):
 _COMPRESSED = ("chunklen", "codec", "level", "checksum")
 _SHUFFLED = (*_COMPRESSED, "byte_shuffle")
 BCOLZ = Format(
-    "bcolz", "bcolz", (".bcolz",), _SHUFFLED, ("meta/storage", "meta/sizes", "__rootdirs__")
+    "bcolz", "bcolz", (".bcolz",), _SHUFFLED,
+    markers=("meta/storage", "meta/sizes", "__rootdirs__"), notes=(DIMENSIONS, TYPES, FILL),
+)  # fmt: skip
+PARQUET = Format(
+    "parquet", "tables.parquet", (".parquet", ".pq"), _COMPRESSED, holds=("tables",), appends=False
 )
 FORMATS = (
     BCOLZ,
-    Format("npy", "npy", (".npy",), has_attrs=False),
+    Format("npy", "npy", (".npy",), holds=("arrays", "records"), has_attrs=False),
     Format(
         "zarr", "zarr", (".zarr",), (*_SHUFFLED, "zarr_format", "shards"),
-        ("zarr.json", ".zarray", ".zgroup"), ("s3://",), nests=True,
+        markers=("zarr.json", ".zarray", ".zgroup"), schemes=("s3://",), nests=True,
+        notes=(DIMENSIONS, FILL),
     ),
-    Format("hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), _SHUFFLED, nests=True),
-    Format("parquet", "tables.parquet", PARQUET_SUFFIXES, _COMPRESSED),
+    Format(
+        "hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), _SHUFFLED,
+        nests=True, holds=("arrays", "tables", "records"),
+        notes=(DIMENSIONS, TYPES, FILL), has_typed_attrs=True,
+    ),
+    PARQUET,
     Format(
         "csv", "tables.csv", (".csv", ".tsv"),
-        ("delimiter", "encoding", "decimal", "escape_formulas"), has_attrs=False,
+        ("delimiter", "encoding", "decimal", "escape_formulas"),
+        holds=("tables",), appends=False, has_attrs=False,
     ),
 )  # fmt: skip
 _PARTICULAR = {"storage_options", *(name for format in FORMATS for name in format.options)}
@@ -127,6 +144,17 @@ def open_store(
     return pick_member(store, None if found.nests else member, path)
 
 
+def list_members(path: str, *, format: str | None = None, **format_options: Any) -> list[str]:
+    """The arrays and tables in a container, at any depth. None of them for any other store."""
+    if "://" not in path and not os.path.exists(path):
+        return []
+    if not (found := find_format(path, format, existing=True)).nests:
+        return []
+    reading = {k: v for k, v in format_options.items() if k in found.reading_options()}
+    names: list[str] = found.load().list_members(path, **reading)
+    return names
+
+
 def pick_member(store: Source | TableSource, member: str | None, path: str) -> Source | TableSource:
     """A table's column, for the formats that leave `member` to this."""
     if member is None or not isinstance(store, TableSource):
@@ -136,9 +164,14 @@ def pick_member(store: Source | TableSource, member: str | None, path: str) -> S
     return store.columns[member]
 
 
-def create_output(path: str | os.PathLike[str], options: WriteOptions) -> Output:
-    """Check the path and the options and take the lock, so that a refusal precedes any work."""
+def create_output(path: str | os.PathLike[str], options: WriteOptions, dry: bool = False) -> Output:
+    """Check the path and the options and take the lock, so that a refusal precedes any work.
+
+    A `dry` output writes nothing. It only gives the sinks that the write would have, to plan with.
+    """
     path = os.fspath(path)
+    if dry:
+        options = options._replace(overwrite=not options.append, resume=False)
     if not path:
         raise ValueError("the output path is empty")
     refuse_dash(path)
@@ -158,7 +191,7 @@ def create_output(path: str | os.PathLike[str], options: WriteOptions) -> Output
     lacking = _PARTICULAR.difference(format.options, ["storage_options"] * ("://" in path))
     asked = [name for name in sorted(lacking) if getattr(options, name) not in _AS_IT_IS]
     warn_ignored(path, asked, f"{format.name} has no such option", options)
-    output: Output = format.load().create_output(path, options)
+    output: Output = format.load().create_output(path, options, dry)
     return output
 
 

@@ -16,15 +16,8 @@ from ooc.storage.chunks.files import DamageError, Files
 from ooc.storage.chunks.flat import TILE_BYTES, Flat
 from ooc.storage.containers import file_stamp
 from ooc.storage.formats import cast_memory, check_appendable
-from ooc.storage.protocols import (
-    BoxSource,
-    Corner,
-    Grid,
-    Sink,
-    Source,
-    TableSource,
-    WriteOptions,
-)
+from ooc.storage.protocols import BoxSource, Corner, Grid, Sink, Source
+from ooc.storage.spool import Spool
 from ooc.storage.staging import StagedOutput, write_at
 from ooc.storage.system import ReadAhead
 from ooc.warning import warn
@@ -142,29 +135,6 @@ class NpySource(BoxSource):
         return {"format": "npy", "order": order, "stored_bytes": self.header.end}
 
 
-class NpySink(Sink):
-    chunklen, flat = 1, True
-
-    def __init__(self, path: Path, header: _Header, dtype: np.dtype) -> None:
-        self.path, self.header = str(path), header
-        self._values = Flat(header.size, header.shape, header.dtype)
-        self.write_overhead = self._values.overhead + cast_memory(TILE_BYTES, dtype, header.dtype)
-
-    def write(self, start: int, rows: np.ndarray) -> None:
-        self.write_box((start, *[0] * len(self.header.shape[1:])), rows)
-
-    def write_box(self, corner: Corner, block: np.ndarray) -> None:
-        fd = os.open(self.path, os.O_WRONLY)
-        try:
-            self._values.write(fd, corner or (0,), np.atleast_1d(block))
-        finally:
-            os.close(fd)
-
-    def check(self) -> None:
-        if not os.path.exists(self.path):
-            raise Error(f"{self.path} cannot be seen from here: workers need a shared disk")
-
-
 class NpyOutput(StagedOutput):
     """The new rows are staged as a .npy file, which is swapped in or copied to the target's end."""
 
@@ -197,16 +167,18 @@ class NpyOutput(StagedOutput):
         header = _Header(tuple(map(int, shape)), False, self._old.dtype if self._old else dtype, 0)
         if self._old:
             check_appendable(self._old.name, self._old, header.shape, dtype)
-        self._sink = NpySink(self.staged, header._replace(size=len(header.encode())), dtype)
-        os.close(os.open(self.staged, os.O_WRONLY | os.O_CREAT, 0o666))
-        return self._sink
+        self._header = header = header._replace(size=len(header.encode()))
+        sink = Spool(self.staged, header.shape, header.dtype, header.size)
+        sink.write_overhead = sink.box_overhead + cast_memory(TILE_BYTES, dtype, header.dtype)
+        if not self.dry:
+            self.staged.touch()
+        return sink
 
     def set_length(self, rows: int) -> None:
-        header = self._sink.header
-        self._sink.header = header._replace(shape=(rows, *header.shape[1:]))
+        self._header = self._header._replace(shape=(rows, *self._header.shape[1:]))
 
-    def publish(self) -> Source | TableSource:
-        header = self._sink.header
+    def publish(self) -> Source:
+        header = self._header
         with open(self.staged, "r+b", buffering=0) as staged:
             write_at(staged.fileno(), header.encode(), 0)
             if os.fstat(staged.fileno()).st_size != header.end:
@@ -240,5 +212,4 @@ def open_store(path: str, member: str | None = None) -> Source:
     return source
 
 
-def create_output(path: str, options: WriteOptions) -> NpyOutput:
-    return NpyOutput(path, options)
+create_output = NpyOutput

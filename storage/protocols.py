@@ -205,6 +205,7 @@ class Output(ABC):
     """One write to one path, from taking its lock to publishing or giving up."""
 
     work_dir: Path  # private to this write; with `resume`, it outlives an interruption
+    dry: bool  # whether it is only planned with: `add` then writes nothing, and `close` follows
     growable: bool = False  # whether `add` may be given 0 rows, and `set_length` the real number
 
     @abstractmethod

@@ -186,11 +186,15 @@ class StagedOutput(Output):
     durable: bool
     originals: Mapping[str | None, Source] = {}  # by column, the stored arrays that are only copied
 
-    def __init__(self, path: StrPath, options: WriteOptions) -> None:
-        self.target = Path(os.path.realpath(path))
+    def __init__(self, path: StrPath, options: WriteOptions, dry: bool) -> None:
+        self.target, self.dry = Path(os.path.realpath(path)), dry
         self._folder = _staging_folder(self.target)
         self.work_dir = self._folder / "work"
         self._resumable = self._folder / "resumable"
+        if dry:
+            self.staged = self._folder / "new"
+            self._inspect(options)
+            return
         self._lock = _Lock(self._folder, self.target)
         self._started = False
         try:
@@ -206,15 +210,19 @@ class StagedOutput(Output):
         """Whether the existing `path` is of this format, even if damaged: it may be replaced."""
 
     def begin(self) -> None:
-        """Check `options` and set up the state of one write. The lock is held."""
+        """Check `options` and set up the state of one write. It may read, but writes nothing."""
 
-    def start(self, options: WriteOptions) -> None:
-        """Begin a write. Calling this after `publish` begins another under the same lock."""
-        self.options, self._lock.sealed = options, False
+    def _inspect(self, options: WriteOptions) -> None:
+        self.options = options
         self.exists = self._check_target()
         self.appending = options.append and self.exists
         self.durable = self.exists if options.durable is None else options.durable
         self.begin()
+
+    def start(self, options: WriteOptions) -> None:
+        """Begin a write. Calling this after `publish` begins another under the same lock."""
+        self._lock.sealed = False
+        self._inspect(options)
         if not (options.resume and self._can_resume()):
             self.reset()
         self._started = True
@@ -302,7 +310,7 @@ class StagedOutput(Output):
         self.flush(self.target.parent)
 
     def close(self) -> None:
-        if self._lock not in _held:
+        if self.dry or self._lock not in _held:
             return
         try:
             # A write that was refused at the start leaves another's resumable work alone.

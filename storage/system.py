@@ -134,14 +134,14 @@ def exchange(first: StrPath, second: StrPath) -> bool:
 def flush(paths: Sequence[StrPath]) -> None:
     """Return once these files and folders, all of one file system, are on the device."""
     if _LINUX and len(paths) > _FEW_FILES:
-        with if_supported(), _descriptor(paths[0]) as fd:
+        with if_supported(), descriptor(paths[0]) as fd:
             if _libc.syncfs(fd):
                 code = ctypes.get_errno()
                 raise OSError(code, os.strerror(code), os.fspath(paths[0]))
             return
     for path in paths:
         refusals = (errno.EACCES, errno.EPERM, errno.EBADF) if os.path.isdir(path) else ()
-        with if_supported(*refusals), _descriptor(path) as fd:
+        with if_supported(*refusals), descriptor(path) as fd:
             os.fsync(fd)
             if sys.platform == "darwin" and path is paths[-1]:
                 with suppress(OSError):  # network file systems lack it
@@ -149,8 +149,8 @@ def flush(paths: Sequence[StrPath]) -> None:
 
 
 @contextmanager
-def _descriptor(path: StrPath) -> Iterator[int]:
-    fd = os.open(path, os.O_RDONLY)
+def descriptor(path: StrPath, flags: int = os.O_RDONLY) -> Iterator[int]:
+    fd = os.open(path, flags)
     try:
         yield fd
     finally:

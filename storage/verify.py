@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from ooc.errors import CorruptError, Error
-from ooc.storage.bcolz.source import open_columns
 from ooc.storage.chunks.grid import cells
-from ooc.storage.formats import open_store
+from ooc.storage.formats import find_format, open_store
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.system import usable_memory
 from ooc.storage.tables.partitions import data_set
@@ -50,7 +49,8 @@ def _sources(path: str, member: str | None, options: Any) -> list[Source | Corru
         store = open_store(path, member, **options)
         return list(store.columns.values()) if isinstance(store, TableSource) else [store]
     except CorruptError as error:  # a table's other columns can still be looked at
-        return [error, *open_columns(path)]
+        module = find_format(path, options.get("format"), existing=True).load()
+        return [error, *(module.salvage(path) if hasattr(module, "salvage") else ())]
 
 
 def _audit(source: Source) -> Iterator[bool | CorruptError]:

@@ -2,75 +2,52 @@
 
 from __future__ import annotations
 
-import math
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from ooc.storage import formats
+from ooc.storage.joining import write_joined
 from ooc.storage.protocols import Output, Sink, Source, TableSource, WriteOptions
+from ooc.storage.spool import Spool
 from ooc.storage.staging import StagedOutput
 
 _Schema = dict[str | None, tuple[tuple[int, ...], np.dtype]]  # row shape and dtype, by column
+_MOST_PIECES = 512  # of a chunk, held apart: each costs far more than a small row does
+_STEP_BYTES = 1 << 20
 
 
 class _Column:
-    """Hands a sink whole chunks, and holds the rows that do not fill one yet."""
+    """Hands a sink rows in order, when their number is not known."""
 
-    def __init__(self, sink: Sink, row_shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.sink, self.written, self.held = sink, 0, 0
-        self.buffer = np.empty((sink.chunklen, *row_shape), dtype)
+    def __init__(self, sink: Sink) -> None:
+        self.sink, self.rows, self._pieces = sink, 0, list[np.ndarray]()
 
     def append(self, rows: np.ndarray) -> None:
-        chunklen = self.sink.chunklen
-        while len(rows):
-            room = chunklen - (self.sink.phase + self.written + self.held) % chunklen
-            if not self.held and len(rows) >= room:
-                taken = len(rows) - (len(rows) - room) % chunklen
-                self.sink.write(self.written, np.ascontiguousarray(rows[:taken]))
-                self.written += taken
-            else:
-                taken = min(room, len(rows))
-                self.buffer[self.held : self.held + taken] = rows[:taken]
-                self.held += taken
-                if taken == room:
-                    self.drain()
-            rows = rows[taken:]
+        write_joined(self.sink, sys.maxsize, self._pieces, self.rows, np.ascontiguousarray(rows))
+        self.rows += len(rows)
+        if len(self._pieces) > 2 * _MOST_PIECES:
+            self._pieces[1:] = [self._held()]
+
+    def _held(self) -> np.ndarray:
+        return np.concatenate(self._pieces[1::2], dtype=self._pieces[1].dtype)
 
     def drain(self) -> None:
-        if self.held:
-            self.sink.write(self.written, self.buffer[: self.held])
-            self.written, self.held = self.written + self.held, 0
+        if self._pieces:
+            self.sink.write(int(self._pieces[0]), self._held())
 
-
-class _Spool(Sink):
-    """Keeps rows on disk for a format that must be told their number before it takes any."""
-
-    chunklen = 1
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def write(self, start: int, rows: np.ndarray) -> None:
-        with open(self.path, "ab") as file:
-            file.write(rows.reshape(-1).view(np.uint8).data)
-
-    def replay(self, column: _Column, rows: int) -> None:
-        row_shape, dtype = column.buffer.shape[1:], column.buffer.dtype
-        items = math.prod(row_shape)
-        step = max((1 << 20) // max(items * dtype.itemsize, 1), 1)
-        for start in range(0, rows, step):
-            count = min(step, rows - start)
-            block = np.fromfile(
-                self.path, dtype, count * items, offset=start * items * dtype.itemsize
-            )
-            column.append(block.reshape(count, *row_shape))
-        column.drain()
+    def copy_to(self, sink: Sink) -> None:
+        """From the spool, for a format that must be told the number of rows before it takes any."""
+        assert isinstance(self.sink, Spool)
+        copy, step = _Column(sink), max(_STEP_BYTES // (self.sink.row_bytes or 1), 1)
+        for start in range(0, self.rows, step):
+            copy.append(self.sink.rows(start, min(start + step, self.rows)))
+        copy.drain()
 
 
 class Writer:
@@ -155,7 +132,7 @@ class Writer:
     def _is_table(self) -> bool:
         if self._schema:
             return None not in self._schema
-        return formats.find_format(self._path, self._options.format).name != "npy"
+        return "tables" in formats.find_format(self._path, self._options.format).holds
 
     def _conform_column(self, name: str | None, values: Any) -> np.ndarray:
         block = np.asarray(values)
@@ -188,8 +165,9 @@ class Writer:
             if output.growable:
                 sink = output.add(name, (0, *row_shape), dtype)
             else:
-                sink = _Spool(output.work_dir / f"rows-{number}")
-            self._columns[name] = _Column(sink, row_shape, dtype)
+                (path := output.work_dir / f"rows-{number}").touch()
+                sink = Spool(path, (0, *row_shape), dtype)
+            self._columns[name] = _Column(sink)
 
     def flush(self) -> Source | TableSource | None:
         """Publish the rows so far, and return the store."""
@@ -200,14 +178,13 @@ class Writer:
                 return self._published
             for column in self._columns.values():
                 column.drain()
-            rows = column.written
+            rows = column.rows
             if output.growable:
                 output.set_length(rows)
             else:
                 sinks = [output.add(n, (rows, *s), dtype) for n, (s, dtype) in self._schema.items()]
-                for sink, (name, column) in zip(sinks, self._columns.items()):
-                    assert isinstance(column.sink, _Spool)
-                    column.sink.replay(_Column(sink, *self._schema[name]), rows)
+                for sink, column in zip(sinks, self._columns.values()):
+                    column.copy_to(sink)
             self._published, self._columns = output.publish(), {}
             return self._published
 

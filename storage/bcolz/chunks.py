@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import struct
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,26 +22,14 @@ VERSION = 1
 FILE_HEADER = b"blpk\x01\0\0\0" + (1).to_bytes(8, "little")
 _HEADERS = struct.Struct("<4s14xBBIII")  # magic, flags, typesize, nbytes, block size, frame size
 MAGIC = b"oocT"
-_FIELDS = {
-    "store": "<u8",
-    "index": "<u8",
-    "nbytes": "<u4",
-    "body_crc": "<u4",
-    "low": "<u8",
-    "high": "<u8",
-    "nans": "<u4",
-    "has_statistics": "<u2",
-    "version": "<u2",
-    "magic": "S4",
-    "crc": "<u4",
-}
-RECORD = np.dtype(list(_FIELDS.items()))
-_TRAILER = struct.Struct("<QQII22sH4s")  # up to the CRC, with the statistics as one field
-_TRAILER_BYTES = RECORD.itemsize
+# store, index, decoded bytes, CRC of the body, statistics, version, magic; its own CRC follows
+_TRAILER = struct.Struct("<QQII22sH4s")
+_TRAILER_BYTES = _TRAILER.size + 4
 _CRC_OF_SEALED = 0x48674BC7  # CRC-32C of any bytes that are followed by their own
 _STATISTICS = {
     kind: struct.Struct(f"<{code}{code}IH") for kind, code in zip("fiMmub", "dqqqQQ", strict=True)
 }
+_NO_STATISTICS = bytes(22)
 _NAT = -(2**63)
 _READ = os.O_RDONLY | os.O_NONBLOCK  # a pipe in a chunk's place must not hang the job
 
@@ -63,11 +52,16 @@ def unwrap(file: memoryview, store: int, index: int) -> tuple[memoryview, int, b
     return file[16:end], nbytes, size > end
 
 
+def _fields(trailer: bytes | memoryview) -> tuple[Any, ...] | None:
+    """None unless the trailer is intact."""
+    is_intact = len(trailer) == _TRAILER_BYTES and crc32c(trailer) == _CRC_OF_SEALED
+    return _TRAILER.unpack_from(trailer) if is_intact else None
+
+
 def _check_trailer(file: memoryview, end: int, store: int, index: int) -> None:
-    trailer = file[-_TRAILER_BYTES:]
-    if len(trailer) < _TRAILER_BYTES or crc32c(trailer) != _CRC_OF_SEALED:
+    if not (fields := _fields(file[-_TRAILER_BYTES:])):
         raise DamageError("its trailer is cut short or fails its checksum")
-    its_store, its_index, _, body_crc, _, version, magic = _TRAILER.unpack_from(trailer)
+    its_store, its_index, _, body_crc, _, version, magic = fields
     if magic == MAGIC and version > VERSION:
         raise FormatError(f"its trailer has version {version}, which needs a newer ooc")
     if end + _TRAILER_BYTES != len(file) or crc32c(file[:end]) != body_crc:
@@ -104,7 +98,7 @@ class Encoder(NamedTuple):
         """The result is valid until this thread next reads or encodes a chunk."""
         store, nbytes = self.store, rows.nbytes
         view = workspace(nbytes + FILE_OVERHEAD)
-        statistics = _measure(rows, view) if has_statistics(rows.dtype) else b""
+        statistics = _measure(rows, view) if has_statistics(rows.dtype) else _NO_STATISTICS
         end = 16 + len(blosc.encode(bytes_of(rows), view[16:], self._settings()))
         view[:16] = FILE_HEADER
         body_crc = crc32c(view[:end])
@@ -160,34 +154,22 @@ def _measure(rows: np.ndarray, scratch: memoryview) -> bytes:
     return _STATISTICS[kind].pack(low, high, nans, True)
 
 
-def read_trailers(folder: int, first: int, stop: int) -> list[bytes]:
-    """The ends of the chunk files in an open folder, stopping before the first that is missing."""
-    ends = []
-    for index in range(first, stop):
-        try:
-            fd = os.open(f"__{index}.blp", _READ, dir_fd=folder)
-        except FileNotFoundError:
-            break
-        try:
+def recorded_statistics(folder: int, store: int, index: int, nbytes: int) -> bytes:
+    """Those of a chunk file in an open folder; zeros unless its trailer is intact and its own."""
+    fd, fields = os.open(f"__{index}.blp", _READ, dir_fd=folder), None
+    try:
+        with suppress(OSError):  # too short to have a trailer
             os.lseek(fd, -_TRAILER_BYTES, os.SEEK_END)
-            ends.append(os.read(fd, _TRAILER_BYTES))
-        except OSError:
-            ends.append(b"")  # too short to have a trailer
-        finally:
-            os.close(fd)
-    return ends
+            fields = _fields(os.read(fd, _TRAILER_BYTES))
+    finally:
+        os.close(fd)
+    if fields and fields[:3] == (store, index, nbytes) and fields[5:] == (VERSION, MAGIC):
+        return fields[4]
+    return _NO_STATISTICS
 
 
-def parse_statistics(
-    ends: list[bytes], store: int, first: int, nbytes: np.ndarray, dtype: np.dtype
-) -> Statistics:
-    """Statistics from those ends that are intact trailers of chunks `first`... with `nbytes`."""
-    blank = bytes(_TRAILER_BYTES)
-    intact = [e if len(e) == len(blank) and crc32c(e) == _CRC_OF_SEALED else blank for e in ends]
-    found = np.frombuffer(b"".join(intact), RECORD)
-    known = (found["magic"] == MAGIC) & (found["version"] == VERSION) & (found["store"] == store)
-    known &= (found["index"] == np.arange(first, first + len(ends))) & (found["nbytes"] == nbytes)
-    known &= found["has_statistics"] == 1
-    wide, native = _STATISTICS[dtype.kind].format[:2], dtype.newbyteorder("=")
-    low, high = ((found[end] * known).view(wide).astype(native) for end in ("low", "high"))
-    return Statistics(known, low, high, found["nans"].astype(np.int64))
+def parse_statistics(records: bytes, dtype: np.dtype) -> Statistics:
+    wide = _STATISTICS[dtype.kind].format[:2]
+    found = np.frombuffer(records, f"{wide},{wide},<u4,<u2")
+    low, high = (found[end].astype(dtype.newbyteorder("=")) for end in ("f0", "f1"))
+    return Statistics(found["f3"] == 1, low, high, found["f2"].astype(np.int64))

@@ -159,13 +159,15 @@ class BcolzOutput(StagedOutput):
             if column is not None:
                 self._check_name(column)
             layout = self._new_layout(folder, shape, dtype)
+        sink = self._sinks[column] = BcolzSink(folder, layout, shape, dtype, base)
+        if self.dry:
+            return sink
         os.makedirs(f"{folder}/data", exist_ok=True)
         os.makedirs(f"{folder}/meta", exist_ok=True)
         if not self.appending:
             write_file(f"{folder}/meta/storage.new", metadata.layout_json(layout, shape[0]))
             os.rename(f"{folder}/meta/storage.new", f"{folder}/meta/storage")  # resume reads it
-        self._sinks[column] = BcolzSink(folder, layout, shape, dtype, base)
-        return self._sinks[column]
+        return sink
 
     def _mismatch(self, what: str) -> ValueError:
         held = "is an array" if None in self._old else f"is a table with columns {list(self._old)}"

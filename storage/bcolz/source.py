@@ -19,6 +19,7 @@ from ooc.storage.chunks.files import DamageError
 from ooc.storage.chunks.reading import ChunkedSource, Index
 from ooc.storage.formats import BCOLZ
 from ooc.storage.protocols import Source, Statistics, TableSource
+from ooc.storage.system import descriptor
 
 _OPEN_ATTEMPTS = 100
 
@@ -63,10 +64,13 @@ class BcolzSource(ChunkedSource):
     def chunk_path(self, index: Index) -> str:
         return f"{self.root}/data/__{index[0]}.blp"
 
+    def _rows_in(self, chunk: int) -> int:
+        return min(self.chunklen, self.shape[0] - chunk * self.chunklen)
+
     def unwrap(self, index: Index, data: memoryview) -> tuple[memoryview, Coding]:
         """The last chunk is not padded, but may have gained rows through an append."""
         frame, nbytes, is_checked = chunks.unwrap(data, self.layout.store, index[0])
-        wanted = min(self.chunklen, self.shape[0] - index[0] * self.chunklen)
+        wanted = self._rows_in(index[0])
         rows, rest = divmod(nbytes, self._row_bytes)
         if rest or not wanted <= rows <= self.chunklen:
             expected = wanted * self._row_bytes
@@ -86,26 +90,21 @@ class BcolzSource(ChunkedSource):
         ):
             raise Error(f"{self.name} was replaced after it was opened: open it again")
 
-    def _trailers(self, first: int, stop: int) -> list[bytes]:
-        folder = os.open(f"{self.root}/data", os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            return chunks.read_trailers(folder, first, stop)
-        finally:
-            os.close(folder)
-
     def statistics(self, first: int, stop: int) -> Statistics | None:
         if not chunks.has_statistics(self.dtype):
             return None
+        records, store = bytearray(), self.layout.store
+        index = first
         try:
-            ends = self._trailers(first, stop)
+            with descriptor(f"{self.root}/data", os.O_RDONLY | os.O_DIRECTORY) as folder:
+                for index in range(first, stop):
+                    nbytes = self._rows_in(index) * self._row_bytes
+                    records += chunks.recorded_statistics(folder, store, index, nbytes)
         except (FileNotFoundError, NotADirectoryError):
-            ends = []
-        if len(ends) < stop - first:
-            raise self._missing(first + len(ends))
+            if first < stop:
+                raise self._missing(index) from None
         self.check()
-        rows = np.minimum(self.shape[0] - np.arange(first, stop) * self.chunklen, self.chunklen)
-        nbytes = rows * self._row_bytes
-        return chunks.parse_statistics(ends, self.layout.store, first, nbytes, self.dtype)
+        return chunks.parse_statistics(bytes(records), self.dtype)
 
     def fingerprint(self, first_chunk: int = 0) -> str:
         import hashlib
@@ -181,7 +180,7 @@ def _open_table(root: str, name: str) -> TableSource:
     )
 
 
-def open_columns(path: str) -> Iterator[Source | CorruptError]:
+def salvage(path: str) -> Iterator[Source | CorruptError]:
     """Each column of a table on its own, or why it does not open. Nothing if there is no table."""
     try:
         names = metadata.read_names(path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import io
 import json
 import shutil
 from contextlib import suppress
@@ -22,7 +23,7 @@ from ooc.storage.hdf5.dataset import Hdf5Source
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.files import limit_cache, opened
 from ooc.storage.hdf5.source import is_table, members, open_store
-from ooc.storage.protocols import Grid, Sink, Source, TableSource, WriteOptions
+from ooc.storage.protocols import Grid, Sink, Source, TableSource
 from ooc.storage.staging import StagedOutput
 from ooc.warning import warn
 
@@ -46,14 +47,15 @@ class Hdf5Output(StagedOutput):
         self._intact: set[str] = set()  # the datasets whose rows this write leaves as they are
         filled = self.exists and self.target.stat().st_size > 0
         self._copying = filled and bool(self._member or options.append)
-        self._extending = False
+        self._extending, self._old_shape = False, None
+        self._replaced: dict[str, Any] | None = None  # the compression of the old dataset
         self._netcdf = self.target.suffix.lower() in (".nc", ".nc4")
         dimensions.check_names(options.attrs_of(None).get(DIMENSIONS) or ())
         if self._copying:
             with opened(path, path) as file:
-                self._inspect(file)
+                self._inspect_member(file)
 
-    def _inspect(self, file: Any) -> None:
+    def _inspect_member(self, file: Any) -> None:
         """Refuse a write that would harm another member."""
         options, path = self.options, str(self.target)
         with open(path, "rb") as probe:  # HDF5's writers hold this lock, also in this process
@@ -88,31 +90,38 @@ class Hdf5Output(StagedOutput):
             if options.append and dataset.maxshape[:1] != (None,):
                 raise FormatError(f"cannot append to {name}, which was created with a fixed size")
         self._extending = options.append
+        if is_array and not options.append:
+            self._old_shape, self._replaced = node.shape, sink.compression_of(node)
 
     def _prepare(self, table: bool) -> None:
         """Open the staged file, and take out of it the member that is replaced."""
-        if self._copying:
-            shutil.copyfile(self.target, self.staged)
-        # netCDF's library can change only files that track the order of creation.
-        mode = "r+" if self._copying else "w"
-        self._file = file = h5py.File(
-            self.staged, mode, rdcc_nbytes=0, track_order=True, locking=False
-        )
-        limit_cache(file)
+        if self.dry and self._extending:
+            self._file = h5py.File(self.target)
+        elif self.dry:
+            self._file = h5py.File(io.BytesIO(), "w")
+        else:
+            if self._copying:
+                shutil.copyfile(self.target, self.staged)
+            # netCDF's library can change only files that track the order of creation.
+            mode = "r+" if self._copying else "w"
+            self._file = h5py.File(
+                self.staged, mode, rdcc_nbytes=0, track_order=True, locking=False
+            )
+            limit_cache(self._file)
+        file = self._file
         self._member = self._member or ("/" if table else "data")
+        if self.dry:
+            return
         parts = containers.member_path(self._member)
         for depth in range(1, len(parts)):
             self._require_group("/".join(parts[:depth]))
         self._labels = dimensions.Labels(file["/" + "/".join(parts[:-1])])
-        self._replaced: dict[str, Any] | None = None
-        self._old_shape = None
         old = file.get(self._member) if self._copying else None
         if self._extending and is_table(old) != table:
             raise ValueError(f"cannot append between an array and a table, in {self.target}")
         if old is not None and not self._extending:
             if isinstance(old, h5py.Dataset):
                 dimensions.detach(old)
-                self._old_shape, self._replaced = old.shape, sink.compression_of(old)
             del file[self._member]
         file.visit(lambda name: self._intact.add(f"/{name}"))
         if table:
@@ -138,7 +147,8 @@ class Hdf5Output(StagedOutput):
             old = Hdf5Source(str(self.staged), str(self.target), dataset, None)
             check_appendable(old.name, old, shape, dtype)
             sink.check_append(old.name, dataset, self.options)
-            dataset.resize(old.shape[0] + shape[0], axis=0)
+            if not self.dry:
+                dataset.resize(old.shape[0] + shape[0], axis=0)
             return sink.Hdf5Sink(dataset, old.dtype, old.shape[0])
         dtype = dtype.newbyteorder("=")
         layout = sink.new_layout(shape, dtype, self.options, grid, self._replaced)
@@ -157,10 +167,8 @@ class Hdf5Output(StagedOutput):
             dataset = create(layout | {"compression": "gzip", "compression_opts": None})
         if column is not None:
             attributes.write_attrs(dataset, attrs, self._netcdf)
-        else:
-            conventions.named(
-                attrs.get(DIMENSIONS), [], name, len(shape)
-            )  # refuses before the work
+        else:  # only to refuse bad names before the work
+            conventions.named(attrs.get(DIMENSIONS), [], name, len(shape))
         return sink.Hdf5Sink(dataset, dtype, 0)
 
     def _name_dimensions(self, node: Any, given: Any) -> None:
@@ -195,7 +203,3 @@ class Hdf5Output(StagedOutput):
             with suppress(OSError, RuntimeError):  # what failed to be written is about to go
                 self._file.close()
         super().close()
-
-
-def create_output(path: str, options: WriteOptions) -> Hdf5Output:
-    return Hdf5Output(path, options)

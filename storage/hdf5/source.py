@@ -11,11 +11,11 @@ import numpy as np
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage import containers
 from ooc.storage.containers import COLUMNS, file_stamp
+from ooc.storage.conventions import Group, Member
 from ooc.storage.formats import pick_member
-from ooc.storage.hdf5 import attributes, encoding
+from ooc.storage.hdf5 import attributes, dimensions, encoding
 from ooc.storage.hdf5.dataset import Hdf5Source, library_chunks
 from ooc.storage.hdf5.encoding import h5py
-from ooc.storage.hdf5.files import limit_cache as limit_cache
 from ooc.storage.hdf5.files import opened, virtual_files
 from ooc.storage.live import DatasetSource
 from ooc.storage.protocols import Source, TableSource
@@ -28,12 +28,7 @@ def is_table(node: Any) -> bool:
 
 
 def _is_array(node: Any) -> bool:
-    """netCDF stores a dimension that has no coordinates as a dataset with no values."""
-    if not isinstance(node, h5py.Dataset):
-        return False
-    # Read as attributes, since on damaged ones HDF5's own test for a scale aborts the process.
-    kind, title = (str(node.attrs[key]) if key in node.attrs else "" for key in ("CLASS", "NAME"))
-    return not ("DIMENSION_SCALE" in kind and "is a netCDF dimension but not" in title)
+    return isinstance(node, h5py.Dataset) and not dimensions.is_placeholder(node)
 
 
 def members(group: Any) -> list[str]:
@@ -45,6 +40,27 @@ def members(group: Any) -> list[str]:
 
     group.visititems(visit)
     return found
+
+
+def list_members(path: str) -> list[str]:
+    with opened(os.path.realpath(path), path) as file:
+        return [] if is_table(file) else members(file)
+
+
+def open_group(path: str, member: str | None) -> Group | None:
+    """As netCDF sees it. None if an array, a table or nothing is there."""
+    with opened(path, path) as file:
+        group = file.get("/" + "/".join(containers.member_path(member)))
+        if not isinstance(group, h5py.Group) or is_table(group):
+            return None
+        arrays, unlimited = {}, set()
+        for name, dataset in dimensions.datasets(group).items():
+            if _is_array(dataset):
+                names = dimensions.names(dataset)
+                arrays[name.removeprefix(_HIDDEN)] = Member(names, dataset.shape or ())
+            if dimensions.is_foreign(dataset) and dataset.maxshape[:1] == (None,):
+                unlimited.add(name)
+        return Group(arrays, attributes.read_attrs(group), attributes.attr_types(group), unlimited)
 
 
 def _find(group: Any, parts: list[str]) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ooc.errors import FormatError, Message, Option
-from ooc.storage.protocols import TableSource, WriteOptions
+from ooc.storage.protocols import TableSource
 from ooc.storage.tables.columns import pa, pc
 from ooc.storage.tables.csv_cells import (
     MISSING,
@@ -23,9 +23,10 @@ from ooc.storage.tables.csv_cells import (
 from ooc.storage.tables.csv_layout import Layout
 from ooc.storage.tables.csv_rows import could_mislead, is_label
 from ooc.storage.tables.csv_text import Dialect, formulas
+from ooc.storage.tables.output import SpooledOutput
 from ooc.storage.tables.partitions import Key
-from ooc.storage.tables.spool import SpooledOutput, TableFile
 from ooc.storage.tables.types import ZONE
+from ooc.storage.tables.unpacking import TableFile
 from ooc.warning import warn
 
 _FAR_TIME = np.dtype("U29")
@@ -268,5 +269,4 @@ def _could_mislead(name: str, cells: Any) -> bool:
     )
 
 
-def create_output(path: str, options: WriteOptions) -> CsvOutput:
-    return CsvOutput(path, options)
+create_output = CsvOutput

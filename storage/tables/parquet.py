@@ -9,9 +9,10 @@ from typing import Any
 
 from ooc.errors import FormatError
 from ooc.storage.formats import warn_ignored
-from ooc.storage.protocols import TableSource, WriteOptions
+from ooc.storage.protocols import TableSource
 from ooc.storage.tables import types
 from ooc.storage.tables.columns import pa, value_type
+from ooc.storage.tables.output import SpooledOutput
 from ooc.storage.tables.parquet_footer import MAGIC
 from ooc.storage.tables.parquet_source import (
     ATTRS,
@@ -22,7 +23,7 @@ from ooc.storage.tables.parquet_source import (
     pq,
 )
 from ooc.storage.tables.partitions import Key
-from ooc.storage.tables.spool import SpooledColumn, SpooledOutput
+from ooc.storage.tables.unpacking import UnpackedColumn
 from ooc.warning import warn
 
 _CODECS = {codec: codec for codec in ("lz4", "zstd", "snappy", "gzip", "brotli", "none")}
@@ -46,7 +47,7 @@ class _Column:
     """Turns a column's values into the Arrow type that they came from, or that attrs name."""
 
     def __init__(self, name: str, plain: Any, attrs: dict[str, Any], original: Any) -> None:
-        declared = original.field if isinstance(original, SpooledColumn) else None
+        declared = original.field if isinstance(original, UnpackedColumn) else None
         self._original = original if declared else None
         self._plain, self._attrs = pa.field(name, plain), attrs
         self._notes = dict(declared.metadata or {}) if declared else {}
@@ -134,7 +135,7 @@ class ParquetOutput(SpooledOutput):
         schema = schemas.popitem()[1]
         if schemas or schema is None:
             return {}
-        names = [source.field.name for source in copied if isinstance(source, SpooledColumn)]
+        names = [source.field.name for source in copied if isinstance(source, UnpackedColumn)]
         return dict(schema.metadata or {}) if names == schema.names == list(self.dtypes) else {}
 
     def _write(self, columns: dict[str, _Column], attrs: dict[str, Any]) -> bool:
@@ -161,5 +162,4 @@ class ParquetOutput(SpooledOutput):
         return ParquetFile(str(self.target)).settle(list(self.dtypes), self.dtypes)
 
 
-def create_output(path: str, options: WriteOptions) -> ParquetOutput:
-    return ParquetOutput(path, options)
+create_output = ParquetOutput

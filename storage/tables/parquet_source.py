@@ -17,7 +17,7 @@ from ooc.storage.tables.columns import find_dtype, pa, text_kind, value_type
 from ooc.storage.tables.csv_rows import distinct
 from ooc.storage.tables.parquet_footer import Chunk, RowGroup, has_checksum, read_footer
 from ooc.storage.tables.partitions import Key
-from ooc.storage.tables.spool import TableFile
+from ooc.storage.tables.unpacking import TableFile
 from ooc.warning import warn
 
 pq: Any = require("pyarrow.parquet", "tables")

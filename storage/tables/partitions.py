@@ -12,11 +12,11 @@ from urllib.parse import unquote
 import numpy as np
 
 from ooc.errors import FormatError
+from ooc.storage.formats import FORMATS, PARQUET
 from ooc.storage.protocols import Source
 from ooc.warning import warn
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
-_SUFFIXES = (*PARQUET_SUFFIXES, ".csv", ".tsv")
+_SUFFIXES = tuple(suffix for f in FORMATS if f.holds == ("tables",) for suffix in f.suffixes)
 _LOGS = ("_delta_log", ".hoodie")  # of Delta Lake and Hudi, whose folders keep deleted rows
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -78,7 +78,7 @@ def data_set(folder: str) -> list[str]:
                 )
             if entry.name.startswith((".", "_")) and "=" not in entry.name:
                 continue
-            if entry.is_file() and entry.name.lower().endswith(PARQUET_SUFFIXES):
+            if entry.is_file() and entry.name.lower().endswith(PARQUET.suffixes):
                 found.append(entry.path)
             elif not (entry.is_dir() and "=" in entry.name):
                 return []

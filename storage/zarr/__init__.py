@@ -1,7 +1,7 @@
-"""Zarr v2 and v3 through tensorstore, in a folder or on S3."""
+"""Zarr v2 and v3 in a folder or on S3."""
 
 from ooc.storage.zarr.groups import open_group
 from ooc.storage.zarr.output import create_output
-from ooc.storage.zarr.source import open_store
+from ooc.storage.zarr.source import list_members, open_store
 
-__all__ = ["create_output", "open_group", "open_store"]
+__all__ = ["create_output", "list_members", "open_group", "open_store"]

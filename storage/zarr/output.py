@@ -11,6 +11,7 @@ import numpy as np
 
 from ooc.errors import Error, FormatError, exists_error
 from ooc.storage import containers, conventions
+from ooc.storage.chunks.writing import warn_unlike
 from ooc.storage.containers import COLUMNS
 from ooc.storage.conventions import DIMENSIONS
 from ooc.storage.formats import check_appendable, warn_ignored
@@ -20,7 +21,7 @@ from ooc.storage.temporary import TemporaryFolder
 from ooc.storage.zarr import arrays, groups, metadata
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import Node
-from ooc.storage.zarr.sink import UNFINISHED, ZarrSink, check_append
+from ooc.storage.zarr.sink import UNFINISHED, ZarrSink
 from ooc.storage.zarr.source import ZarrSource, open_node
 
 _REPLACEMENT = ".ooc-new"  # the suffix under which S3 holds what is to replace a store
@@ -59,6 +60,10 @@ class _Writer:
         self.old: Node | None = None
         self.arrays: dict[str | None, Node] = {}
 
+    @property
+    def _columns(self) -> list[str]:
+        return [name for name in self.arrays if name is not None]
+
     def inspect(self) -> None:
         """Look at what is about to be replaced or appended to."""
         try:
@@ -91,7 +96,7 @@ class _Writer:
                 raise ValueError(f"cannot append a table to the array {self.top.path}")
             stored = ZarrSource(self.top, old)
             check_appendable(stored.name, stored, shape, dtype)
-            check_append(stored, self.options)
+            warn_unlike(stored.name, self.options, stored.chunklen, stored.coding.steps)
             if self.options.shards and "sharding_indexed" not in str(old.document.get("codecs")):
                 warn_ignored(stored.name, ["shards"], "the store has none", self.options)
             offset = stored.shape[0]
@@ -103,7 +108,7 @@ class _Writer:
         attrs = self.options.attrs_of(column)
         name = "".join(self.parts[-1:])
         if column is not None:
-            name = containers.column_nodes([*filter(None, self.arrays), column])[-1]
+            name = containers.column_nodes([*self._columns, column])[-1]
             location = location.join(name)
         given, appending = attrs.get(DIMENSIONS), bool(self.options.append and old)
         if given or (name and not appending):  # xarray opens no group with an array that lacks them
@@ -124,10 +129,9 @@ class _Writer:
         if None in self.arrays:
             nodes = {inner: self.arrays[None]}
         else:
-            names = [name for name in self.arrays if name is not None]
-            paths = [(*inner, stored) for stored in containers.column_nodes(names)]
+            paths = [(*inner, stored) for stored in containers.column_nodes(self._columns)]
             nodes = dict(zip(paths, self.arrays.values()))
-            attrs = {**(self.options.attrs or {}), COLUMNS: names}
+            attrs = {**(self.options.attrs or {}), COLUMNS: self._columns}
             nodes[inner] = metadata.new_group(self.version, attrs)
         for depth in reversed(range(len(inner))):
             nodes[inner[:depth]] = metadata.new_group(self.version, {})
@@ -176,9 +180,9 @@ class _Writer:
 
 
 class FolderOutput(StagedOutput):
-    def __init__(self, writer: _Writer) -> None:
+    def __init__(self, writer: _Writer, dry: bool) -> None:
         self._writer = writer
-        super().__init__(writer.top.path, writer.options)
+        super().__init__(writer.top.path, writer.options, dry)
 
     def is_store(self, path: Path) -> bool:
         return any((path / key).exists() for key in metadata.KEYS)
@@ -191,7 +195,7 @@ class FolderOutput(StagedOutput):
             previous, self._writer = self._writer, _Writer(self._writer.path, options)
             if self._writer.top != previous.top:  # the group is there now, so lock only the member
                 self.close()
-                super().__init__(self._writer.top.path, options)
+                super().__init__(self._writer.top.path, options, dry=False)
                 return
         super().start(options)
 
@@ -208,7 +212,8 @@ class FolderOutput(StagedOutput):
         self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
     ) -> Sink:
         staging = Location(str(self.staged))
-        staging.put(UNFINISHED, b"")
+        if not self.dry:
+            staging.put(UNFINISHED, b"")
         return self._writer.add(staging, column, shape, dtype, grid)
 
     def publish(self) -> Source | TableSource:
@@ -245,8 +250,8 @@ class FolderOutput(StagedOutput):
 class S3Output(Output):
     """S3 has no rename and no lock; docs/formats.md says what readers can see."""
 
-    def __init__(self, writer: _Writer) -> None:
-        self._writer, self._published = writer, False
+    def __init__(self, writer: _Writer, dry: bool) -> None:
+        self._writer, self._published, self.dry = writer, False, dry
         options, top = writer.options, writer.top
         if options.resume:
             raise ValueError("resume is not supported on S3")
@@ -258,6 +263,8 @@ class S3Output(Output):
             raise ValueError(f"cannot overwrite {top.path}: a whole bucket")
         self._staging = Location(top.path + _REPLACEMENT * self._replacing, top.options)
         self._in_place = bool(writer.old and options.append)
+        if dry:
+            return
         if not self._in_place and (keys := self._staging.listing()):
             if UNFINISHED not in keys:
                 raise FileExistsError(f"{self._staging.path} holds other data, which is left alone")
@@ -312,6 +319,8 @@ class S3Output(Output):
         top.put(UNFINISHED, None)
 
     def close(self) -> None:
+        if self.dry:
+            return
         self._temporary.close()
         if self._published:
             return
@@ -331,6 +340,6 @@ def _is_document(key: str) -> bool:
     return key.rpartition("/")[2] in metadata.KEYS
 
 
-def create_output(path: str, options: WriteOptions) -> Output:
+def create_output(path: str, options: WriteOptions, dry: bool) -> Output:
     writer = _Writer(path, options)
-    return S3Output(writer) if writer.root.remote else FolderOutput(writer)
+    return S3Output(writer, dry) if writer.root.remote else FolderOutput(writer, dry)

@@ -10,20 +10,16 @@ import numpy as np
 
 from ooc.errors import Error, FormatError
 from ooc.storage.chunks.grid import cells, lanes_for
-from ooc.storage.chunks.writing import ChunkedSink, warn_unlike
-from ooc.storage.protocols import Corner, WriteOptions
+from ooc.storage.chunks.writing import ChunkedSink
+from ooc.storage.protocols import Corner, Grid, Sink, WriteOptions
 from ooc.storage.staging import write_file
-from ooc.storage.zarr import metadata
+from ooc.storage.zarr import arrays, metadata
 from ooc.storage.zarr.layout import Layout, Shard, is_writable
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import Node
 from ooc.storage.zarr.source import ABSENT, ZarrSource
 
 UNFINISHED = ".ooc-unfinished"  # marks the chunks beside it as a write's own
-
-
-def check_append(old: ZarrSource, options: WriteOptions) -> None:
-    warn_unlike(old.name, options, old.chunklen, old.coding.steps)
 
 
 class ZarrSink(ChunkedSink):
@@ -86,3 +82,10 @@ class ZarrSink(ChunkedSink):
     def check(self) -> None:
         if not self._staging.stamp(UNFINISHED):
             raise Error(f"this process cannot see {self._staging.path}")
+
+
+def assumed_sink(shape: tuple[int, ...], itemsize: int, options: WriteOptions, grid: Grid) -> Sink:
+    """That of a new array with these chunks, to plan with where no output is named."""
+    chunking = WriteOptions(chunklen=options.chunklen, chunk_bytes=options.chunk_bytes)
+    document = arrays.new_document(3, shape, np.dtype(f"S{itemsize or 1}"), chunking, grid)
+    return ZarrSink(Location(""), Node("zarr.json", document, {}), 0, Location(""))

@@ -128,6 +128,11 @@ def members(group: Location) -> list[str]:
     return found
 
 
+def list_members(path: str, *, storage_options: Mapping[str, Any] | None = None) -> list[str]:
+    node = metadata.load(root := Location.of(path, storage_options))
+    return members(root) if node and not (node.is_array or node.is_table) else []
+
+
 def open_node(location: Location, node: Node) -> Source | TableSource:
     if node.is_array:
         return ZarrSource(location, node)

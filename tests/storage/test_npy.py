@@ -43,6 +43,7 @@ def test_fortran_file_is_read_within_its_overhead(tmp_path):
     values = np.asfortranarray(np.random.default_rng(0).random((2000, 500)))
     np.save(tmp_path / "f.npy", values)
     source, out = open_store(tmp_path / "f.npy"), np.empty((1024, 500))
+    source.read(0, 1024, out)  # which loads compiled code
     tracemalloc.start()
     source.read(0, 1024, out)
     peak = tracemalloc.get_traced_memory()[1]

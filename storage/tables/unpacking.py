@@ -1,26 +1,25 @@
-"""Rows in any order for formats that go only in sequence, by way of temporary files."""
+"""Reading formats that give their rows only in sequence, by way of temporary files."""
 
 from __future__ import annotations
 
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ooc.errors import CorruptError, Error, FormatError
+from ooc.errors import CorruptError, Error
 from ooc.storage.containers import file_stamp
-from ooc.storage.protocols import Grid, Sink, Source, TableSource, check_destination
-from ooc.storage.staging import StagedOutput, write_at
-from ooc.storage.tables.columns import as_text, pa, pc, to_arrow, to_numpy, writable_dtype
+from ooc.storage.protocols import Source, check_destination
+from ooc.storage.spool import Spool
+from ooc.storage.tables.columns import as_text, pa, pc, to_arrow, to_numpy
 from ooc.storage.tables.partitions import Constant, Key
 from ooc.storage.temporary import TemporaryFolder
 
-_STEP_BYTES = 128 << 10
+STEP_BYTES = 128 << 10
 _lock = threading.RLock()  # one unpacking at a time, so that their memory does not add up
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -69,7 +68,7 @@ class TableFile(ABC):
         return [name for name in self._chosen if name in stored]
 
     def columns(self) -> dict[str, Source]:
-        found: dict[str, Source] = {name: SpooledColumn(self, name) for name in self.dtypes}
+        found: dict[str, Source] = {name: UnpackedColumn(self, name) for name in self.dtypes}
         for name, key in self._partition.items():
             found.setdefault(name, Constant(f"{self.name}::{name}", key, self.rows))
         return {name: found[name] for name in self._chosen or found}
@@ -136,7 +135,7 @@ def _append(path: str, start: int, array: Any, dtype: np.dtype) -> None:
             text.write(letters[ends[0] : ends[-1]])
 
 
-class SpooledColumn(Source):
+class UnpackedColumn(Source):
     chunklen = 1
 
     def __init__(self, table: TableFile, column: str) -> None:
@@ -146,7 +145,7 @@ class SpooledColumn(Source):
         self.field, self.file_schema = table.field(column), table.schema
         self.read_overhead = 0 if table.is_unpacked(column) else table.overhead
         if self.dtype.kind in "SU":
-            self.read_overhead += 4 * max(_STEP_BYTES, self.dtype.itemsize)
+            self.read_overhead += 4 * max(STEP_BYTES, self.dtype.itemsize)
 
     def read(self, start: int, stop: int, out: np.ndarray) -> None:
         check_destination(out, (stop - start) * self.dtype.itemsize)
@@ -154,12 +153,9 @@ class SpooledColumn(Source):
             return
         path = self._table.unpacked(self._column)
         if self.dtype.kind not in "SU":
-            with open(path, "rb") as file:
-                file.seek(start * self.dtype.itemsize)
-                if file.readinto(out.reshape(-1).view(np.uint8).data) != out.nbytes:
-                    raise Error(f"{self.name} has fewer rows than it says")
+            Spool(path, self.shape, self.dtype).read(start, stop, out)
             return
-        step = max(_STEP_BYTES // (self.dtype.itemsize + 32), 1)  # each is a Python object at first
+        step = max(STEP_BYTES // (self.dtype.itemsize + 32), 1)  # each is a Python object at first
         for first in range(start, stop, step):
             array = self._text(path, first, min(step, stop - first))
             out[first - start : first - start + len(array)] = array.to_numpy(zero_copy_only=False)
@@ -205,117 +201,3 @@ class SpooledColumn(Source):
         if self.shape[0]:
             self._table.unpacked(self._column)  # once here, instead of once for every copy
         return self.__dict__
-
-
-class _Matrix(Source):
-    """The columns that a 2-D array was saved as, side by side again."""
-
-    chunklen = 1
-
-    def __init__(self, columns: Sequence[Source], name: str) -> None:
-        self._columns, self.name, self.attrs = columns, name, {}
-        self.shape, self.dtype = (columns[0].shape[0], len(columns)), columns[0].dtype
-        self._step = max(_STEP_BYTES // self.dtype.itemsize, 1)
-        self.read_overhead = self._step * self.dtype.itemsize + columns[0].read_overhead
-
-    def read(self, start: int, stop: int, out: np.ndarray) -> None:
-        for first in range(start, stop, self._step):
-            values = np.empty(min(self._step, stop - first), self.dtype)
-            for index, column in enumerate(self._columns):
-                column.read(first, first + len(values), values)
-                out[first - start : first - start + len(values), index] = values
-
-    def fingerprint(self) -> str:
-        return self._columns[0].fingerprint()
-
-
-class _FlatSink(Sink):
-    """Rows as they lie in memory."""
-
-    chunklen = 1
-
-    def __init__(self, path: Path, row: np.dtype) -> None:
-        self.path, self.row = path, row
-        path.touch()
-
-    def write(self, start: int, rows: np.ndarray) -> None:
-        with open(self.path, "r+b", buffering=0) as file:
-            write_at(file.fileno(), rows.reshape(-1).view(np.uint8).data, start * self.row.itemsize)
-
-    def check(self) -> None:
-        if not self.path.exists():
-            raise Error(f"this process cannot see {self.path}")
-
-
-class SpooledOutput(StagedOutput):
-    """Collects the rows in `work_dir`, and encodes them in order when they are published."""
-
-    growable = True
-    format: str
-    kinds: str  # of the dtypes that the format can hold
-    axes: int | None = None  # of the array that is saved; None for a table
-
-    @abstractmethod
-    def encode(self) -> None:
-        """Write `batches` to `staged`."""
-
-    @abstractmethod
-    def reopen(self) -> TableSource:
-        """The published file, whose `rows` and `dtypes` are known."""
-
-    def begin(self) -> None:
-        if self.appending:
-            raise FormatError(f"{self.format} files cannot be appended to safely: use bcolz")
-        if self.options.member is not None:
-            raise ValueError(f"a {self.format} file is one table, and has no members")
-        self.dtypes: dict[str, np.dtype] = {}
-        self._sinks: list[_FlatSink] = []
-
-    def add(
-        self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
-    ) -> Sink:
-        what = "the array" if column is None else f"column {column!r}"
-        stored = writable_dtype(dtype)
-        if stored is None or dtype.kind not in self.kinds:
-            raise FormatError(f"{self.format} cannot hold {what}, of {dtype}")
-        if not 0 < len(shape) <= (2 if column is None else 1) or 0 in shape[1:]:
-            raise FormatError(f"{self.format} cannot hold {what}, of shape {shape}")
-        names = map(str, range(shape[1])) if shape[1:] else ["value" if column is None else column]
-        self.dtypes |= dict.fromkeys(names, stored)
-        self.rows, self.axes = shape[0], len(shape) if column is None else None
-        path = self.work_dir / f"{self.staged.name}-{len(self._sinks)}"
-        self._sinks.append(_FlatSink(path, np.dtype((dtype, shape[1:]))))
-        return self._sinks[-1]
-
-    def set_length(self, rows: int) -> None:
-        self.rows = rows
-
-    def batches(self, nbytes: int, rows: int | None = None) -> Iterator[dict[str, Any]]:
-        """Arrow arrays of `rows`, or else about `nbytes` in all. One batch comes even if empty."""
-        step = rows or max(nbytes // sum(sink.row.itemsize for sink in self._sinks), 1)
-        for start in range(0, max(self.rows, 1), step):
-            count, arrays = min(step, self.rows - start), list[Any]()
-            for sink in self._sinks:
-                block = np.fromfile(sink.path, sink.row, count, offset=start * sink.row.itemsize)
-                if len(block) != count:
-                    raise Error(f"not all rows of {self.target} were written")
-                block = block.astype(writable_dtype(block.dtype), copy=False)
-                arrays += map(to_arrow, block.T if sink.row.shape else [block])
-            yield dict(zip(self.dtypes, arrays))
-
-    def publish(self) -> Source | TableSource:
-        if not self.dtypes:
-            raise FormatError(f"{self.format} cannot hold a table with no columns")
-        try:
-            self.encode()
-        except (UnicodeError, pa.ArrowInvalid) as error:
-            encoding = f" in {self.options.encoding}" if self.options.encoding else ""
-            raise FormatError(f"{self.target} cannot hold a value{encoding}: {error}") from None
-        self.swap_in()
-        table = self.reopen()
-        if self.axes is None:
-            return table
-        columns = list(table.columns.values())
-        array = columns[0] if self.axes == 1 else _Matrix(columns, str(self.target))
-        array.attrs = array.attrs | table.attrs
-        return array
