@@ -10,10 +10,12 @@ from typing import Any as _Any
 from numpy import __array_namespace_info__ as __array_namespace_info__
 
 from ooc import functions as _functions
-from ooc.array import Array
-from ooc.carrying import carried as _carried
+from ooc.api.array import Array
+from ooc.api.carrying import carried as _carried
+from ooc.api.opening import asarray, open, verify
+from ooc.api.table import Table
+from ooc.api.writing import writer
 from ooc.errors import CorruptError, Error, FormatError, KernelError, MemoryBudgetError
-from ooc.evaluation import evaluate, explain
 from ooc.functions.creation import *
 from ooc.functions.derived import *
 from ooc.functions.dtypes import *
@@ -29,10 +31,8 @@ from ooc.functions.reductions import *
 from ooc.functions.scans import *
 from ooc.functions.searching import *
 from ooc.functions.user import *
-from ooc.opening import asarray, open, verify
+from ooc.jobs.evaluation import evaluate, explain
 from ooc.options import config
-from ooc.table import Table
-from ooc.writing import writer
 
 __version__ = "0.1.0"
 __array_api_version__ = "2024.12"

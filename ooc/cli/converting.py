@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.attributes import meanings, unwarned
 from ooc.cli.job import Job, split_member
-from ooc.saving import appended_to, fitted
+from ooc.meaning.saving import appended_to, fitted
 from ooc.storage.formats import find_format, json_attrs
 from ooc.storage.protocols import WriteOptions
+from ooc.values.attributes import meanings, unwarned
 from ooc.warning import warn
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ooc.attributes import Meaning
 from ooc.cli.printing import aligned
 from ooc.errors import FormatError
 from ooc.options import format_size
 from ooc.storage.formats import find_format, open_store
 from ooc.storage.protocols import Source, TableSource
+from ooc.values.attributes import Meaning
 
 Facts = dict[str, Any]
 

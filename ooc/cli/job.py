@@ -12,14 +12,14 @@ from typing import Any
 import click
 
 import ooc
-from ooc.attributes import unapplied, unwarned
+from ooc.api.opening import join, matches
 from ooc.cli import expression, printing
 from ooc.cli.parameters import CSV_DIALECT, DECODING, RUNNING, WRITING, flag, given
 from ooc.errors import FormatError, require
-from ooc.opening import join, matches
 from ooc.storage.formats import Format, find_format, open_store, refuse_dash
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.tables.partitions import parts
+from ooc.values.attributes import unapplied, unwarned
 
 _CONNECT_SECONDS = 10
 

@@ -13,7 +13,7 @@ import numpy as np
 import ooc
 from ooc.display.summary import summarise
 from ooc.errors import printable
-from ooc.streaming import blocks
+from ooc.jobs.streaming import blocks
 
 _MOST_VALUES, _EDGE_VALUES = 1000, 3  # NumPy's
 _MOST_ROWS, _EDGE_ROWS = 60, 5  # pandas'

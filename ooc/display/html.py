@@ -11,9 +11,9 @@ from ooc.graph.node import postorder
 from ooc.options import format_size
 
 if TYPE_CHECKING:
-    from ooc.array import Array
+    from ooc.api.array import Array
+    from ooc.api.table import Table
     from ooc.planning.report import Plan
-    from ooc.table import Table
 
 _MOST_ROWS, _LONGEST_TEXT = 100, 2000
 _STYLE = "text-align:left;vertical-align:top;white-space:pre-wrap"

@@ -14,7 +14,7 @@ import numpy as np
 
 import ooc
 from ooc.algorithms.grouping import scattered
-from ooc.array import Array
+from ooc.api.array import Array
 from ooc.display.summary import summarise
 from ooc.errors import Message, Option, require
 

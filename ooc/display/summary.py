@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.jobs.session import Session
 from ooc.options import resolve
 from ooc.planning.planner import Request
 from ooc.runtime.readers import Slot
-from ooc.session import Session
 
 Summary = Callable[[Array], Sequence[Array]]
 

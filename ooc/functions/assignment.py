@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import asarray
 from ooc.functions.deferring import defers
 from ooc.functions.indexing import checked, parse_key, take_valid
 from ooc.functions.joining import along, concat
 from ooc.functions.manipulation import broadcast_to
-from ooc.opening import asarray
 
 
 @defers

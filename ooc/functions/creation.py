@@ -10,11 +10,11 @@ import numpy as np
 
 from ooc.algorithms.building import constant
 from ooc.algorithms.rows import iota
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_array, asarray
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import where
 from ooc.functions.manipulation import as_shape, broadcast_arrays, broadcast_to
-from ooc.opening import as_array, asarray
 
 __all__ = [
     "arange", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace",

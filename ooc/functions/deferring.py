@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from ooc.algorithms.building import constant
-from ooc.array import Array
+from ooc.api.array import Array
 from ooc.graph.kinds import deferred, known_value
 from ooc.graph.node import Limits, Node, Op, make
 

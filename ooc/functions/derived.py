@@ -13,13 +13,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import ooc
 from ooc.algorithms.building import INDEX
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_array, as_node
 from ooc.functions.deferring import defers
 from ooc.functions.indexing import take_valid
 from ooc.functions.joining import along
 from ooc.functions.manipulation import as_shape
 from ooc.graph.rowwise import block
-from ooc.opening import as_array, as_node
 
 __all__ = [
     "append", "argwhere", "array_equal", "array_split", "column_stack", "convolve", "diagonal",

@@ -28,7 +28,7 @@ from numpy import (
     uint64,
 )  # fmt: skip
 
-from ooc.array import Array
+from ooc.api.array import Array
 
 __all__ = [
     "bool", "can_cast", "complex64", "complex128", "e", "finfo", "float16", "float32", "float64",

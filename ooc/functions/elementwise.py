@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ooc.algorithms.building import constant
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_node
 from ooc.functions.deferring import defers
 from ooc.functions.manipulation import not_none
 from ooc.graph import rowwise
@@ -18,7 +19,6 @@ from ooc.graph.kinds import Scalar, known_value, scalar
 from ooc.graph.node import Node, make
 from ooc.graph.rowwise import Apply, broadcast_shapes, cast
 from ooc.kernels.ops import OPS
-from ooc.opening import as_node
 
 __all__ = [
     "allclose", "around", "astype", "clip", "imag", "isclose", "nan_to_num", "real", "round",

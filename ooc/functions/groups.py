@@ -9,7 +9,8 @@ import numpy as np
 
 from ooc.algorithms.building import INDEX, constant
 from ooc.algorithms.grouping import counted, scattered
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_array, asarray
 from ooc.functions.creation import ones_like
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import apply_ufunc, from_parts, where
@@ -20,7 +21,6 @@ from ooc.functions.searching import searchsorted, unique
 from ooc.graph.kinds import deferred, leaf
 from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import native
-from ooc.opening import as_array, asarray
 
 __all__ = ["bincount", "groupby", "histogram"]
 

@@ -14,13 +14,13 @@ from ooc.algorithms.filtering import positions
 from ooc.algorithms.rows import iota
 from ooc.algorithms.taking import taken
 from ooc.algorithms.views import view
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_array, asarray
 from ooc.functions.deferring import defers
 from ooc.functions.manipulation import broadcast_to, moveaxis, ravel
 from ooc.graph.kinds import all_but, known_value
 from ooc.graph.node import make
 from ooc.graph.rowwise import Pointwise, block, broadcast_shapes, field
-from ooc.opening import as_array, asarray
 
 __all__ = ["compress", "take", "take_along_axis"]
 

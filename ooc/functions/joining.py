@@ -14,14 +14,14 @@ from ooc.algorithms.building import INDEX
 from ooc.algorithms.joining import concatenated
 from ooc.algorithms.rows import iota
 from ooc.algorithms.taking import searched, taken
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_array, as_node
+from ooc.api.table import Table
 from ooc.functions.deferring import defers
 from ooc.functions.manipulation import as_shape, broadcast_to, expand_dims, flip, ravel
 from ooc.graph.kinds import deferred, known_value
 from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import cast
-from ooc.opening import as_array, as_node
-from ooc.table import Table
 
 __all__ = [
     "concat",

@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ooc.algorithms.products import gram, product
 from ooc.algorithms.views import View
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_array
 from ooc.functions.creation import zeros
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import apply_ufunc
@@ -18,7 +19,6 @@ from ooc.functions.joining import concat
 from ooc.functions.manipulation import moveaxis, ravel, transpose
 from ooc.graph.node import make
 from ooc.graph.rowwise import BlasBlock, broadcast_shapes, spans_rows
-from ooc.opening import as_array
 
 __all__ = ["corrcoef", "cov", "dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
 

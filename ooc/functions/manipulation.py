@@ -11,10 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ooc.algorithms.rows import reshaped
 from ooc.algorithms.views import arranged, selected
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_node
 from ooc.functions.deferring import defers
 from ooc.graph.rowwise import broadcast_shapes
-from ooc.opening import as_node
 
 __all__ = [
     "broadcast_arrays", "broadcast_shapes", "broadcast_to", "expand_dims", "flip",

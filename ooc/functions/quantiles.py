@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ooc.algorithms.quantiles import Quantiles, along_last_axis, down_columns
-from ooc.array import Array
+from ooc.api.array import Array
 from ooc.functions.creation import full
 from ooc.functions.deferring import defers
 from ooc.functions.manipulation import moveaxis, transpose

@@ -14,7 +14,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ooc.algorithms.building import INDEX
 from ooc.algorithms.reductions import reduced
 from ooc.algorithms.views import View, arranged, selected
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_array, as_node
 from ooc.functions.creation import full_like
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import apply_ufunc, from_parts, where
@@ -22,7 +23,6 @@ from ooc.functions.manipulation import squeeze
 from ooc.graph.node import make
 from ooc.graph.rowwise import Pointwise, native
 from ooc.kernels.casts import is_fusible
-from ooc.opening import as_array, as_node
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "max", "mean",

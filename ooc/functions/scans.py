@@ -12,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from ooc.algorithms import windows
 from ooc.algorithms.once import once
 from ooc.algorithms.scans import Scan, Smooth, accumulated
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_array, as_node
 from ooc.errors import KernelError
 from ooc.functions.deferring import defers
 from ooc.functions.joining import pad
@@ -23,7 +24,6 @@ from ooc.graph.kinds import all_but
 from ooc.graph.node import make
 from ooc.graph.rowwise import block
 from ooc.kernels.snapshot import Snapshot
-from ooc.opening import as_array, as_node
 
 __all__ = [
     "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "ewm_mean", "nancumprod",

@@ -12,14 +12,14 @@ from ooc.algorithms.grouping import counted, distinct, scattered
 from ooc.algorithms.rows import iota
 from ooc.algorithms.sorting import sorted_along
 from ooc.algorithms.taking import searched
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_array, as_node
 from ooc.functions.creation import full
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import where
 from ooc.functions.indexing import flat_positions, take, take_valid
 from ooc.functions.manipulation import flip, ravel
 from ooc.graph.rowwise import native
-from ooc.opening import as_array, as_node
 
 __all__ = [
     "argsort", "digitize", "flatnonzero", "isin", "nonzero", "searchsorted", "sort", "unique",

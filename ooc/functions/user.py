@@ -13,7 +13,8 @@ import numpy as np
 
 from ooc.algorithms.once import once
 from ooc.algorithms.overlap import call_on_blocks, overlapped
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.opening import as_node
 from ooc.errors import KernelError
 from ooc.functions.deferring import defers
 from ooc.functions.joining import pad
@@ -24,7 +25,6 @@ from ooc.kernels.casts import is_fusible
 from ooc.kernels.jit import ArgumentType, compile_function, warn_of_wrapping
 from ooc.kernels.purity import is_pure
 from ooc.kernels.snapshot import Snapshot
-from ooc.opening import as_node
 
 __all__ = ["kernel", "map_chunks", "map_overlap"]
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.array import Array
+from ooc.api.array import Array
 
 _IN_ONE_PASS = ("sum", "mean", "min", "max", "var", "std")
 

@@ -17,15 +17,15 @@ import xarray as xr
 from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
 
 import ooc
-from ooc.array import Array
+from ooc.api.array import Array
 from ooc.errors import MemoryBudgetError
 from ooc.graph.node import make
 from ooc.graph.rowwise import Pointwise
 from ooc.interop.flox import reduce_rows
 from ooc.interop.xarray_engine import Backend
 from ooc.interop.xarray_variables import elementwise, expression, indexed
+from ooc.jobs.streaming import blocks
 from ooc.options import resolve
-from ooc.streaming import blocks
 
 __all__ = ["Abstainer", "Backend", "ChunkManager"]
 
@@ -152,7 +152,7 @@ class ChunkManager(ChunkManagerEntrypoint):
 
 def _by_element(ufunc: Any, args: Any, count: int, dtypes: Any) -> Any:
     """Only a ufunc is known not to look along the other axes, so that work can be cut on any."""
-    nodes = tuple(ooc.opening.as_node(x) for x in args)
+    nodes = tuple(ooc.api.opening.as_node(x) for x in args)
     shape = np.broadcast_shapes(*(node.shape for node in nodes))
     samples = ufunc(*(np.empty(0, node.dtype) for node in nodes))
     results = []

@@ -12,12 +12,12 @@ from xarray.backends import BackendEntrypoint
 from xarray.core import indexing
 
 import ooc
-from ooc.array import Array
-from ooc.attributes import Meaning
+from ooc.api.array import Array
 from ooc.errors import FormatError
 from ooc.interop.xarray_variables import Stored, expression
 from ooc.storage.conventions import Group
 from ooc.storage.formats import find_format
+from ooc.values.attributes import Meaning
 
 _DECODERS = (
     "mask_and_scale", "decode_times", "decode_timedelta", "concat_characters", "decode_coords",

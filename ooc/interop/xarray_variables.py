@@ -17,11 +17,11 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 import ooc
-from ooc.array import Array
-from ooc.decoding import pointwise
+from ooc.api.array import Array
+from ooc.api.opening import from_store
 from ooc.errors import Error
 from ooc.graph.node import Limits
-from ooc.opening import from_store
+from ooc.meaning.decoding import pointwise
 from ooc.storage.formats import open_store
 from ooc.storage.live import DatasetSource
 

@@ -16,7 +16,7 @@ from xarray.core import accessor_dt, duck_array_ops, groupby, indexing, missing,
 from xarray.namedarray.parallelcompat import guess_chunkmanager
 
 import ooc
-from ooc.array import Array
+from ooc.api.array import Array
 from ooc.interop.flox import groupby_reduce, groupby_scan
 
 _STREAMED = ("sum", "mean", "min", "max", "var", "std")

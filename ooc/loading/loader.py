@@ -10,6 +10,7 @@ from typing import Any
 
 from ooc.algorithms.once import never_held
 from ooc.errors import Error, MemoryBudgetError, Message, Option
+from ooc.jobs.streaming import Rows
 from ooc.loading.arguments import at_least, class_labels, field_nodes, ranks, subset
 from ooc.loading.assembly import Recipe, field_of
 from ooc.loading.augmenting import augmentations
@@ -20,7 +21,6 @@ from ooc.loading.order import Order
 from ooc.loading.pool import Pool
 from ooc.loading.prefetch import Batch, Prefetcher, ring_rows
 from ooc.options import format_size
-from ooc.streaming import Rows
 from ooc.warning import warn
 
 # These two give the default window, and so decide the order of rows: they can never change.

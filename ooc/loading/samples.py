@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ooc.array import Array
+from ooc.api.array import Array
+from ooc.api.table import Table
 from ooc.graph.kinds import leaf
 from ooc.kernels.snapshot import describe
 from ooc.loading.fields import Fields, Samples, fields_of
 from ooc.runtime.readers import RowSource
-from ooc.table import Table
 
 _ONLY = "sample"  # the field of a function that gives plain arrays
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ooc
-from ooc.session import Session
+from ooc.jobs.session import Session
 
 MARKUP = "<img src=x onerror='a&b'>"
 TAGS = {"div", "p", "strong", "table", "thead", "tbody", "tr", "th", "td", "details", "summary"}

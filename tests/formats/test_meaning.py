@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import ooc
-from ooc import units
+from ooc.meaning import units
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 PACKED = {"scale_factor": 0.5, "add_offset": 270.0, "units": "K"}

@@ -33,7 +33,7 @@ def test_without_dask_xarray_is_as_without_ooc(tmp_path):
             asked.append(xr.open_zarr("d.zarr", drop_variables="s"))
         for d in asked:
             v = d.v.chunk(x=1).assign_coords(k=d.k.compute())
-            assert type(v.data).__module__ == "ooc.array"
+            assert type(v.data).__module__ == "ooc.api.array"
             assert (v.groupby("k") - v.compute().groupby("k").mean()).values.tolist() == [0, 0]
             assert d.interp(x=[0.5]).v.values == 1.5
         check_unasked()

@@ -17,7 +17,7 @@ class Counted(Source):
 
     @property
     def array(self):
-        return ooc.opening.from_store(self)
+        return ooc.api.opening.from_store(self)
 
     @property
     def rows_read(self):

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 
 import ooc
-from ooc.opening import from_store
+from ooc.api.opening import from_store
 from ooc.storage.formats import create_output
 from ooc.storage.protocols import Source, WriteOptions
 

@@ -12,11 +12,11 @@ import ooc
 from ooc.errors import MemoryBudgetError
 from ooc.graph.kinds import Input
 from ooc.graph.node import Limits, Node
+from ooc.jobs.session import Session
+from ooc.meaning.saving import prepared
 from ooc.options import format_size, resolve
 from ooc.planning.passes import Request
 from ooc.runtime.readers import Slot
-from ooc.saving import prepared
-from ooc.session import Session
 from ooc.storage import system
 from ooc.storage.chunks.grid import new_chunks
 from ooc.storage.formats import create_output, find_format
@@ -91,7 +91,7 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
                 str(s.work_dir) for s in stores if isinstance(s, StagedOutput)
             ]
             if settings.write.resume:
-                from ooc.resuming import identity_of, pick_up
+                from ooc.jobs.resuming import identity_of, pick_up
 
                 pick_up(session, stores, identity_of(results, paths, settings))
         results = _resolved(session, results)
@@ -105,7 +105,7 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
         ]
         session.run([Request(c[name], t[name]) for c, t in zip(results, targets) for name in c])
         values = [
-            ooc.opening.from_store(output.publish())
+            ooc.api.opening.from_store(output.publish())
             if output
             else _value(slots, bool(session.checkpoints))
             for output, slots in zip(outputs, targets)

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.agreeing import differences, merged
-from ooc.array import Array
-from ooc.attributes import NONE
-from ooc.table import Table
+from ooc.api.array import Array
+from ooc.api.table import Table
+from ooc.meaning.agreeing import differences, merged
+from ooc.values.attributes import NONE
 from ooc.warning import warn
 
 _Function = Callable[..., Any]

@@ -6,13 +6,13 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from ooc.array import Array
-from ooc.opening import asarray, from_store
+from ooc.api.array import Array
+from ooc.api.opening import asarray, from_store
+from ooc.api.table import Table
+from ooc.jobs.streaming import blocks
+from ooc.meaning.saving import appended_to, fitted, prepared
 from ooc.options import resolve
-from ooc.saving import appended_to, fitted, prepared
 from ooc.storage.writer import Writer
-from ooc.streaming import blocks
-from ooc.table import Table
 
 
 class writer:

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.array import Array
-from ooc.attributes import PACKING, ZONE, Meaning, unapplied
+from ooc.api.array import Array
+from ooc.api.table import Table
 from ooc.errors import CorruptError, Error, Message, Option
 from ooc.graph.kinds import leaf, scalar
 from ooc.graph.node import Node
 from ooc.kernels.snapshot import describe
-from ooc.patterns import joined, matches
+from ooc.meaning.patterns import joined, matches
 from ooc.storage import live
 from ooc.storage.conventions import VALID
 from ooc.storage.formats import json_attrs, open_store
 from ooc.storage.live import is_instance
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.tables.partitions import parts as with_partitions
-from ooc.table import Table
+from ooc.values.attributes import PACKING, ZONE, Meaning, unapplied
 from ooc.warning import warn
 
 _HORIZONTAL = {"lat", "latitude", "lon", "longitude", "rlat", "rlon", "x", "y", "south_north"}
@@ -188,7 +188,7 @@ def asarray(
         if isinstance(obj, Table) or is_instance(obj, "pandas", "DataFrame"):
             return Table(obj)
         if is_instance(obj, "dask.array", "Array"):
-            from ooc.interop.dask import DaskSource
+            from ooc.jobs.dask import DaskSource
 
             obj = from_store(DaskSource(obj))
         elif type(obj) is not np.ndarray and (store := live.wrap(obj)) is not None:

@@ -7,14 +7,14 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ooc.agreeing import conformed, differences
-from ooc.array import Array
-from ooc.attributes import PACKING, ZONE, with_own_attrs
+from ooc.api.array import Array
+from ooc.api.opening import from_store
+from ooc.api.table import Table
 from ooc.errors import CorruptError, FormatError
-from ooc.opening import from_store
+from ooc.meaning.agreeing import conformed, differences
 from ooc.storage.formats import find_format, json_attrs, open_store
 from ooc.storage.protocols import WriteOptions
-from ooc.table import Table
+from ooc.values.attributes import PACKING, ZONE, with_own_attrs
 from ooc.warning import warn
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.array import Array
+from ooc.api.array import Array
 from ooc.functions.deferring import defers
 from ooc.functions.scans import running
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.array import Array
-from ooc.attributes import MARKERS, PACKING, Meaning
+from ooc.api.array import Array
 from ooc.errors import FormatError
 from ooc.graph.node import make
 from ooc.graph.rowwise import Pointwise
 from ooc.storage.conventions import VALID, default_fill
+from ooc.values.attributes import MARKERS, PACKING, Meaning
 from ooc.warning import warn
 
 _PEEK_BYTES = 1 << 20

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ooc.graph.node import Limits, Node
+from ooc.jobs.session import Session
 from ooc.options import resolve
 from ooc.planning.passes import Request
 from ooc.runtime.readers import spans
 from ooc.runtime.worker import Crew, Worker
-from ooc.session import Session
 
 
 class Rows(Session):

@@ -11,10 +11,10 @@ from typing import Any
 import ooc
 from ooc.graph.kinds import Input
 from ooc.graph.node import Node, postorder
+from ooc.jobs.session import Session
 from ooc.kernels.snapshot import describe
 from ooc.options import Options
 from ooc.runtime.checkpoints import Checkpoints
-from ooc.session import Session
 from ooc.storage.protocols import Output, Source
 
 

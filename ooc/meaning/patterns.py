@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.agreeing import conformed, differences, merged
-from ooc.array import Array
-from ooc.attributes import PACKING
-from ooc.decoding import decoded, pointwise
+from ooc.api.array import Array
+from ooc.meaning.agreeing import conformed, differences, merged
+from ooc.meaning.decoding import decoded, pointwise
 from ooc.storage.formats import cast_exactly
+from ooc.values.attributes import PACKING
 
 _SAID = {*PACKING, "units", "calendar"}
 

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.attributes import NONE, Meaning
 from ooc.graph.kinds import Input
 from ooc.graph.node import Node, Shape
 from ooc.options import format_size, resolve
 from ooc.storage.protocols import Source
+from ooc.values.attributes import NONE, Meaning
 from ooc.warning import warn
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
@@ -158,7 +158,7 @@ class Array:
 
     def to_dask(self, **options: Any) -> Any:
         """A dask array of the same values, whose tasks each evaluate some rows."""
-        from ooc.interop.dask import to_dask
+        from ooc.jobs.dask import to_dask
 
         return to_dask(self, **options)
 
@@ -197,13 +197,13 @@ class Array:
         return ooc.asarray(self, device=device)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        from ooc.functions.dispatch import call_ufunc
+        from ooc.api.dispatch import call_ufunc
 
         return call_ufunc(ufunc, method, inputs, kwargs)
 
     @_ProbedByXarray
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        from ooc.functions.dispatch import call_function
+        from ooc.api.dispatch import call_function
 
         return call_function(function, args, kwargs)
 
@@ -216,7 +216,7 @@ class Array:
 
     def __iter__(self) -> Iterator[Any]:
         """Streams the rows, as NumPy values."""
-        from ooc.streaming import blocks
+        from ooc.jobs.streaming import blocks
 
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
@@ -284,7 +284,7 @@ class Array:
 
         meaning = self._meaning
         if isinstance(value, Array) and value._meaning.origin and meaning.origin:
-            value = ooc.agreeing.assignable(self, value)
+            value = ooc.meaning.agreeing.assignable(self, value)
         elif meaning.packing and self.dtype.kind != "f" and _is_float(value):
             meaning.warn_if_packed("what is assigned is taken as stored integers")
         self._node = assigned(Array(self._node), key, value)._node

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ooc.array import Array
+from ooc.api.array import Array
 from ooc.errors import require
 from ooc.graph.node import Limits, Node
+from ooc.jobs.session import Session
 from ooc.options import Options, resolve
 from ooc.planning.passes import Request, Values
 from ooc.runtime.readers import Reader, Slot, spans
 from ooc.runtime.worker import Crew, Worker
-from ooc.session import Session
 from ooc.storage.containers import Region
 from ooc.storage.live import DatasetSource
 from ooc.storage.system import recycling_memory

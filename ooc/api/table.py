@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.array import Array, warn_of_loading
-from ooc.attributes import warn_of_zones
+from ooc.api.array import Array, warn_of_loading
 from ooc.errors import printable, require, suggestion
+from ooc.values.attributes import warn_of_zones
 
 
 class Table:
@@ -19,7 +19,7 @@ class Table:
     def __init__(self, columns: Any, attrs: Mapping[str, Any] | None = None) -> None:
         """From a mapping of columns, a structured array, a DataFrame or a bcolz ctable."""
         if not isinstance(columns, Mapping):
-            columns, stored = ooc.opening.columns_of(columns)
+            columns, stored = ooc.api.opening.columns_of(columns)
             attrs = stored if attrs is None else attrs
         self.attrs = dict(attrs or {})
         self._columns: dict[str, Array] = {}
@@ -70,7 +70,7 @@ class Table:
 
     def __setitem__(self, name: str, column: Any) -> None:
         """Add or replace a column of this Table. No store changes."""
-        column = (column if isinstance(column, Array) else ooc.opening.as_array(column)).copy()
+        column = (column if isinstance(column, Array) else ooc.api.opening.as_array(column)).copy()
         if not isinstance(name, str) or not name:
             raise TypeError(f"a column's name must be text, not {name!r}")
         if not column.ndim:
@@ -108,7 +108,7 @@ class Table:
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """NumPy would otherwise load the whole table."""
-        from ooc.functions.dispatch import call_function
+        from ooc.api.dispatch import call_function
 
         return call_function(function, args, kwargs)
 

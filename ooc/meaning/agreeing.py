@@ -11,12 +11,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 import ooc
-from ooc import units
-from ooc.array import Array
-from ooc.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
-from ooc.decoding import meant_dtype, numbers, pointwise
+from ooc.api.array import Array
 from ooc.errors import FormatError, Message, Option
+from ooc.meaning import units
+from ooc.meaning.decoding import meant_dtype, numbers, pointwise
 from ooc.storage.conventions import VALID, representable
+from ooc.values.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
 from ooc.warning import warn
 
 _UNPACK = Message("they only go together once unpacked, with ", Option("decode", True))
