@@ -5,6 +5,7 @@ The public names are those in `__all__`. The submodules, except `ooc.augment`, a
 
 # ruff: noqa: F403, F405
 import importlib as _importlib
+from types import SimpleNamespace as _Namespace
 from typing import Any as _Any
 
 from numpy import __array_namespace_info__ as __array_namespace_info__
@@ -36,6 +37,8 @@ from ooc.options import config
 
 __version__ = "0.1.0"
 __array_api_version__ = "2024.12"
+# Where NumPy has it, and so where xarray looks in an array's namespace.
+lib = _Namespace(stride_tricks=_Namespace(sliding_window_view=sliding_window_view))
 
 _ON_FIRST_USE = {"Loader": "ooc.loading.loader", "from_function": "ooc.loading.samples"}
 globals().update(_UFUNCS)

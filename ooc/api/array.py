@@ -61,9 +61,9 @@ class _ProbedByXarray:
 
     def __get__(self, array: Array | None, owner: type) -> Any:
         if array is not None and sys.modules.get("xarray"):
-            from ooc.interop.xarray_wrappers import install
+            from ooc.interop.xarray_patches import apply
 
-            install()
+            apply()
         return self.method.__get__(array, owner)
 
 

@@ -147,5 +147,7 @@ class _Opening(xr.Variable):
 
     def _keep_data(self, cached: Any) -> None:
         self.__class__ = xr.Variable
+        if not isinstance(cached, indexing.ExplicitlyIndexed):  # the user's own values
+            self.data = cached
 
     data = property(xr.Variable.data.fget, _keep_data)

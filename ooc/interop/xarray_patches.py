@@ -1,0 +1,98 @@
+"""Everything that ooc changes in xarray and flox, which have no hook for these operations.
+
+`apply` runs once, when xarray first meets an Array. Other kinds of data pass through unchanged.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import xarray as xr
+from xarray.namedarray.parallelcompat import list_chunkmanagers
+
+from ooc.interop import flox
+from ooc.interop import xarray_wrappers as lazy
+from ooc.warning import warn
+
+
+class Patch(NamedTuple):
+    target: str
+    wrapper: Callable[..., Any]  # takes the original first, and then its arguments
+    methods: str  # those of DataArray and Dataset that rely on it
+
+
+# fmt: off
+ALWAYS = [
+    Patch("xarray.computation.rolling.DataArrayRolling._array_reduce", lazy.rolled, "rolling"),
+    Patch("xarray.computation.rolling.DataArrayRolling._counts", lazy.rolled_counts, "rolling"),
+    Patch("xarray.core.missing.push", lazy.push, "ffill bfill"),
+    Patch("xarray.core.indexing.ArrayApiIndexingAdapter._vindex_get", lazy.points, "isel"),
+    Patch("xarray.Dataset._isel_fancy", lazy.isel, "isel"),
+    Patch("xarray.core.nputils.least_squares", lazy.least_squares, "polyfit"),
+    Patch("xarray.core.accessor_dt._get_date_field", lazy.of_times, "dt"),
+    Patch("xarray.core.accessor_dt._round_field", lazy.of_times, "dt"),
+    Patch("xarray.core.accessor_dt._strftime", lazy.of_times, "dt"),
+]
+WITH_FLOX = [
+    Patch("flox.xarray.groupby_reduce", flox.groupby_reduce, "groupby groupby_bins resample"),
+    Patch("flox.groupby_scan", flox.groupby_scan, "groupby groupby_bins resample"),
+]
+WITHOUT_DASK = [
+    Patch("xarray.Variable.chunk", lazy.chunking, "chunk"),
+    Patch("xarray.Dataset.chunk", lazy.chunking, "chunk"),
+    Patch("xarray.Dataset.interp", lazy.chunking, "interp"),
+    Patch("xarray.core.groupby.GroupBy._binary_op", lazy.chunking, "groupby groupby_bins resample"),
+    Patch("xarray.backends.api._chunk_ds", lazy.chunking, ""),  # xarray itself refuses, unpatched
+]
+# fmt: on
+
+
+@functools.cache
+def apply() -> None:
+    patches = ALWAYS + (WITH_FLOX if importlib.util.find_spec("flox") else [])
+    for patch in patches + ([] if "dask" in list_chunkmanagers() else WITHOUT_DASK):
+        if _wrap(patch.target, patch.wrapper):
+            continue
+        for kind in (xr.DataArray, xr.Dataset):
+            for name in patch.methods.split():
+                if hasattr(kind, name):
+                    setattr(kind, name, _Unpatched(kind, name, patch.target))
+
+
+def _wrap(target: str, wrapper: Callable[..., Any]) -> bool:
+    """False if the target is gone, or lacks a parameter that the wrapper names."""
+    path, _, name = target.rpartition(".")
+    try:
+        owner = pkgutil.resolve_name(path)
+        original = getattr(owner, name)
+    except (ImportError, AttributeError):
+        return False
+    theirs = list(inspect.signature(original).parameters)
+    for at, ours in enumerate(list(inspect.signature(wrapper).parameters.values())[1:]):
+        if ours.kind is ours.POSITIONAL_OR_KEYWORD and theirs[at : at + 1] != [ours.name]:
+            return False
+        if ours.kind is ours.KEYWORD_ONLY and ours.name not in theirs:
+            return False
+    setattr(owner, name, functools.wraps(original)(lambda *a, **k: wrapper(original, *a, **k)))
+    return True
+
+
+class _Unpatched:
+    """Stands for a method or accessor whose patch does not fit, and warns if it is used on Arrays."""
+
+    def __init__(self, kind: type, name: str, target: str) -> None:
+        self.original = inspect.getattr_static(kind, name)
+        self.problem = (
+            f"{name} may fail or load its data whole: ooc does not know this version of {target}. "
+            "Upgrade ooc, or compute() the data first"
+        )
+
+    def __get__(self, labelled: Any, kind: type) -> Any:
+        if lazy.holds_arrays(labelled):
+            warn(self.problem)
+        return self.original.__get__(labelled, kind)
