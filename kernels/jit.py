@@ -126,7 +126,8 @@ def _run_numba(code: Snapshot, arguments: tuple[ArgumentType, ...], unique: str)
         )
 
     def jit(function: Any) -> Any:
-        checked = not function.__module__.startswith("ooc.")  # a user's wrong index must not crash
+        # A user's wrong index must not crash.
+        checked = not (function.__module__ or "").startswith("ooc.")
         dispatchers.append(numba.njit(
             function, error_model="numpy", boundscheck=checked, no_cpython_wrapper=True,
             no_cfunc_wrapper=True, forceinline=not checked,

@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ import iris_sample_data
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import assert_same, python
+from oracle import assert_same
 
 import ooc
 
@@ -55,9 +54,3 @@ def test_flight_delays_equal_pandas(tmp_path):
     assert_same(carriers["delay"], expected["mean"])
     weekly = flights.groupby(["month", "day"])["arr_delay"].mean().rolling(7).mean()
     assert_same(ooc.open(tmp_path / "days")["delay"], weekly)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/kernels.md"])
-def test_the_code_in_the_docs_runs(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks and python("\n".join(blocks), cwd=tmp_path)

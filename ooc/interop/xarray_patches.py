@@ -83,7 +83,7 @@ def _wrap(target: str, wrapper: Callable[..., Any]) -> bool:
 
 
 class _Unpatched:
-    """Stands for a method or accessor whose patch does not fit, and warns if it is used on Arrays."""
+    """A method or accessor whose patch does not fit. It warns if it is used on Arrays."""
 
     def __init__(self, kind: type, name: str, target: str) -> None:
         self.original = inspect.getattr_static(kind, name)

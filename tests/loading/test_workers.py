@@ -1,4 +1,3 @@
-import gc
 import os
 import shutil
 import signal
@@ -10,6 +9,7 @@ import traceback
 
 import numpy as np
 import pytest
+from oracle import python
 
 import ooc
 from ooc.augment import Mirror, Normalize, RandomCrop
@@ -173,8 +173,7 @@ def test_two_loops_over_one_loader():
 
 @both_kinds
 def test_workers_last_until_closed_or_dropped(processes):
-    gc.collect()
-    before, files = loader_threads(), len(os.listdir("/dev/fd"))
+    before = loader_threads()
     training, validation = (ooc.Loader(pids(), n, workers=2, processes=processes) for n in (2, 5))
     threads = loader_threads() - before
     seen = {pid for loader in [training, validation] * 3 for b in loader for pid in b["x"].tolist()}
@@ -188,7 +187,22 @@ def test_workers_last_until_closed_or_dropped(processes):
     del validation
     assert loader_threads() <= before
     assert not any(map(alive, seen - {os.getpid()}))
-    assert len(os.listdir("/dev/fd")) <= files
+
+
+def test_no_file_stays_open():
+    """In a process of its own, since other tests leave threads that open files at any moment."""
+    python("""
+        import os, ooc
+
+        before = os.listdir("/dev/fd")
+        closed, dropped = (ooc.Loader(ooc.arange(20), 2, workers=1, processes=True) for _ in "ab")
+        batches = iter(closed)
+        next(batches), list(dropped)
+        assert len(os.listdir("/dev/fd")) > len(before)
+        closed.close()
+        del dropped
+        assert os.listdir("/dev/fd") == before
+    """)
 
 
 SCRIPT = """
