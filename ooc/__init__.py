@@ -32,6 +32,7 @@ from ooc.functions.reductions import *
 from ooc.functions.scans import *
 from ooc.functions.searching import *
 from ooc.functions.user import *
+from ooc.interop.meeting import patch_xarray_on_meeting as _patch_xarray_on_meeting
 from ooc.jobs.evaluation import evaluate, explain
 from ooc.options import config
 
@@ -49,6 +50,7 @@ __all__ = [
 ]  # fmt: skip
 __all__ += [*_ON_FIRST_USE, *_UFUNCS]
 __all__ += [name for module in vars(_functions).values() for name in getattr(module, "__all__", ())]
+_patch_xarray_on_meeting()
 
 
 def __getattr__(name: str) -> _Any:

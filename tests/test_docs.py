@@ -63,7 +63,7 @@ def samples(tmp_path_factory):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, samples, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(samples, tmp_path / "work"))
-    names = {"np": np, "ooc": ooc, "a": ooc.open("a.bcolz")}
+    names = {"__name__": "__main__", "np": np, "ooc": ooc, "a": ooc.open("a.bcolz")}
     for language, line, text in examples(page):
         if language == "python":
             exec(compile("\n" * line + text, page, "exec"), names)

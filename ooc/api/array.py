@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import math
 import operator
-import sys
 import weakref
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -51,20 +50,6 @@ def _method(name: str) -> Callable[..., Array]:
 
     method.__name__, method.__doc__ = name, f"See `ooc.{name}`."
     return method
-
-
-class _ProbedByXarray:
-    """A method that xarray looks for on whatever it wraps: the first sign that the two have met."""
-
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self.method = method
-
-    def __get__(self, array: Array | None, owner: type) -> Any:
-        if array is not None and sys.modules.get("xarray"):
-            from ooc.interop.xarray_patches import apply
-
-            apply()
-        return self.method.__get__(array, owner)
 
 
 def _is_float(value: Any) -> bool:
@@ -201,7 +186,6 @@ class Array:
 
         return call_ufunc(ufunc, method, inputs, kwargs)
 
-    @_ProbedByXarray
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         from ooc.api.dispatch import call_function
 

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Generator, Mapping
 from typing import Any
 
-import click
 import numpy as np
+from click import UsageError
 
 import ooc
 from ooc.errors import suggestion
@@ -27,20 +27,9 @@ NAMES |= {"array": ooc.asarray, "datetime64": np.datetime64, "timedelta64": np.t
 NAMES |= {"int": int, "float": float, "complex": complex, "len": len}
 _MODULES = ("np", "numpy", "ooc")
 _STATISTICS = {"sum", "mean", "min", "max", "var", "std"}
+_PROPERTIES = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "T", "mT"}
 _MEMBERS: dict[Any, set[str]] = {
-    ooc.Array: {
-        "shape",
-        "dtype",
-        "ndim",
-        "size",
-        "itemsize",
-        "nbytes",
-        "T",
-        "mT",
-        "flatten",
-        "copy",
-    }
-    | (NAMES.keys() & vars(ooc.Array).keys()),
+    ooc.Array: _PROPERTIES | {"flatten", "copy"} | (NAMES.keys() & vars(ooc.Array).keys()),
     ooc.rolling: _STATISTICS,
     ooc.groupby: _STATISTICS | {"count", "keys", "codes"},
     np.finfo: {"min", "max", "bits", "eps", "tiny", "smallest_normal"},
@@ -70,10 +59,6 @@ _ADVICE: dict[type, str] = {
 }
 _NUMBERS = (bool, int, float, complex)
 _Steps = Generator[Any, Any, Any]  # yields a part of the tree to receive its value
-
-
-class ExpressionError(click.UsageError):
-    """The text is not in the language."""
 
 
 def build(text: str, operands: Mapping[str, Any]) -> Any:
@@ -111,9 +96,9 @@ class _Builder:
 
     def _parse(self) -> ast.expr:
         if not self.text:
-            raise ExpressionError("the expression is empty")
+            raise UsageError("the expression is empty")
         if len(self.text) > MOST_CHARACTERS:
-            raise ExpressionError(f"an expression may have {MOST_CHARACTERS:,} characters")
+            raise UsageError(f"an expression may have {MOST_CHARACTERS:,} characters")
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(self.text, mode="eval").body
@@ -121,7 +106,7 @@ class _Builder:
             line, at = getattr(error, "text", None) or self.text, getattr(error, "offset", 0) or 0
             near = line[max(0, at - 20) : at + 20] if at else line[-40:]
             problem = getattr(error, "msg", error)
-            raise ExpressionError(f"{problem} in the expression, near {near.strip()!r}") from None
+            raise UsageError(f"{problem} in the expression, near {near.strip()!r}") from None
         except (RecursionError, MemoryError):  # how Python's parser says it
             raise _too_deep() from None
 
@@ -134,8 +119,7 @@ class _Builder:
             case ast.Name(name) if name in self.operands:
                 return self.operands[name]
             case _ if global_name := self._global_name(node):
-                value = self._global(global_name)
-                return self._not_a_function(value, node)
+                return self._not_a_function(self._global(global_name), node)
             case ast.Attribute(owner, name):
                 return self._not_a_function(_member((yield owner), name), node)
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
@@ -175,11 +159,11 @@ class _Builder:
         if name in NAMES:
             return NAMES[name]
         if name in self.operands:
-            raise ExpressionError(f"{name!r} is an operand, not a function")
+            raise UsageError(f"{name!r} is an operand, not a function")
         if name in _NOT_LAZY:
-            raise ExpressionError(f"{name!r} cannot be used in an expression")
+            raise UsageError(f"{name!r} cannot be used in an expression")
         close = suggestion(name, [*self.operands, *NAMES])
-        raise ExpressionError(f"unknown name {name!r}{close or f': give it as {name}=PATH'}")
+        raise UsageError(f"unknown name {name!r}{close or f': give it as {name}=PATH'}")
 
     def _not_a_function(self, value: Any, node: ast.expr) -> Any:
         if callable(value) and not _is_dtype(value):
@@ -219,9 +203,9 @@ class _Builder:
         except OverflowError:
             raise self._refusal(node, "is too large for a float") from None
 
-    def _refusal(self, node: ast.expr, problem: str) -> ExpressionError:
+    def _refusal(self, node: ast.expr, problem: str) -> UsageError:
         text = ast.get_source_segment(self.text, node) or ""
-        return ExpressionError(f"{text if len(text) < 60 else text[:56] + '...'!r} {problem}")
+        return UsageError(f"{text if len(text) < 60 else text[:56] + '...'!r} {problem}")
 
 
 def _each(nodes: list[Any]) -> _Steps:
@@ -237,7 +221,7 @@ def _member(owner: Any, name: str) -> Any:
     known: Any = _MEMBERS.get(type(owner)) or getattr(type(owner), "_fields", ())
     if name not in known:
         kind = type(owner).__name__
-        raise ExpressionError(f"{kind} has no {name!r} in an expression{suggestion(name, known)}")
+        raise UsageError(f"{kind} has no {name!r} in an expression{suggestion(name, known)}")
     return getattr(owner, name)
 
 
@@ -253,8 +237,8 @@ def _is_dtype(value: Any) -> bool:
 
 def _check_bits(bits: int) -> None:
     if bits > MOST_BITS:
-        raise ExpressionError(f"an integer in an expression may have {MOST_BITS:,} bits")
+        raise UsageError(f"an integer in an expression may have {MOST_BITS:,} bits")
 
 
-def _too_deep() -> ExpressionError:
-    return ExpressionError(f"an expression may be {MOST_DEPTH:,} operations deep")
+def _too_deep() -> UsageError:
+    return UsageError(f"an expression may be {MOST_DEPTH:,} operations deep")

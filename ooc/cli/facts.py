@@ -20,6 +20,7 @@ Facts = dict[str, Any]
 
 _CHUNKS_AT_ONCE = 1 << 14
 _LONGEST_VALUE = 200
+_BRIEF = ("shape", "dtype", "nbytes", "stored_bytes", "min", "max", "nan_count", "unsupported")
 
 
 def members(path: str, options: dict[str, Any]) -> list[str]:
@@ -109,9 +110,9 @@ def as_json(facts: Facts) -> str:
 
 
 def _text(key: str, value: Any) -> str:
-    if key in ("nbytes", "stored_bytes"):
-        return format_size(value)
-    text = "" if value is None else str(value)
+    if value is None:
+        return ""
+    text = format_size(value) if key in ("nbytes", "stored_bytes") else str(value)
     return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
 
 
@@ -122,14 +123,7 @@ def as_text(facts: Facts) -> str:
     lines = aligned(rows, str.ljust)
     for title in ("column", "member"):
         if parts := facts.get(f"{title}s"):
-            keys = ["shape", "dtype", "nbytes", "stored_bytes", "min", "max", "nan_count"]
-            keys = [
-                k
-                for k in [*keys, "unsupported"]
-                if any(p.get(k) is not None for p in parts.values())
-            ]
-            rows = [
-                [n, *(_text(k, p[k]) if k in p else "" for k in keys)] for n, p in parts.items()
-            ]
+            keys = [k for k in _BRIEF if any(p.get(k) is not None for p in parts.values())]
+            rows = [[name, *(_text(k, p.get(k)) for k in keys)] for name, p in parts.items()]
             lines += ["", *aligned([[title, *keys], *rows], str.ljust)]
     return "\n".join(lines)

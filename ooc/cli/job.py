@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
+from click import UsageError
 
 import ooc
 from ooc.api.opening import join, matches
@@ -39,11 +40,9 @@ class Job:
         self._outputs = [split_member(output) for output in outputs]
         self.writing = given(settings, WRITING)
         if self.writing and not outputs:
-            raise click.UsageError(
-                f"{flag(next(iter(self.writing)))} needs an output: give -o PATH"
-            )
+            raise UsageError(f"{flag(next(iter(self.writing)))} needs an output: give -o PATH")
         if {"overwrite", "append"} <= self.writing.keys():
-            raise click.UsageError("--overwrite and --append exclude each other")
+            raise UsageError("--overwrite and --append exclude each other")
 
     def _format_of(self, path: str) -> Format | None:
         try:
@@ -103,22 +102,22 @@ class Job:
             name, _, path = operand.partition("=")
             name = unicodedata.normalize("NFKC", name)  # as Python's parser does
             if not (path and name.isidentifier()) or keyword.iskeyword(name):
-                raise click.UsageError(f"give an operand as NAME=PATH, not as {operand.strip()!r}")
+                raise UsageError(f"give an operand as NAME=PATH, not as {operand.strip()!r}")
             if name in paths:
-                raise click.UsageError(f"the operand {name!r} is given twice")
+                raise UsageError(f"the operand {name!r} is given twice")
             paths[name] = path
         return expression.build(text, {name: self.operand(path) for name, path in paths.items()})
 
     def check_all_used(self) -> None:
         for name in sorted(self._unused):
-            raise click.UsageError(f"{flag(name)} does not apply to any of these files")
+            raise UsageError(f"{flag(name)} does not apply to any of these files")
 
     def options(self, connect: bool = True) -> dict[str, Any]:
         """The options of `ooc.evaluate`, once the inputs are open."""
         options = {name.removeprefix("output_"): value for name, value in self.writing.items()}
         members = {member or options.get("member") for _, member in self._outputs}
         if len(members) > 1:
-            raise click.UsageError("the outputs of one command must have the same member")
+            raise UsageError("the outputs of one command must have the same member")
         options["member"] = members.pop() if members else None
         for path, _ in self._outputs:
             if "://" in path:
@@ -140,7 +139,7 @@ class Job:
         elif not self._outputs:
             printing.show(results(value), everything, self.options())
         elif len(self._outputs) != len(found := results(value)):
-            raise click.UsageError(f"give one -o for each result: there are {len(found)}")
+            raise UsageError(f"give one -o for each result: there are {len(found)}")
         else:
             ooc.evaluate(found, storage=[path for path, _ in self._outputs], **self.options())
 
@@ -150,7 +149,7 @@ def results(value: Any) -> list[Any]:
     found = list(value) if isinstance(value, tuple) else [value]
     for item in found:
         if isinstance(item, ooc.rolling | ooc.groupby):
-            raise click.UsageError(f"end {type(item).__name__}(...) with a method, such as .mean()")
+            raise UsageError(f"end {type(item).__name__}(...) with a method, such as .mean()")
         if item is None:
-            raise click.UsageError("the result is None, not an array")
+            raise UsageError("the result is None, not an array")
     return [ooc.Table(item) if isinstance(item, dict) else ooc.asarray(item) for item in found]

@@ -4,10 +4,11 @@ import random
 
 import numpy as np
 import pytest
+from click import UsageError
 
 import ooc
 from ooc.cli import expression
-from ooc.cli.expression import ExpressionError, build
+from ooc.cli.expression import build
 
 A = np.random.default_rng(1).normal(size=(20, 4))
 K = np.arange(20) % 3
@@ -110,7 +111,7 @@ def test_a_sum_of_a_thousand_terms():
     ],
 )
 def test_refusals_name_the_cause(text, message):
-    with pytest.raises(ExpressionError, match=message):
+    with pytest.raises(UsageError, match=message):
         build(text, OPERANDS)
 
 
@@ -147,7 +148,7 @@ def _random_expression(rng, depth):
 def test_fuzzed_text_builds_or_fails_in_an_ordinary_way(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng, built = random.Random(0), 0
-    expected = ExpressionError, TypeError, ValueError, LookupError, ArithmeticError, ooc.Error
+    expected = UsageError, TypeError, ValueError, LookupError, ArithmeticError, ooc.Error
     for _ in range(5000):
         text = _random_expression(rng, rng.randrange(1, 4))
         if rng.random() < 0.3:
