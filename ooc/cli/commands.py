@@ -11,7 +11,7 @@ import click
 
 import ooc
 from ooc.cli import converting
-from ooc.cli.job import Job, results
+from ooc.cli.job import Invocation, results
 from ooc.cli.parameters import COUNT, DECODING, PATH, READING, RUNNING, WRITING, Command, size
 from ooc.errors import CorruptError, FormatError, KernelError, printable, suggestion
 
@@ -57,7 +57,7 @@ def evaluate(
     ooc eval "sqrt(a**2 + b**2)" a=a.bcolz b=b.bcolz -o speed.bcolz
     ooc eval "a.min(), a.max()" a=climate.nc::air_temperature
     """
-    job = Job(settings, outputs)
+    job = Invocation(settings, outputs)
     job.deliver(job.build(text, operands), everything)
 
 
@@ -67,7 +67,7 @@ def evaluate(
 @_outputs
 def explain(text: str, operands: list[str], outputs: list[str], **settings: Any) -> None:
     """Print the plan of an expression, and run nothing."""
-    job = Job(settings, outputs)
+    job = Invocation(settings, outputs)
     click.echo(ooc.explain(results(job.build(text, operands)), **job.options(connect=False)))
 
 
@@ -90,7 +90,7 @@ def run(
     file, _, name = function.rpartition(":")
     if not (file and name):
         raise click.UsageError(f"give the function as FILE.py:NAME, not as {function!r}")
-    job = Job(settings, outputs)
+    job = Invocation(settings, outputs)
     values = [job.operand(operand) for operand in operands]
     sys.path.insert(0, os.path.dirname(os.path.abspath(file)))  # as `python FILE.py` does
     try:
@@ -127,7 +127,7 @@ def convert(source: str, target: str, **settings: Any) -> None:
 @_everything
 def show(path: str, index: str | None, everything: bool, **settings: Any) -> None:
     """Print an array or a table, or a slice such as "10:20, 3"."""
-    job = Job(settings)
+    job = Invocation(settings)
     job.deliver(job.open(path, index), everything)
 
 
@@ -138,7 +138,7 @@ def info(paths: list[str], as_json: bool, **settings: Any) -> None:
     """Describe stores from their metadata and chunk statistics."""
     from ooc.cli import facts
 
-    job = Job(settings)
+    job = Invocation(settings)
     for at, (path, member, options) in enumerate(job.stores(paths)):
         found = facts.of_store(path, member, options)
         click.echo(facts.as_json(found) if as_json else "\n" * bool(at) + facts.as_text(found))
@@ -152,7 +152,7 @@ def verify(paths: list[str], **settings: Any) -> None:
     from ooc.cli.facts import members
     from ooc.storage.verify import verify
 
-    job, damaged, unread = Job(settings), [], []
+    job, damaged, unread = Invocation(settings), [], []
     for path, chosen, options in job.stores(paths):
         every: Any = not chosen and members(path, options)
         for member in every or [chosen]:
@@ -189,7 +189,7 @@ def verify(paths: list[str], **settings: Any) -> None:
 @click.option("--overwrite", "replace", is_flag=True, help="Replace an existing image.")
 def plot(path: str, index: str | None, output: str, replace: bool, **settings: Any) -> None:
     """Draw a line, a heat map or a histogram of an array."""
-    job = Job(settings)
+    job = Invocation(settings)
     value = job.open(path, index)
     if isinstance(value, ooc.Table):
         if len(value.names) != 1:
@@ -206,7 +206,7 @@ def demo(nbytes: int, **settings: Any) -> None:
     """Run jobs on generated data and, with the demo extra, on a climate model's file."""
     from ooc.cli.demo import demonstrate
 
-    demonstrate(nbytes, Job(settings).options())
+    demonstrate(nbytes, Invocation(settings).options())
 
 
 @_command("completion")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.cli.job import Job, split_member
+from ooc.cli.job import Invocation, split_member
 from ooc.meaning.saving import appended_to, fitted
 from ooc.storage.formats import find_format, json_attrs
 from ooc.storage.protocols import WriteOptions
@@ -17,7 +17,7 @@ from ooc.warning import warn
 
 
 def convert(source: str, target: str, settings: dict[str, Any]) -> None:
-    job, (path, member) = Job(settings, [target]), split_member(target)
+    job, (path, member) = Invocation(settings, [target]), split_member(target)
     value = unwarned(job.join(job.open_stores(source), strict=True))
     where = {key: settings[key] for key in ("format", "append", "storage_options")}
     old = appended_to(path, WriteOptions(member=member or settings["member"], **where))

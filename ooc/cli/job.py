@@ -31,7 +31,7 @@ def split_member(text: str) -> tuple[str, str | None]:
     return os.path.expanduser(path), member or None
 
 
-class Job:
+class Invocation:
     """Hands each option to the inputs or the output that it concerns, and lets none go unused."""
 
     def __init__(self, settings: dict[str, Any], outputs: Sequence[str] = ()) -> None:

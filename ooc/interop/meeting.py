@@ -23,4 +23,4 @@ class _Probed:
 
 
 def patch_xarray_on_meeting() -> None:
-    Array.__array_function__ = _Probed(Array.__array_function__)  # type: ignore[method-assign]
+    Array.__array_function__ = _Probed(Array.__array_function__)  # type: ignore[assignment]

@@ -14,7 +14,7 @@ from xarray.core import indexing
 import ooc
 from ooc.api.array import Array
 from ooc.errors import FormatError
-from ooc.interop.xarray_variables import Stored, expression
+from ooc.interop.xarray_variables import EngineArray, expression
 from ooc.storage.conventions import Group
 from ooc.storage.formats import find_format
 from ooc.values.attributes import Meaning
@@ -86,7 +86,7 @@ def _typed(meaning: Meaning) -> dict[str, Any]:
 
 
 def _variable(dims: Any, array: Array) -> xr.Variable:
-    data, encoding = indexing.LazilyIndexedArray(Stored(array)), {}
+    data, encoding = indexing.LazilyIndexedArray(EngineArray(array)), {}
     if array.ndim and array.chunk_shape:
         encoding["preferred_chunks"] = dict(zip(dims, array.chunk_shape))
     return xr.Variable(dims, data, _typed(array._meaning), encoding)

@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import xarray as xr
-from xarray.namedarray.parallelcompat import list_chunkmanagers
 
 from ooc.interop import flox
 from ooc.interop import xarray_wrappers as lazy
@@ -27,7 +26,7 @@ class Patch(NamedTuple):
 
 
 # fmt: off
-ALWAYS = [
+PATCHES = [
     Patch("xarray.computation.rolling.DataArrayRolling._array_reduce", lazy.rolled, "rolling"),
     Patch("xarray.computation.rolling.DataArrayRolling._counts", lazy.rolled_counts, "rolling"),
     Patch("xarray.core.missing.push", lazy.push, "ffill bfill"),
@@ -37,12 +36,8 @@ ALWAYS = [
     Patch("xarray.core.accessor_dt._get_date_field", lazy.of_times, "dt"),
     Patch("xarray.core.accessor_dt._round_field", lazy.of_times, "dt"),
     Patch("xarray.core.accessor_dt._strftime", lazy.of_times, "dt"),
-]
-WITH_FLOX = [
     Patch("flox.xarray.groupby_reduce", flox.groupby_reduce, "groupby groupby_bins resample"),
     Patch("flox.groupby_scan", flox.groupby_scan, "groupby groupby_bins resample"),
-]
-WITHOUT_DASK = [
     Patch("xarray.Variable.chunk", lazy.chunking, "chunk"),
     Patch("xarray.Dataset.chunk", lazy.chunking, "chunk"),
     Patch("xarray.Dataset.interp", lazy.chunking, "interp"),
@@ -54,9 +49,9 @@ WITHOUT_DASK = [
 
 @functools.cache
 def apply() -> None:
-    patches = ALWAYS + (WITH_FLOX if importlib.util.find_spec("flox") else [])
-    for patch in patches + ([] if "dask" in list_chunkmanagers() else WITHOUT_DASK):
-        if _wrap(patch.target, patch.wrapper):
+    for patch in PATCHES:
+        is_installed = importlib.util.find_spec(patch.target.partition(".")[0])
+        if not is_installed or _wrap(patch.target, patch.wrapper):
             continue
         for kind in (xr.DataArray, xr.Dataset):
             for name in patch.methods.split():

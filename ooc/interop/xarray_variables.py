@@ -29,7 +29,7 @@ _TRANSPARENT = ("ImplicitToExplicitIndexingAdapter", "CopyOnWriteArray", "Memory
 _CASTS = ("NativeEndiannessArray", "BoolTypeArray")
 
 
-class Stored(BackendArray):
+class EngineArray(BackendArray):
     """An Array as an engine's array, on which xarray can decode also what ooc cannot hold."""
 
     def __init__(self, values: Array) -> None:
@@ -52,7 +52,7 @@ def _outer(array: Array, key: tuple[Any, ...]) -> Array:
 def expression(layer: Any) -> Array | None:
     """None if there is a layer that ooc does not know, or cannot read."""
     kind = type(layer).__name__
-    if isinstance(layer, Stored):
+    if isinstance(layer, EngineArray):
         return layer.values
     if layer.dtype.kind in "OT":
         return None

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ooc.loading.augmenting import Augmentation
-from ooc.loading.fields import LENGTH, Columns, Field, Fields, Samples, fields_of
+from ooc.loading.fields import LENGTH, Columns, Fields, RowType, Samples, fields_of
 from ooc.loading.randomness import Stream, generator
 from ooc.loading.samples import attempt
 from ooc.runtime.program import Computed
@@ -25,8 +25,8 @@ _ALIGNMENT = 64
 _FEW_RUNS = 16  # so many ranges of rows are read as such, which saves gathering's copy
 
 
-def field_of(like: Any) -> Field:
-    return Field(like.shape[1:], like.dtype)
+def field_of(like: Any) -> RowType:
+    return RowType(like.shape[1:], like.dtype)
 
 
 def carved_bytes(fields: Fields, rows: int) -> int:

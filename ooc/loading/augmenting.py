@@ -15,7 +15,7 @@ import numpy as np
 
 from ooc.augment import CenterCrop, Mirror, Normalize, RandomCrop
 from ooc.kernels.routine import Routine
-from ooc.loading.fields import LENGTH, Field, Fields, check_names
+from ooc.loading.fields import LENGTH, Fields, RowType, check_names
 from ooc.loading.randomness import uniform
 from ooc.runtime.worker import Worker
 
@@ -87,7 +87,7 @@ class Augmentation:
     """`steps` pairs each step with the number of its random stream."""
 
     def __init__(
-        self, name: str, field: Field, steps: Sequence[tuple[Any, int]], layout: str | None
+        self, name: str, field: RowType, steps: Sequence[tuple[Any, int]], layout: str | None
     ) -> None:
         self.name, self.steps, shape = name, steps, field.shape
         normalizers = [step for step, _ in steps if isinstance(step, Normalize)]
@@ -110,7 +110,7 @@ class Augmentation:
                 if np.greater(step.size, size := shape[self.axis : self.axis + 2]).any():
                     raise ValueError(f"cannot crop {step.size} out of {name!r}, which is {size}")
                 shape = (*shape[: self.axis], *step.size, *shape[self.axis + 2 :])
-        self.field = Field(shape, normalizers[0].dtype if normalizers else field.dtype)
+        self.field = RowType(shape, normalizers[0].dtype if normalizers else field.dtype)
 
     def _checked(self, layout: str | None, shape: tuple[int, ...]) -> str:
         if layout is None:

@@ -18,7 +18,7 @@ LENGTH = "__length"  # ends the name of a column of lengths; it is stored, so it
 Columns = dict[Any, np.ndarray]
 
 
-class Field(NamedTuple):
+class RowType(NamedTuple):
     shape: tuple[int, ...]  # of one row
     dtype: np.dtype
 
@@ -27,7 +27,7 @@ class Field(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-Fields = dict[Any, Field]
+Fields = dict[Any, RowType]
 
 
 def row_bytes(fields: Fields) -> int:
@@ -58,12 +58,12 @@ def fields_of(sample: Any, max_lengths: Mapping[str, int]) -> Fields:
             raise TypeError(f"a field's name must be text, not {name!r}")
         if value.dtype.hasobject:
             raise TypeError(f"{name!r} must be an array or a scalar, not {type(given).__name__}")
-        fields[name] = Field(value.shape, value.dtype)
+        fields[name] = RowType(value.shape, value.dtype)
         if name in max_lengths:
             if not value.ndim or operator.index(max_lengths[name]) < 1:
                 raise ValueError(f"{name!r} needs an axis 0 and a maximum length of at least 1")
-            fields[name] = Field((max_lengths[name], *value.shape[1:]), value.dtype)
-            fields[name + LENGTH] = Field((), np.dtype(np.int64))
+            fields[name] = RowType((max_lengths[name], *value.shape[1:]), value.dtype)
+            fields[name + LENGTH] = RowType((), np.dtype(np.int64))
     return fields
 
 

@@ -16,7 +16,7 @@ from ooc.loading.assembly import Recipe, field_of
 from ooc.loading.augmenting import augmentations
 from ooc.loading.chunks import chunk_edges
 from ooc.loading.devices import device_for
-from ooc.loading.fields import Field, Fields, row_bytes
+from ooc.loading.fields import Fields, RowType, row_bytes
 from ooc.loading.order import Order
 from ooc.loading.pool import Pool
 from ooc.loading.prefetch import Batch, Prefetcher, ring_rows
@@ -177,7 +177,7 @@ def _release(resources: contextlib.ExitStack, owner: int) -> None:
 
 
 def _native(fields: Fields) -> Fields:
-    return {name: Field(f.shape, f.dtype.newbyteorder("=")) for name, f in fields.items()}
+    return {name: RowType(f.shape, f.dtype.newbyteorder("=")) for name, f in fields.items()}
 
 
 def _batches_bytes(workers: int, recipe: Recipe, fields: Fields) -> int:

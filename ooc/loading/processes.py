@@ -36,7 +36,7 @@ from ooc.loading.processes import serve
 serve(int(sys.argv[1]), int(sys.argv[2]))"""
 
 
-class Region(NamedTuple):
+class Segment(NamedTuple):
     fd: int  # which workers inherit under the same number
     offset: int
     size: int
@@ -53,7 +53,7 @@ class SharedMemory:
         self.file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         self.size = 0
 
-    def allocate(self, *sizes: int) -> list[Region]:
+    def allocate(self, *sizes: int) -> list[Segment]:
         sizes = tuple(size + -size % mmap.ALLOCATIONGRANULARITY for size in sizes)
         needed, free = self.size + sum(sizes), self.size + shutil.disk_usage(self._folder).free
         if needed > free:
@@ -67,7 +67,7 @@ class SharedMemory:
             write_at(self.file.fileno(), memoryview(bytes(stop - start)), start)
         regions = []
         for size in sizes:
-            regions.append(Region(self.file.fileno(), self.size, size))
+            regions.append(Segment(self.file.fileno(), self.size, size))
             self.size += size
         return regions
 
@@ -114,7 +114,7 @@ class Parcel:
 class Remote:
     """Stands for an Assembler in another process. Only row numbers and errors cross the socket."""
 
-    def __init__(self, parcel: Parcel, ring: Region) -> None:
+    def __init__(self, parcel: Parcel, ring: Segment) -> None:
         self._setup: Any = parcel, ring
         ours, theirs = socket.socketpair()
         with ours, theirs:
@@ -127,7 +127,7 @@ class Remote:
             )
             self.connection = Connection(ours.detach())
 
-    def write_to(self, region: Region) -> None:
+    def write_to(self, region: Segment) -> None:
         """Name the buffer in which it makes batches."""
         self._region, self._buffer = region, region.map()
 
@@ -187,7 +187,7 @@ def _end_with(parent: int) -> None:
 def serve(fd: int, parent: int) -> None:
     """The life of a worker process."""
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    connection, mapped = Connection(fd), functools.cache(Region.map)
+    connection, mapped = Connection(fd), functools.cache(Segment.map)
     try:
         while True:
             setup, method, args, layout = connection.recv()

@@ -3,8 +3,6 @@
 import subprocess
 import sys
 
-import pytest
-
 SETUP = """
 import sys, warnings
 import numpy as np, pytest, xarray as xr
@@ -22,22 +20,16 @@ def run(script):
     subprocess.run([sys.executable, "-c", SETUP + script], check=True)
 
 
-@pytest.mark.parametrize("dask", [True, False])
-def test_every_patch_fits_the_installed_versions(dask):
-    run(f"""if True:
-        sys.modules.update({{}} if {dask} else {{"dask": None}})
+def test_every_patch_fits_the_installed_versions():
+    run("""if True:
         import pkgutil
-        from ooc.interop.xarray_patches import ALWAYS, WITH_FLOX, WITHOUT_DASK
-        from xarray.namedarray.parallelcompat import list_chunkmanagers
+        from ooc.interop.xarray_patches import PATCHES
 
-        targets = [patch.target for patch in ALWAYS + WITH_FLOX + WITHOUT_DASK]
-        before = {{target: pkgutil.resolve_name(target) for target in targets}}
-        labelled(np.asarray).sum()
-        assert all(pkgutil.resolve_name(target) is before[target] for target in targets)
+        before = {patch.target: pkgutil.resolve_name(patch.target) for patch in PATCHES}
+        labelled(np.asarray).sum(), np.sum(ooc.ones(3))
+        assert all(pkgutil.resolve_name(target) is before[target] for target in before)
         labelled(ooc.asarray)
-        changed = [t for t in targets if pkgutil.resolve_name(t) is not before[t]]
-        wanted = ALWAYS + WITH_FLOX + ([] if "dask" in list_chunkmanagers() else WITHOUT_DASK)
-        assert changed == [patch.target for patch in wanted]
+        assert not [target for target in before if pkgutil.resolve_name(target) is before[target]]
     """)
 
 
