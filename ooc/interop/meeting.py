@@ -16,7 +16,7 @@ class _Probed:
 
     def __get__(self, array: Array | None, owner: type) -> Any:
         if array is not None and sys.modules.get("xarray"):
-            from ooc.interop.xarray_patches import apply
+            from ooc.interop.xarray.patches import apply
 
             apply()
         return self.method.__get__(array, owner)

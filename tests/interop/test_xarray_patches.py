@@ -23,7 +23,7 @@ def run(script):
 def test_every_patch_fits_the_installed_versions():
     run("""if True:
         import pkgutil
-        from ooc.interop.xarray_patches import PATCHES
+        from ooc.interop.xarray.patches import PATCHES
 
         before = {patch.target: pkgutil.resolve_name(patch.target) for patch in PATCHES}
         labelled(np.asarray).sum(), np.sum(ooc.ones(3))

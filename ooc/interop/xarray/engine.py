@@ -14,7 +14,7 @@ from xarray.core import indexing
 import ooc
 from ooc.api.array import Array
 from ooc.errors import FormatError
-from ooc.interop.xarray_variables import EngineArray, expression
+from ooc.interop.xarray.variables import EngineArray, expression
 from ooc.storage.conventions import Group
 from ooc.storage.formats import find_format
 from ooc.values.attributes import Meaning

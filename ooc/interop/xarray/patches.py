@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from ooc.interop import flox
-from ooc.interop import xarray_wrappers as lazy
+from ooc.interop.xarray import groups
+from ooc.interop.xarray import wrappers as lazy
 from ooc.warning import warn
 
 
@@ -36,8 +36,8 @@ PATCHES = [
     Patch("xarray.core.accessor_dt._get_date_field", lazy.of_times, "dt"),
     Patch("xarray.core.accessor_dt._round_field", lazy.of_times, "dt"),
     Patch("xarray.core.accessor_dt._strftime", lazy.of_times, "dt"),
-    Patch("flox.xarray.groupby_reduce", flox.groupby_reduce, "groupby groupby_bins resample"),
-    Patch("flox.groupby_scan", flox.groupby_scan, "groupby groupby_bins resample"),
+    Patch("flox.xarray.groupby_reduce", groups.groupby_reduce, "groupby groupby_bins resample"),
+    Patch("flox.groupby_scan", groups.groupby_scan, "groupby groupby_bins resample"),
     Patch("xarray.Variable.chunk", lazy.chunking, "chunk"),
     Patch("xarray.Dataset.chunk", lazy.chunking, "chunk"),
     Patch("xarray.Dataset.interp", lazy.chunking, "interp"),

@@ -1,4 +1,4 @@
-"""Lazy forms of xarray's functions, which `xarray_patches` puts in their place.
+"""Lazy forms of xarray's functions, which `patches` puts in their place.
 
 A wrapper takes the original first, and hands it everything that is not an Array.
 """

@@ -1,7 +1,4 @@
-"""Arrays inside xarray: the chunk manager that evaluates them, and the other entry points.
-
-xarray imports this module for everyone who has ooc installed, so importing it changes nothing.
-"""
+"""The chunk manager, which is xarray's public hook for evaluating and storing lazy arrays."""
 
 from __future__ import annotations
 
@@ -21,13 +18,10 @@ from ooc.api.array import Array
 from ooc.errors import MemoryBudgetError
 from ooc.graph.node import make
 from ooc.graph.rowwise import Pointwise
-from ooc.interop.flox import reduce_rows
-from ooc.interop.xarray_engine import Backend
-from ooc.interop.xarray_variables import elementwise, expression, indexed
+from ooc.interop.xarray.groups import reduce_rows
+from ooc.interop.xarray.variables import elementwise, expression, indexed
 from ooc.jobs.streaming import blocks
 from ooc.options import resolve
-
-__all__ = ["Abstainer", "Backend", "ChunkManager"]
 
 
 class ChunkManager(ChunkManagerEntrypoint):
@@ -183,7 +177,7 @@ class Abstainer(ChunkManager):
     def __init__(self) -> None:
         self.array_cls = _Nothing
         points = importlib.metadata.entry_points(group="xarray.chunkmanagers")
-        others = {p.name for p in points if p.module != __name__ and _is_available(p)}
+        others = {p.name for p in points if p.module != __package__ and _is_available(p)}
         if len(others) == 1 and xr.get_options()["chunk_manager"] == "dask" not in others:
             xr.set_options(chunk_manager=others.pop())
 

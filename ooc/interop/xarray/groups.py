@@ -1,7 +1,7 @@
 """Keeps xarray's group-by lazy where flox is installed.
 
 xarray hands every chunked array to flox, which loads all but dask's and Cubed's and has no hook
-for others. So `xarray_patches` puts these wrappers around its functions.
+for others. So `patches` puts these wrappers around its functions.
 """
 
 from __future__ import annotations
