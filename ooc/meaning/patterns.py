@@ -6,7 +6,6 @@ import glob
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ooc.api.array import Array
 from ooc.meaning.agreeing import conformed, differences, merged
 from ooc.meaning.decoding import decoded, pointwise
 from ooc.storage.formats import cast_exactly
+from ooc.storage.tables.partitions import natural
 from ooc.values.attributes import PACKING
 
 _SAID = {*PACKING, "units", "calendar"}
@@ -23,10 +23,6 @@ _SAID = {*PACKING, "units", "calendar"}
 def matches(path: str) -> list[str]:
     if "://" in path or not re.search(r"[*?[]", path) or os.path.exists(path):
         return [path]
-
-    def natural(name: str) -> list[Any]:
-        return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
-
     return sorted(sorted(set(glob.glob(path, recursive=True))), key=natural) or [path]
 
 

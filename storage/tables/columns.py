@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,20 @@ pa: Any = require("pyarrow", "tables")
 pc: Any = require("pyarrow.compute", "tables")
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Names for the nameless and the repeated, as pandas gives them."""
+    taken: dict[str, None] = {}
+    given = set(names)
+    for at, name in enumerate(names):
+        stem, count = name or f"Unnamed: {at}", 0
+        name = stem
+        while name in taken or (count and name in given):
+            count += 1
+            name = f"{stem}.{count}"
+        taken[name] = None
+    return list(taken)
 
 
 def value_type(kind: Any) -> Any:
@@ -54,7 +68,7 @@ def find_dtype(name: str, kind: Any, arrays: Iterable[Any], nulls: bool) -> np.d
         missing, inexact = False, None
         for array in arrays if nulls else ():
             missing = missing or array.null_count > 0
-            inexact = inexact or first_inexact(array.cast(kind).drop_null().to_numpy(False))
+            inexact = inexact or _first_inexact(array.cast(kind).drop_null().to_numpy(False))
         if missing and inexact:
             raise FormatError(
                 f"{name} has missing values, which need float64, but {inexact} would lose digits"
@@ -70,7 +84,7 @@ def find_dtype(name: str, kind: Any, arrays: Iterable[Any], nulls: bool) -> np.d
     return np.dtype(float)
 
 
-def first_inexact(integers: np.ndarray) -> int | None:
+def _first_inexact(integers: np.ndarray) -> int | None:
     """An integer that float64 does not hold, if there is one."""
     large = integers[np.abs(integers.astype(float)) >= 2**53].tolist()
     return next((value for value in large if float(value) != value), None)

@@ -61,14 +61,6 @@ def looks_typed(cell: str) -> bool:
     return bool(_TYPED.fullmatch(cell.strip()) or _first_formats(cell.strip()))
 
 
-def may_look_typed(cells: Any) -> bool:
-    """Whether a column of this text could be taken for numbers, times or truths, if flawed ones."""
-    cells = pc.utf8_trim_whitespace(cells.unique())
-    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(["", *MISSING]))))
-    typed = pc.match_substring_regex(cells, rf"\A(?:{_TYPED.pattern}|{_KINDS['boolean']})\z")
-    return bool(typed.true_count or any(map(_first_formats, cells[:1].to_pylist())))
-
-
 def _first_formats(cell: str) -> list[str]:
     return [day for day in _DAYS if _parse(cell, day)] if _WRITTEN_DAY.match(cell) else []
 

@@ -6,18 +6,29 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ooc.storage.tables.columns import pa, pc
-from ooc.storage.tables.csv_cells import MISSING
+from ooc.storage.tables.csv_layout import DELIMITERS, NOTE, TOTALS, needs_quotes
 
 # A spreadsheet runs what begins with one of these signs, unless it is a number or the signs alone.
 _FORMULA = r"^(?:\s*[-+=@]|[\t\r])"
 _HARMLESS = r"^\s*(?:[-+]*|[-+][\d.,]+(?:[eE][-+]?\d+)?%?)\s*$"
+# What a reader might take for a value, a title, a footer, or the parts of other columns.
+_VALUE = r"[^\pL]|true|false|inf|\w+ \d+,? \d"
+_MISLEADING = rf"(?i)^(?:{_VALUE}|sep=|Unnamed: |{TOTALS}|{NOTE})|[\t;|\r\n]|[\s\pZ]$"
 
 
-def needs_quotes(text: Any, delimiter: str, decimal: str = ".") -> Any:
-    """Quotes also guard other delimiters, spaces at the ends, and words that mean missing."""
-    others = "" if decimal == "," else ","
-    signs = rf'^[\s\pZ]|[\s\pZ]$|["\r\n\t;|{others}\x{{{ord(delimiter):x}}}]'
-    return pc.or_(pc.match_substring_regex(text, signs), pc.is_in(text, pa.array(MISSING)))
+def misleads(name: str, cells: Any) -> bool:
+    """Whether the header must be quoted, which makes ooc take the file as it stands."""
+    return (
+        pc.or_(pc.match_substring_regex(cells, _MISLEADING), pc.equal(cells, name)).true_count > 0
+    )
+
+
+def names_mislead(names: Sequence[str], delimiter: str) -> bool:
+    is_matrix = len(names) > 1 and list(names) == list(map(str, range(len(names))))
+    splits = any("," in name for name in names) or (len(names) == 1 and " " in names[0])
+    return (
+        delimiter not in DELIMITERS or splits or (not is_matrix and misleads("", pa.array(names)))
+    )
 
 
 def formulas(text: Any) -> Any:
@@ -50,7 +61,10 @@ class Dialect(NamedTuple):
         if array.type in (pa.string(), pa.binary()):
             return self._escaped(array.cast("string"))
         if not pa.types.is_floating(array.type):
-            return array.cast("string").fill_null("")
+            text = array.cast("string").fill_null("")
+            if pc.starts_with(text, "<").true_count:  # Arrow's complaint, in place of the time
+                raise pa.ArrowInvalid("a time lies over 32,000 years away")
+            return text
         text = array.cast("float32" if array.type.bit_width == 16 else array.type).cast("string")
         text = pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")  # so that it stays float
         if self.delimiter == ";" or self.decimal == ",":  # 1.234 could be taken for 1234

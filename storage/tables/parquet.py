@@ -43,7 +43,7 @@ def open_store(
     return file.settle(file.choose(member, columns, file.fields), {})
 
 
-class _Column:
+class _TypedColumn:
     """Turns a column's values into the Arrow type that they came from, or that attrs name."""
 
     def __init__(self, name: str, plain: Any, attrs: dict[str, Any], original: Any) -> None:
@@ -124,7 +124,7 @@ class ParquetOutput(SpooledOutput):
             if key is None:
                 own = {at: own[at] for at in types.KEYS if at in own}
                 attrs = {at: value for at, value in attrs.items() if at not in own}
-            columns[name] = _Column(name, array.type, own, self.originals.get(key))
+            columns[name] = _TypedColumn(name, array.type, own, self.originals.get(key))
         while not self._write(columns, attrs):
             pass
 
@@ -138,7 +138,7 @@ class ParquetOutput(SpooledOutput):
         names = [source.field.name for source in copied if isinstance(source, UnpackedColumn)]
         return dict(schema.metadata or {}) if names == schema.names == list(self.dtypes) else {}
 
-    def _write(self, columns: dict[str, _Column], attrs: dict[str, Any]) -> bool:
+    def _write(self, columns: dict[str, _TypedColumn], attrs: dict[str, Any]) -> bool:
         """False if a column had to change its type, so that the file must be begun again."""
         options, start = self.options, 0
         metadata = self._inherited() | {ATTRS: json.dumps(attrs)}

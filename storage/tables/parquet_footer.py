@@ -17,7 +17,7 @@ _TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 1, 2, 3, 7, 8, 9,
 _INTEGERS = (4, 5, 6)
 
 
-class Chunk(NamedTuple):
+class ColumnChunk(NamedTuple):
     values: int
     nbytes: int  # uncompressed
     nulls: int | None  # None if not recorded
@@ -26,7 +26,7 @@ class Chunk(NamedTuple):
 
 class RowGroup(NamedTuple):
     rows: int
-    chunks: list[Chunk]  # one for each leaf of the schema
+    chunks: list[ColumnChunk]  # one for each leaf of the schema
 
 
 class _Thrift:
@@ -75,7 +75,7 @@ def _chunk(fields: dict[int, Any]) -> Any:
     facts = fields.get(3)
     if not (isinstance(facts, dict) and {5, 6, 9} <= facts.keys()):
         return None
-    return Chunk(int(facts[5]), int(facts[6]), facts.get(12, {}).get(3), int(facts[9]))
+    return ColumnChunk(int(facts[5]), int(facts[6]), facts.get(12, {}).get(3), int(facts[9]))
 
 
 def has_checksum(path: str, page: int) -> bool:
@@ -107,7 +107,7 @@ def read_footer(path: str, name: str) -> tuple[int, list[RowGroup]]:
     try:
         fields = _Thrift(data).value(_STRUCT, 0)
         groups = [RowGroup(int(group[3]), list(group[1])) for group in fields[4]]
-        if not all(type(chunk) is Chunk for group in groups for chunk in group.chunks):
+        if not all(type(chunk) is ColumnChunk for group in groups for chunk in group.chunks):
             raise ValueError("a column chunk is not described")
         return int(fields[3]), groups
     except (LookupError, ValueError, TypeError, AttributeError, RecursionError) as error:

@@ -13,9 +13,8 @@ import numpy as np
 from ooc.errors import CorruptError, FormatError, require
 from ooc.storage.protocols import TableSource
 from ooc.storage.tables import types
-from ooc.storage.tables.columns import find_dtype, pa, text_kind, value_type
-from ooc.storage.tables.csv_rows import distinct
-from ooc.storage.tables.parquet_footer import Chunk, RowGroup, has_checksum, read_footer
+from ooc.storage.tables.columns import distinct, find_dtype, pa, text_kind, value_type
+from ooc.storage.tables.parquet_footer import ColumnChunk, RowGroup, has_checksum, read_footer
 from ooc.storage.tables.partitions import Key
 from ooc.storage.tables.unpacking import TableFile
 from ooc.warning import warn
@@ -46,7 +45,7 @@ class ParquetFile(TableFile):
         self.rows, self.dtypes = sum(self._group_rows), {}
         self._steps: dict[str, int] = {}
         self._nulls: dict[str, bool | None] = {}  # None where the footer does not say
-        self._int96, self._far = set[str](), set[str]()
+        self._int96 = set[str]()
         self._pages: dict[str, list[int]] = {}  # the first of each row group
         with self._opened() as file:
             self._read_schema(file.schema_arrow)
@@ -65,13 +64,8 @@ class ParquetFile(TableFile):
                 if not (_UNNAMED.match(name) and pa.types.is_integer(field.type))
             ]
         for name in names:
-            # Spark's and Hive's times reach beyond the years of nanoseconds, where Arrow wraps.
-            if name in self._int96:
-                self._far.add(name)
-                if self._exceeds_ns(name):
-                    self.fields[name] = self.fields[name].with_type(pa.timestamp("us"))
-                else:
-                    self._far.remove(name)
+            if name in self._int96 and self._exceeds_ns(name):
+                self.fields[name] = self.fields[name].with_type(pa.timestamp("us"))
             with self._noticing_damage():
                 self._find_type(name, known.get(name))
         return TableSource(self.columns(), self.attrs)
@@ -88,9 +82,9 @@ class ParquetFile(TableFile):
                 self._ranges |= {str(index["name"]): rows} if len(rows) == self.rows else {}
         fields = [*schema, *(pa.field(name, pa.int64()) for name in self._ranges)]
         # A file that was made from a CSV often has a first column with no name.
-        self._shown = dict(zip(names := [f.name for f in fields], distinct(names, False)))
+        self._shown = dict(zip(names := [f.name for f in fields], distinct(names)))
         self.fields = dict(zip(self._shown.values(), fields))
-        self._attrs = {name: as_attrs(f.metadata or {}) for name, f in self.fields.items()}
+        self.column_attrs = {name: as_attrs(f.metadata or {}) for name, f in self.fields.items()}
 
     def _read_chunks(self, leaves: Any, groups: list[RowGroup]) -> None:
         largest = 0
@@ -99,7 +93,7 @@ class ParquetFile(TableFile):
                 continue
             name = self._shown[leaf.name]
             self._int96.update([name] * (leaf.physical_type == "INT96"))
-            chunks: list[Chunk] = [group.chunks[at] for group in groups]
+            chunks: list[ColumnChunk] = [group.chunks[at] for group in groups]
             for rows, chunk in zip(self._group_rows, chunks):
                 if rows < 0 or (chunk.values != rows and not leaf.max_repetition_level):
                     raise ValueError(f"{name} has {chunk.values} values for {rows} rows")
@@ -127,22 +121,14 @@ class ParquetFile(TableFile):
             elif lengths:
                 problem = "NumPy drops the zero bytes that end some of its values"
                 warn(f"{label}: {problem}; only a copy to Parquet keeps them")
-        self._attrs[name] |= attrs
-
-    def attrs_of(self, column: str) -> dict[str, Any]:
-        return dict(self._attrs[column])
-
-    def field(self, column: str) -> Any:
-        return self.fields[column]
+        self.column_attrs[name] |= attrs
 
     def checksums(self, column: str) -> list[bool]:
         return [has_checksum(self.path, max(page, 0)) for page in self._pages.get(column, ())]
 
-    def _arrays(self, name: str) -> Iterator[Any]:
-        return (batch[name] for batch in self.batches(name))
-
     def _exceeds_ns(self, name: str) -> bool:
-        times = (array.cast("int64").fill_null(0).to_numpy() for array in self._arrays(name))
+        """Spark's and Hive's times reach beyond the years of nanoseconds, where Arrow wraps."""
+        times = (array.cast("int64").fill_null(0).to_numpy() for array in self._arrays(name, "us"))
         return any(np.abs(microseconds).max(initial=0) >= 2**63 // 1000 for microseconds in times)
 
     @contextmanager
@@ -169,16 +155,19 @@ class ParquetFile(TableFile):
             raise CorruptError(f"{self.name}: {str(error).strip()}") from None
 
     def batches(self, column: str) -> Iterator[dict[str, Any]]:
+        return ({column: array} for array in self._arrays(column))
+
+    def _arrays(self, column: str, int96_unit: str | None = None) -> Iterator[Any]:
         if (rows := self._ranges.get(column)) is not None:
             for start in range(0, len(rows), step := _STEP_BYTES // 8):
                 part = rows[start : start + step]
-                yield {column: pa.array(np.arange(part.start, part.stop, part.step))}
+                yield pa.array(np.arange(part.start, part.stop, part.step))
             return
         step, dtype = self._steps.get(column, 1), self.dtypes.get(column)
         if dtype is not None:  # a dictionary can hide how long the values are
             step = min(step, max(_STEP_BYTES // dtype.itemsize, 1))
-        stored = self.fields[column].name
-        with self._opened("us" if column in self._far else "ns") as file:
+        stored, kind = self.fields[column].name, self.fields[column].type
+        with self._opened(int96_unit or getattr(kind, "unit", "ns")) as file:
             for group, left in enumerate(self._group_rows):  # a reader of all keeps what it read
                 for batch in file.iter_batches(step, [group], [stored], use_threads=False):
                     array = batch.column(stored)
@@ -189,7 +178,7 @@ class ParquetFile(TableFile):
                     if array.null_count and dtype is not None and dtype.kind in "biu":
                         raise ValueError(f"{column} has nulls, which the footer denies")
                     left -= len(array)
-                    yield {column: array}
+                    yield array
                 if left:
                     raise ValueError(f"{column} lacks {left} rows of row group {group}")
 

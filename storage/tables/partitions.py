@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -115,14 +116,7 @@ def _typed(texts: list[str]) -> list[Key]:
         nulls |= {"ooc_type": "int64"} if nulls else {}
     elif all_like("true|false") and not nulls:
         values = values == "true"
-    elif all_like(r"\d{4}-\d\d-\d\d") and all(map(_is_day, present)):
-        values, nulls = values.astype("M8[D]"), {}
+    elif all_like(r"\d{4}-\d\d-\d\d"):
+        with suppress(ValueError):  # 30 February is text
+            values, nulls = values.astype("M8[D]"), {}
     return [Key(values[at, ...], nulls) for at in range(len(texts))]
-
-
-def _is_day(text: str) -> bool:
-    try:
-        np.datetime64(text)
-    except ValueError:
-        return False
-    return True

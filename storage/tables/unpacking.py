@@ -43,6 +43,8 @@ class TableFile(ABC):
         self.name, self.path = path, os.path.realpath(path)
         self._partition, self._chosen = dict(partition or {}), list[str]()
         self.stamp = file_stamp(self.path)
+        self.fields: dict[str, Any] = {}  # of `schema`, by the names that the columns get
+        self.column_attrs: dict[str, dict[str, Any]] = {}
         self._unpacked: dict[str, str] = {}
         self._folders: list[TemporaryFolder] = []
 
@@ -72,13 +74,6 @@ class TableFile(ABC):
         for name, key in self._partition.items():
             found.setdefault(name, Constant(f"{self.name}::{name}", key, self.rows))
         return {name: found[name] for name in self._chosen or found}
-
-    def attrs_of(self, column: str) -> dict[str, Any]:
-        return {}
-
-    def field(self, column: str) -> Any:
-        """The Arrow field that the file declares, if it does."""
-        return None
 
     def checksums(self, column: str) -> list[bool]:
         """For each stored part of a column, whether it has any."""
@@ -140,9 +135,10 @@ class UnpackedColumn(Source):
 
     def __init__(self, table: TableFile, column: str) -> None:
         self._table, self._column = table, column
-        self.name, self.attrs = f"{table.name}::{column}", table.attrs_of(column)
+        self.name, self.attrs = f"{table.name}::{column}", dict(table.column_attrs[column])
         self.shape, self.dtype = (table.rows,), table.dtypes[column]
-        self.field, self.file_schema = table.field(column), table.schema
+        self.field: Any = table.fields.get(column)
+        self.file_schema = table.schema
         self.read_overhead = 0 if table.is_unpacked(column) else table.overhead
         if self.dtype.kind in "SU":
             self.read_overhead += 4 * max(STEP_BYTES, self.dtype.itemsize)

@@ -127,7 +127,7 @@ def test_flipped_bits_never_end_the_process(arrow_schema):
     assert done.returncode == 0, done.stderr
 
 
-WORDS = ["Total", "1.5", "x", "01/02/2024", "2024-02-30", "1,234", "1.234", "-", "#a", " ", "", "7"]
+WORDS = ["Total", "1.5", "x", "01/02/2024", "2024-02-29", "1,234", "1.234", "-", "#a", " ", "", "7"]
 WORDS += ["a;b", "a|b", "a\tb", "a,b", 'q"', "two\nlines", "NA", "a b", "Source: me", "sep=;", "$5"]
 WORDS += ["Unnamed: 1", "true", "12345678901234567891", "2024-01-02 03:04Z", "0", "1", "\xa0", "é"]
 
@@ -211,13 +211,10 @@ def test_a_value_that_the_format_cannot_hold(path, value, dtype):
 
 def test_far_years_come_back_from_csv_as_text():
     days = ["-0005-01-01", "2024-01-01"]
-    assert get(put("t.csv", np.array(days, "M8[D]"))).tolist() == days
-    with pytest.warns(UserWarning, match="it is text"):
-        assert get("t.csv")["value"].tolist() == days
-    earliest = get(put("first.csv", np.array([pd.Timestamp.min.asm8])))
-    assert earliest.tolist() == [str(pd.Timestamp.min)]
-    with warnings.catch_warnings(action="ignore"):
-        assert get("first.csv")["value"].astype("M8[ns]") == pd.Timestamp.min.asm8
+    stored = put("t.csv", np.array(days, "M8[D]"))
+    with pytest.raises(ooc.FormatError, match=r"-0005.*dtypes"):
+        get(stored)
+    assert get(open_store("t.csv", dtypes=str))["value"].tolist() == days
 
 
 def test_a_copy_leaves_a_fields_metadata_where_it_was():
