@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import struct
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -85,21 +86,14 @@ class Encoder(NamedTuple):
     """Turns rows into the contents of a chunk file."""
 
     store: int
-    codec: str
-    level: int
-    shuffle: int
-    typesize: int
-    block_request: int = 0  # as Blosc takes it; 0 is automatic
-
-    def _settings(self) -> dict[str, Any]:
-        return dict(zip(("cname", "clevel", "shuffle", "typesize", "blocksize"), self[1:]))
+    settings: Mapping[str, Any]  # Blosc's
 
     def encode(self, index: int, rows: np.ndarray) -> memoryview:
         """The result is valid until this thread next reads or encodes a chunk."""
         store, nbytes = self.store, rows.nbytes
         view = workspace(nbytes + FILE_OVERHEAD)
         statistics = _measure(rows, view) if has_statistics(rows.dtype) else _NO_STATISTICS
-        end = 16 + len(blosc.encode(bytes_of(rows), view[16:], self._settings()))
+        end = 16 + len(blosc.encode(bytes_of(rows), view[16:], self.settings))
         view[:16] = FILE_HEADER
         body_crc = crc32c(view[:end])
         fields = _TRAILER.pack(store, index, nbytes, body_crc, statistics, VERSION, MAGIC)
@@ -112,9 +106,10 @@ class Encoder(NamedTuple):
         bcolz overruns a buffer on an array with unequal blocks, and releases of Blosc choose
         differently. Blosc multiplies a requested size by the typesize for some codecs.
         """
-        probe = np.zeros(min(nbytes, 2 << 20) // self.typesize, f"V{self.typesize}")
-        for request in (0, size // self.typesize, size):
-            encoder = self._replace(block_request=request)
+        typesize = self.settings["typesize"]
+        probe = np.zeros(min(nbytes, 2 << 20) // typesize, f"V{typesize}")
+        for request in (0, size // typesize, size):
+            encoder = Encoder(self.store, {**self.settings, "blocksize": request})
             if _HEADERS.unpack_from(encoder.encode(0, probe))[4] == size:
                 return encoder
         return self
@@ -123,7 +118,7 @@ class Encoder(NamedTuple):
         """The most that `encode` holds for `nbytes` of rows."""
         measuring = {"f": 5 * nbytes if dtype.itemsize == 2 else nbytes // 4}.get(dtype.kind, 0)
         measuring = max(measuring, nbytes // 8) + (0 if dtype.isnative else 192 << 10)
-        compressing = blosc.memory(nbytes, self._settings())
+        compressing = blosc.memory(nbytes, self.settings)
         return nbytes + FILE_OVERHEAD + measuring + compressing
 
 

@@ -195,11 +195,6 @@ def check_storable(shape: tuple[int, ...], dtype: np.dtype, chunklen: int) -> No
         raise ValueError(f"{chunklen} row(s) of shape {shape[1:]} exceed bcolz's 2 GiB to a chunk")
 
 
-def typesize(dtype: np.dtype) -> int:
-    """The one that bcolz assumes: with any other, its slices are silently wrong."""
-    return {"S": 1, "U": 4}.get(dtype.kind, dtype.itemsize if dtype.itemsize < 256 else 1)
-
-
 def layout_json(layout: Layout, expectedlen: int) -> bytes:
     document = {
         "dtype": str(layout.dtype),

@@ -7,7 +7,7 @@ import math
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ooc.storage.bcolz import chunks, metadata
 from ooc.storage.bcolz.metadata import Layout, Sizes
 from ooc.storage.bcolz.source import BcolzSource, open_store
 from ooc.storage.chunks import blosc
-from ooc.storage.chunks.codecs import Step
+from ooc.storage.chunks.codecs import Step, chosen
 from ooc.storage.chunks.writing import ChunkedSink, warn_unlike
 from ooc.storage.formats import BCOLZ, check_appendable, warn_ignored
 from ooc.storage.protocols import Corner, Grid, Sink, Source, TableSource
@@ -41,9 +41,7 @@ class BcolzSink(ChunkedSink):
         super().__init__(shape, layout.dtype, (layout.chunklen, *shape[1:]), self.old_rows)
         self.first_chunk = self.old_rows // self.chunklen
         row_bytes = math.prod(shape[1:]) * layout.dtype.itemsize
-        cparams = layout.cparams or {}
-        settings = cparams.get("cname", "blosclz"), int(cparams["clevel"]), int(cparams["shuffle"])
-        self._encoder = chunks.Encoder(layout.store, *settings, metadata.typesize(layout.dtype))
+        self._encoder = chunks.Encoder(layout.store, _step(layout).settings)
         if base and self.first_chunk:
             size = chunks.block_size(base.chunk_path((0,)))
             self._encoder = self._encoder.with_blocks_of(size, self.chunklen * row_bytes)
@@ -80,14 +78,18 @@ class BcolzSink(ChunkedSink):
         return Sizes((rows, *self.shape[1:]), cbytes)
 
 
-def _unsupported(cparams: dict[str, Any]) -> str | None:
-    if (codec := cparams.get("cname", "blosclz")) not in blosc.CODECS:
-        return f"codec must be one of {', '.join(blosc.CODECS)}, not {codec!r}"
-    if (level := cparams.get("clevel")) not in range(10):
-        return f"level must be from 0 to 9, not {level!r}"
-    if (shuffle := cparams.get("shuffle")) not in range(3):
-        return f"byte_shuffle must be true or false, not {shuffle!r}"
-    return None
+def _step(layout: Layout) -> Step:
+    given = layout.cparams or {}
+    settings = {key: given[key] for key in ("cname", "clevel", "shuffle") if key in given}
+    return Step.of("blosc", settings, layout.dtype)
+
+
+def _check_extensible(source: BcolzSource) -> None:
+    if (cparams := source.layout.cparams) is None:
+        raise FormatError(f"{source.name} is a BLZ store: convert it before appending")
+    is_known = cparams.get("cname", "blosclz") in blosc.CODECS
+    if not (is_known and cparams.get("clevel") in range(10) and cparams.get("shuffle") in range(3)):
+        raise FormatError(f"cannot append to {source.name}: ooc cannot write with {cparams}")
 
 
 def _columns(store: Source | TableSource) -> dict[str | None, BcolzSource]:
@@ -111,14 +113,7 @@ class BcolzOutput(StagedOutput):
             warn_ignored(self.target, ["checksum"], "bcolz chunks always carry one", options)
         if self.exists and (self.target.parent / "__rootdirs__").exists():
             raise ValueError(f"{self.target} is a column of a table: write the whole table")
-        self._cparams: dict[str, Any] = {
-            "cname": "lz4" if options.codec is None else options.codec,
-            "clevel": 5 if options.level is None else options.level,
-            "shuffle": 1 if options.byte_shuffle is None else options.byte_shuffle,
-        }
-        if problem := _unsupported(self._cparams):
-            raise ValueError(problem)
-        self._cparams |= {key: int(self._cparams[key]) for key in ("clevel", "shuffle")}
+        self._codec = cast(Step, chosen("bcolz", options, "lz4"))
         self._sinks: dict[str | None, BcolzSink] = {}
         self._old: dict[str | None, BcolzSource] = {}
         self._attrs = dict(options.attrs or {})
@@ -126,12 +121,9 @@ class BcolzOutput(StagedOutput):
             store = open_store(str(self.target))
             self._old, self._attrs = _columns(store), store.attrs | self._attrs
             for source in self._old.values():
-                if source.layout.cparams is None:
-                    raise FormatError(f"{source.name} is a BLZ store: convert it before appending")
-                if problem := _unsupported(source.layout.cparams):
-                    raise FormatError(f"cannot append to {source.name}: its {problem}")
-                steps = [Step("blosc", {"cname": "blosclz"} | source.layout.cparams)]
-                warn_unlike(source.name, options, source.chunklen, [*steps, Step("crc32c")])
+                _check_extensible(source)
+                steps = [_step(source.layout), Step("crc32c")]
+                warn_unlike(source.name, options, source.chunklen, steps)
             self._old_ends = self._ends(store)
         self._attrs_json = metadata.to_json(self._attrs)
 
@@ -192,7 +184,7 @@ class BcolzOutput(StagedOutput):
         store = int.from_bytes(os.urandom(8)) >> 11 or 1  # exact in any JSON parser
         with suppress(CorruptError):
             store = metadata.read_layout(folder).store  # that of the chunks being resumed
-        return Layout(dtype, chunklen, self._cparams | {"quantize": 0}, store, shape[1:])
+        return Layout(dtype, chunklen, {**self._codec.settings, "quantize": 0}, store, shape[1:])
 
     def set_length(self, rows: int) -> None:
         for sink in self._sinks.values():

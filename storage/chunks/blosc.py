@@ -12,11 +12,30 @@ import numpy as np
 from ooc.storage.chunks.files import DamageError
 
 CODECS = ("lz4", "lz4hc", "blosclz", "zlib", "zstd")
+SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+_NUMBERED = dict(enumerate(["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"]))  # in HDF5
 MAX_BYTES = 2**31 - 17
 HEADER = struct.Struct("<2xBBIII")  # flags, typesize, decoded size, block size, frame size
 _MAX_BLOCK = 1 << 20  # of the sizes that Blosc chooses
 _STORED_RAW = 0x02
 _library: Any = imagecodecs
+
+
+def typesize(dtype: np.dtype) -> int:
+    """What a shuffle takes apart. With any other size, bcolz's slices are silently wrong."""
+    return {"S": 1, "U": 4}.get(dtype.kind, dtype.itemsize if dtype.itemsize < 256 else 1)
+
+
+def settle(given: Mapping[str, Any], typesize: int) -> dict[str, Any]:
+    """All that `encode` needs, from settings as any format spells them."""
+    settings = {"cname": "blosclz", "clevel": 5, "blocksize": 0, "shuffle": 1, **given}
+    size, shuffle = int(given.get("typesize") or typesize), settings["shuffle"]
+    if shuffle in SHUFFLES:
+        shuffle = SHUFFLES.index(shuffle)
+    elif shuffle == -1:  # numcodecs' automatic choice
+        shuffle = 2 if size == 1 else 1
+    name = _NUMBERED.get(settings["cname"], settings["cname"])
+    return settings | {"cname": name, "shuffle": shuffle, "typesize": size}
 
 
 def _header(frame: memoryview, room: int) -> tuple[int, int, int, int]:

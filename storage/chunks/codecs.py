@@ -1,25 +1,24 @@
-"""The table of codecs, for all formats and both directions.
-
-Each works from one buffer into another that it is given, without the GIL, and returns the part of
-that which it filled.
-"""
+"""The table of codecs. One row says how a codec works, and what each format calls it."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
 from fastcrc.crc32 import iscsi as crc32c
 
-from ooc.errors import FormatError, require
+from ooc.errors import require
 from ooc.kernels.shuffling import shuffle
 from ooc.storage.chunks import blosc
 from ooc.storage.chunks.files import DamageError, bytes_of
+from ooc.storage.formats import warn_ignored
+from ooc.storage.protocols import WriteOptions
 
 Settings = Mapping[str, Any]
+# From one buffer into another, without the GIL. Returns the part of that which it filled.
 Transform = Callable[[memoryview, memoryview, Settings], memoryview]
 _library: Any = imagecodecs  # loads each codec when it is first used
 
@@ -28,7 +27,7 @@ def _small_tables(_: int, settings: Settings | None) -> int:
     return 64 << 10 if settings is None else 1 << 20
 
 
-class Codec(NamedTuple):
+class Transforms(NamedTuple):
     decode: Transform
     encode: Transform
     # What it allocates for so many bytes: to encode with the settings, or to decode if None.
@@ -49,11 +48,41 @@ class Checksum(NamedTuple):
         return body
 
 
+class Codec(NamedTuple):
+    """A row of `CODECS`. Its key there is numcodecs' name, which Zarr 2 uses, if it has one."""
+
+    work: Transforms | Checksum
+    zarr: tuple[str, ...] = ()  # its names in Zarr 3; the first is written
+    hdf5: int | None = None  # the number of its filter
+    parameters: tuple[str, ...] = ()  # the settings that this filter lists, in their order
+    offered: Mapping[str, tuple[str, ...]] = {}  # by format, the values of `codec=` that choose it
+    levels: tuple[int, int] | None = None  # the usual one and the highest
+    settle: Callable[[Settings, int], Settings] | None = (
+        None  # completes settings, given a typesize
+    )
+    is_exact: bool = True  # whether it gives back exactly what it was given
+
+
 class Step(NamedTuple):
     """A codec as one array uses it."""
 
     name: str
     settings: Settings = {}  # noqa: RUF012
+
+    @classmethod
+    def of(cls, name: str, settings: Settings, dtype: np.dtype) -> Step:
+        """From settings as a file or a user gives them."""
+        settle = CODECS[name].settle
+        return cls(name, settle(settings, blosc.typesize(dtype)) if settle else settings)
+
+    @property
+    def is_checksum(self) -> bool:
+        return isinstance(CODECS[self.name].work, Checksum)
+
+    @property
+    def is_writable(self) -> bool:
+        """Whether ooc can write chunks so, and every value would come back as it was."""
+        return CODECS[self.name].is_exact and self.settings.get("cname", "lz4") in blosc.CODECS
 
 
 def _call(name: str, level: Callable[[Any], Any] | None = None, **options: Any) -> Transform:
@@ -78,24 +107,35 @@ def _shuffle(undo: bool, data: memoryview, out: memoryview, settings: Settings) 
     return out[: len(data)]
 
 
-def _numcodecs(way: str, data: memoryview, out: memoryview, settings: Settings) -> memoryview:
-    result = getattr(numcodec(settings), way)(np.asarray(data))
+def numcodec(name: str, settings: Settings) -> Any:
+    return require("numcodecs", "zarr").get_codec({**settings, "id": name})
+
+
+def _by_numcodecs(
+    name: str, way: str, data: memoryview, out: memoryview, settings: Settings
+) -> memoryview:
+    result = getattr(numcodec(name, settings), way)(np.asarray(data))
     if isinstance(result, np.ndarray):
         result = bytes_of(result.ravel("A"))
     out[: len(result)] = result
     return out[: len(result)]
 
 
-def numcodec(settings: Settings) -> Any:
-    """One of those that only rearrange numbers and bytes. Others run code, as pickle does."""
-    if settings["id"] not in NUMCODECS:
-        raise FormatError(f"ooc has no codec {settings['id']!r:.80}")
-    return require("numcodecs", "zarr").get_codec(dict(settings))
+def _borrowed(name: str, is_exact: bool = True) -> Codec:
+    """One of numcodecs' that only rearrange numbers and bytes. Others run code, as pickle does."""
+
+    def check(settings: Settings, _: int) -> Settings:
+        numcodec(name, settings)
+        return settings
+
+    decode, encode = (partial(_by_numcodecs, name, way) for way in ("decode", "encode"))
+    work = Transforms(decode, encode, _numcodecs_memory)
+    return Codec(work, zarr=(f"numcodecs.{name}",), settle=check, is_exact=is_exact)
 
 
 def _zstd_encode(data: memoryview, out: memoryview, settings: Settings) -> memoryview:
     if settings.get("checksum"):  # which imagecodecs cannot add
-        return _numcodecs("encode", data, out, {**settings, "id": "zstd"})
+        return _by_numcodecs("zstd", "encode", data, out, settings)
     return _library.zstd_encode(data, settings.get("level"), out=out)
 
 
@@ -120,28 +160,87 @@ def _swap_pairs(value: int) -> int:
     return (value & 0x00FF00FF) << 8 | value >> 8 & 0x00FF00FF
 
 
-CODECS: dict[str, Codec | Checksum] = {
-    "blosc": Codec(blosc.decode, blosc.encode, blosc.memory),
-    "zstd": Codec(_call("zstd_decode"), _zstd_encode, _zstd_memory),
-    "zlib": Codec(_call("deflate_decode"), _call("deflate_encode", _deflate_level), checks=True),
-    "gzip": Codec(_call("gzip_decode"), _call("gzip_encode", _deflate_level), checks=True),
-    "lz4": Codec(_call("lz4_decode", header=True), _call("lz4_encode", header=True)),
-    "hdf5-lz4": Codec(_call("lz4h5_decode"), _call("lz4h5_encode")),
-    "lzf": Codec(_call("lzf_decode"), _call("lzf_encode")),
-    "shuffle": Codec(functools.partial(_shuffle, True), functools.partial(_shuffle, False)),
-    "numcodecs": Codec(
-        functools.partial(_numcodecs, "decode"),
-        functools.partial(_numcodecs, "encode"),
-        _numcodecs_memory,
+def _settle_shuffle(settings: Settings, _: int) -> Settings:
+    return {"elementsize": max(int(settings.get("elementsize", 4)), 1)}
+
+
+CODECS = {
+    "blosc": Codec(
+        Transforms(blosc.decode, blosc.encode, blosc.memory),
+        zarr=("blosc", "numcodecs.blosc"),
+        hdf5=32001,
+        parameters=("", "", "typesize", "", "clevel", "shuffle", "cname"),
+        offered={"bcolz": blosc.CODECS, "zarr": blosc.CODECS},
+        levels=(5, 9),
+        settle=blosc.settle,
     ),
-    "crc32c": Checksum(crc32c),
-    "fletcher32": Checksum(lambda data: _library.h5checksum_fletcher32(data), _swap_pairs),
+    "zstd": Codec(
+        Transforms(_call("zstd_decode"), _zstd_encode, _zstd_memory),
+        zarr=("zstd", "numcodecs.zstd"),
+        hdf5=32015,
+        parameters=("level",),
+        offered={"zarr": ("plain-zstd",)},
+        levels=(1, 22),
+    ),
+    "zlib": Codec(
+        Transforms(_call("deflate_decode"), _call("deflate_encode", _deflate_level), checks=True),
+        zarr=("numcodecs.zlib", "zlib"),
+        hdf5=1,
+        parameters=("level",),
+        offered={"hdf5": ("zlib", "gzip")},
+        levels=(4, 9),
+    ),
+    "gzip": Codec(
+        Transforms(_call("gzip_decode"), _call("gzip_encode", _deflate_level), checks=True),
+        zarr=("gzip", "numcodecs.gzip"),
+        offered={"zarr": ("gzip",)},
+        levels=(5, 9),
+    ),
+    "lz4": Codec(
+        Transforms(_call("lz4_decode", header=True), _call("lz4_encode", header=True)),
+        zarr=("numcodecs.lz4",),
+    ),
+    "hdf5-lz4": Codec(Transforms(_call("lz4h5_decode"), _call("lz4h5_encode")), hdf5=32004),
+    "lzf": Codec(
+        Transforms(_call("lzf_decode"), _call("lzf_encode")), hdf5=32000, offered={"hdf5": ("lzf",)}
+    ),
+    "shuffle": Codec(
+        Transforms(partial(_shuffle, True), partial(_shuffle, False)),
+        zarr=("numcodecs.shuffle",),
+        hdf5=2,
+        parameters=("elementsize",),
+        settle=_settle_shuffle,
+    ),
+    "crc32c": Codec(Checksum(crc32c), zarr=("crc32c", "numcodecs.crc32c")),
+    "crc32c-first": _borrowed("crc32c"),
+    "fletcher32": Codec(
+        Checksum(lambda data: _library.h5checksum_fletcher32(data), _swap_pairs),
+        zarr=("numcodecs.fletcher32",),
+        hdf5=3,
+    ),
+    **{name: _borrowed(name) for name in ("bz2", "lzma", "adler32", "crc32", "jenkins_lookup3")},
+    **{name: _borrowed(name, False) for name in ("astype", "bitround", "delta", "packbits")},
+    **{name: _borrowed(name, False) for name in ("fixedscaleoffset", "pcodec", "quantize", "zfpy")},
 }
 
-# What the row "numcodecs" stands for, and whether each gives back exactly what it was given.
-NUMCODECS = {
-    **dict.fromkeys(["bz2", "lzma", "zstd"], True),
-    **dict.fromkeys(["adler32", "crc32", "crc32c", "jenkins_lookup3"], True),
-    **dict.fromkeys(["astype", "bitround", "delta", "fixedscaleoffset", "packbits"], False),
-    **dict.fromkeys(["pcodec", "quantize", "zfpy"], False),
-}
+
+def chosen(format: str, options: WriteOptions, default: str) -> Step | None:
+    """The compression that the options ask of a new array. `Step.of` completes its settings."""
+    offers = {word: key for key, row in CODECS.items() for word in row.offered.get(format, ())}
+    words = [*offers, *["none"] * (format != "bcolz")]
+    word, level = default if options.codec is None else options.codec, options.level
+    if word not in words:
+        raise ValueError(f"unknown codec {word!r} for {format}: choose from {', '.join(words)}")
+    name = offers.get(word)
+    if not (name and (levels := CODECS[name].levels)):
+        warn_ignored(format, ["level"] * bool(level), f"the codec {word} has none", options)
+        return Step(name) if name else None
+    if level not in (None, *range(levels[1] + 1)):
+        raise ValueError(f"level must be from 0 to {levels[1]} for {word}, not {level!r}")
+    level = levels[0] if level is None else int(level)
+    if name != "blosc":
+        return Step(name, {"level": level})
+    if (shuffle := options.byte_shuffle) not in (None, *range(3)):
+        raise ValueError(f"byte_shuffle must be true or false, not {shuffle!r}")
+    shuffle = True if shuffle is None else shuffle
+    return Step(name, {"cname": word, "clevel": level, "shuffle": int(shuffle)})

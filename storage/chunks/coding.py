@@ -10,7 +10,7 @@ import numpy as np
 
 from ooc.errors import Error
 from ooc.storage.chunks import blosc
-from ooc.storage.chunks.codecs import CODECS, Checksum, Codec, Step
+from ooc.storage.chunks.codecs import CODECS, Checksum, Step, Transforms
 from ooc.storage.chunks.files import DamageError, bytes_of, workspace
 
 Box = tuple[slice, ...]
@@ -38,9 +38,9 @@ class Coding:
         self._axes = tuple(map(self._order.index, range(len(shape))))
         self.nbytes = math.prod(shape) * dtype.itemsize
         self.room = (self.nbytes * growth * 17 // 16 + 1024) & -64  # for data that will not shrink
-        self._rows = [(CODECS[name], settings) for name, settings in steps]
+        self._rows = [(CODECS[name].work, settings) for name, settings in steps]
         self.is_checked = any(isinstance(row, Checksum) or row.checks for row, _ in self._rows)
-        codecs = [step.name for step in steps if isinstance(CODECS[step.name], Codec)]
+        codecs = [step.name for step in steps if not step.is_checksum]
         self._needs_buffers = bool(codecs)
         # Whether the last step of decoding gives the values, and so can write them in their place.
         self._ends_in_values = bool(codecs) and codecs[0] == steps[0].name
@@ -51,7 +51,7 @@ class Coding:
 
     def memory(self, encodes: bool = False) -> int:
         """The most that `decode` or `encode` holds, the two buffers included."""
-        codecs = [(row, settings) for row, settings in self._rows if isinstance(row, Codec)]
+        codecs = [(row, settings) for row, settings in self._rows if isinstance(row, Transforms)]
         own = (row.memory(self.room, settings if encodes else None) for row, settings in codecs)
         rounding = 2 << 20 if self.room >= 2 << 20 else 0  # NumPy gives such buffers huge pages
         return 2 * self.room + rounding + max(own, default=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc.storage.chunks.codecs import CODECS, Checksum, Step
+from ooc.storage.chunks.codecs import CODECS, Step
 from ooc.storage.chunks.grid import Cell, cells, in_lanes
 from ooc.storage.formats import cast_exactly, cast_memory, warn_ignored
 from ooc.storage.protocols import Corner, Sink, WriteOptions
@@ -17,17 +18,13 @@ from ooc.storage.protocols import Corner, Sink, WriteOptions
 
 def warn_unlike(name: str, options: WriteOptions, chunklen: int, steps: Sequence[Step]) -> None:
     """An append keeps the store's layout. Name the options that ask for another."""
-    codecs, level, shuffle, checksum = {"none"}, None, False, False
-    for codec, settings in steps:
-        shuffle |= codec == "shuffle" or bool(settings.get("shuffle"))
-        if isinstance(CODECS[codec], Checksum):
-            checksum = True
-        elif codec != "shuffle":
-            names = {"zstd": {"plain-zstd"}, "zlib": {"zlib", "gzip"}}
-            codecs = names.get(codec, {settings.get("cname", codec)})
-            level = settings.get("clevel", settings.get("level"))
-    stored: dict[str, set[Any]] = {"chunklen": {chunklen}, "codec": codecs}
-    stored |= {"level": {level or 0}, "byte_shuffle": {shuffle}, "checksum": {checksum}}
+    stored: dict[str, set[Any]] = {"chunklen": {chunklen}, "codec": {"none"}, "level": {0}}
+    stored["checksum"] = {any(step.is_checksum for step in steps)}
+    stored["byte_shuffle"] = {any(s.name == "shuffle" or s.settings.get("shuffle") for s in steps)}
+    for codec, settings in (s for s in steps if not s.is_checksum and s.name != "shuffle"):
+        words = {codec, *itertools.chain(*CODECS[codec].offered.values())}
+        stored["codec"] = {settings["cname"]} if codec == "blosc" else words - {"zstd"}
+        stored["level"] = {settings.get("clevel", settings.get("level")) or 0}
     unlike = [key for key, same in stored.items() if getattr(options, key) not in {None, *same}]
     warn_ignored(name, unlike, "an append keeps the layout of the store", options)
 

@@ -8,13 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ooc.storage.chunks import blosc
-from ooc.storage.chunks.codecs import Step
+from ooc.storage.chunks.codecs import CODECS, Step
 from ooc.storage.hdf5.encoding import h5py
 
-DEFLATE, SHUFFLE, FLETCHER32, LZF, BLOSC, LZ4, ZSTD = 1, 2, 3, 32000, 32001, 32004, 32015
-_BLOSC_CODECS = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
-_NAMES = {FLETCHER32: "fletcher32", LZF: "lzf", LZ4: "hdf5-lz4"}
+NAMES = {row.hdf5: name for name, row in CODECS.items() if row.hdf5}
 
 
 def pipeline(dataset: Any) -> list[tuple[int, tuple[int, ...]]]:
@@ -24,27 +21,20 @@ def pipeline(dataset: Any) -> list[tuple[int, tuple[int, ...]]]:
     return [(code, values) for code, _, values, _ in filters]
 
 
-def _step(code: int, values: tuple[int, ...], itemsize: int) -> Step | None:
-    if code in (DEFLATE, ZSTD):
-        level = values[0] if values and values[0] <= 22 else 1  # zstd's negative levels wrap around
-        return Step("zlib" if code == DEFLATE else "zstd", {"level": level})
-    if code == SHUFFLE:
-        return Step("shuffle", {"elementsize": max(values[0] if values else itemsize, 1)})
-    if code == BLOSC:
-        size, _, level, shuffle, codec = (*values, *(2, 2, itemsize, 0, 5, 1, 0)[len(values) :])[
-            2:7
-        ]
-        name = _BLOSC_CODECS[codec] if codec < len(_BLOSC_CODECS) else None
-        settings = {"cname": name, "clevel": level, "shuffle": shuffle, "blocksize": 0}
-        return Step("blosc", settings | {"typesize": size or 1}) if name in blosc.CODECS else None
-    return Step(_NAMES[code]) if code in _NAMES else None
+def _step(code: int, values: tuple[int, ...], dtype: np.dtype) -> Step | None:
+    if code not in NAMES:
+        return None
+    signed = np.array(values, np.uint32).view(np.int32).tolist()  # zstd has negative levels
+    settings = {key: value for key, value in zip(CODECS[NAMES[code]].parameters, signed) if key}
+    step = Step.of(NAMES[code], settings, dtype)
+    return step if step.is_writable else None
 
 
 def steps_of(dataset: Any) -> list[Step] | None:
     """None if only HDF5 itself can code these values: for a filter, or a type unlike NumPy's."""
     if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
         return None
-    steps = [_step(code, values, dataset.dtype.itemsize) for code, values in pipeline(dataset)]
+    steps = [_step(code, values, dataset.dtype) for code, values in pipeline(dataset)]
     return list(filter(None, steps)) if all(steps) else None
 
 

@@ -15,10 +15,11 @@ import numpy as np
 
 from ooc.errors import Error, FormatError, exists_error
 from ooc.storage import containers, conventions
+from ooc.storage.chunks.writing import warn_unlike
 from ooc.storage.containers import COLUMNS, file_stamp
 from ooc.storage.conventions import DIMENSIONS
 from ooc.storage.formats import check_appendable
-from ooc.storage.hdf5 import attributes, dimensions, encoding, sink
+from ooc.storage.hdf5 import attributes, dimensions, encoding, filters, sink
 from ooc.storage.hdf5.dataset import Hdf5Source
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.files import limit_cache, opened
@@ -41,7 +42,7 @@ class Hdf5Output(StagedOutput):
         options, path = self.options, str(self.target)
         if options.resume:
             raise ValueError("HDF5 files cannot be resumed: use bcolz or Zarr")
-        sink.check_options(options)
+        sink.compression(options)  # for its refusals
         self._member = "/".join(containers.member_path(options.member))
         self._stamp, self._columns = file_stamp(path), list[str]()
         self._intact: set[str] = set()  # the datasets whose rows this write leaves as they are
@@ -146,7 +147,7 @@ class Hdf5Output(StagedOutput):
             dataset = self._file[name]
             old = Hdf5Source(str(self.staged), str(self.target), dataset, None)
             check_appendable(old.name, old, shape, dtype)
-            sink.check_append(old.name, dataset, self.options)
+            warn_unlike(old.name, self.options, old.chunklen, filters.steps_of(dataset) or [])
             if not self.dry:
                 dataset.resize(old.shape[0] + shape[0], axis=0)
             return sink.Hdf5Sink(dataset, old.dtype, old.shape[0])

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from ooc.errors import Error
+from ooc.storage.chunks.codecs import CODECS, chosen
 from ooc.storage.chunks.coding import Coding
 from ooc.storage.chunks.grid import new_chunks
-from ooc.storage.chunks.writing import ChunkedSink, warn_unlike
-from ooc.storage.formats import warn_ignored
+from ooc.storage.chunks.writing import ChunkedSink
 from ooc.storage.hdf5 import filters
 from ooc.storage.hdf5.dataset import library_chunks
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.files import LIBRARY_BYTES
 from ooc.storage.protocols import Corner, Grid, WriteOptions
 
-_FILTERS = {"zlib": "gzip", "gzip": "gzip", "lzf": "lzf", "none": None}
+_FIRST_PLUGIN = 256  # lower numbers are HDF5's own filters
 
 
 class Hdf5Sink(ChunkedSink):
@@ -83,25 +83,23 @@ def _region(corner: Corner, shape: tuple[int, ...]) -> tuple[slice, ...]:
     return tuple(slice(at, at + size) for at, size in zip(corner, shape))
 
 
-def check_options(options: WriteOptions) -> str | None:
-    """Gives h5py's name of the filter."""
-    codec = options.codec or ("zlib" if options.level else "none")
-    if codec not in _FILTERS or options.level not in (None, *range(10)):
-        raise ValueError(f"HDF5 takes the codecs {', '.join(_FILTERS)}, and levels 0 to 9")
-    return _FILTERS[codec]
-
-
-def check_append(name: str, dataset: Any, options: WriteOptions) -> None:
-    warn_unlike(name, options, dataset.chunks[0], filters.steps_of(dataset) or [])
+def compression(options: WriteOptions) -> dict[str, Any]:
+    """As h5py takes it, which knows deflate only by name."""
+    if not (step := chosen("hdf5", options, "zlib" if options.level else "none")):
+        return {}
+    if step.name == "zlib":
+        return {"compression": "gzip", "compression_opts": step.settings["level"]}
+    values = tuple(step.settings[key] for key in CODECS[step.name].parameters)
+    return {"compression": CODECS[step.name].hdf5, "compression_opts": values}
 
 
 def compression_of(dataset: Any) -> dict[str, Any]:
     """What a dataset that replaces this one takes over: no filter that can lose digits."""
     kept = {key: getattr(dataset, key) for key in ("compression", "compression_opts", "shuffle")}
-    if kept["compression"] not in ("gzip", "lzf", "szip"):
+    if kept["compression"] not in ("gzip", "szip"):
         kept |= {"compression": None, "compression_opts": None}
     for code, values in filters.pipeline(dataset):
-        if code in (filters.BLOSC, filters.LZ4, filters.ZSTD):
+        if code >= _FIRST_PLUGIN and code in filters.NAMES:
             kept |= {"compression": code, "compression_opts": values, "allow_unknown_filter": True}
     return kept
 
@@ -116,21 +114,18 @@ def new_layout(
     """Arguments for h5py's `create_dataset`."""
     if not shape or 0 in shape[1:]:
         return {}
-    name, chunks = check_options(options), new_chunks(shape, dtype.itemsize, options, grid)
+    codec, chunks = compression(options), new_chunks(shape, dtype.itemsize, options, grid)
     layout = {
         "chunks": chunks,
         "maxshape": (None, *shape[1:]),
-        "compression": name,
-        "compression_opts": options.level if name == "gzip" else None,
-        "shuffle": bool(name) if options.byte_shuffle is None else bool(options.byte_shuffle),
+        **codec,
+        "shuffle": bool(codec if options.byte_shuffle is None else options.byte_shuffle),
         "fletcher32": options.checksum is not False,
     }
-    if options.level and name != "gzip":
-        warn_ignored("HDF5", ["level"], f"the codec {options.codec} has none", options)
     if not replaced or options.names_codec:
         return layout
     layout |= replaced
-    if layout["compression"] == filters.BLOSC:  # whose parameters repeat the sizes
+    if layout["compression"] == CODECS["blosc"].hdf5:  # whose parameters repeat the sizes
         old = replaced["compression_opts"]
         sizes = dtype.itemsize if dtype.itemsize < 256 else 1, math.prod(chunks) * dtype.itemsize
         layout["compression_opts"] = (*old[:2], *sizes, *old[4:])

@@ -4,23 +4,50 @@ from __future__ import annotations
 
 import base64
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ooc.errors import CorruptError, FormatError
-from ooc.storage.chunks import blosc
-from ooc.storage.chunks.codecs import CODECS, NUMCODECS, Checksum, Step, numcodec
+from ooc.storage.chunks.codecs import CODECS, Step
 from ooc.storage.chunks.coding import Coding
-from ooc.storage.zarr.arrays import stored_dtype, unit_bytes
 
 _KEYS = {
     *("zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding"),
     *("fill_value", "codecs", "dimension_names", "storage_transformers"),
 }
-_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
+TEXT = {"fixed_length_utf32": "U", "null_terminated_bytes": "S", "raw_bytes": "V"}
 _TO_BYTES = ("numcodecs.pcodec", "numcodecs.zfpy")  # which stand in the place of "bytes"
 _MAX_AXES, _MAX_INDEX_BYTES = 32, 1 << 32
+
+
+def stored_dtype(version: int, document: dict[str, Any]) -> np.dtype:
+    """In version 3, a codec gives the byte order of the chunks."""
+
+    def convert(kind: Any) -> np.dtype:
+        if isinstance(kind, str):
+            is_raw = version == 3 and re.fullmatch(r"r\d+", kind) and int(kind[1:]) % 8 == 0
+            return np.dtype(f"V{int(kind[1:]) // 8}" if is_raw else kind)
+        if isinstance(kind, list):
+            return np.dtype([(name, convert(inner), *rest) for name, inner, *rest in kind])
+        name, settings = kind["name"], kind["configuration"]
+        if name in TEXT:
+            length = settings["length_bytes"] // (4 if TEXT[name] == "U" else 1)
+            return np.dtype(f"{TEXT[name]}{length}")
+        if name == "structured":
+            return convert(settings["fields"])
+        unit = f"{settings['scale_factor']}{settings['unit']}"
+        return np.dtype(f"{name.removeprefix('numpy.')}[{unit}]")
+
+    kind = document["data_type" if version == 3 else "dtype"]
+    try:
+        dtype = convert(kind)
+        if dtype.hasobject or not dtype.itemsize or dtype.shape:
+            raise TypeError
+    except (TypeError, KeyError, SyntaxError):
+        raise FormatError(f"only types of fixed size are supported, not {kind!s:.200}") from None
+    return dtype
 
 
 class Shard(NamedTuple):
@@ -80,8 +107,8 @@ class Layout:
         self._separator = document.get("dimension_separator") or "."
         chunks, way = self._grid(document["chunks"]), {"C": 1, "F": -1}[document["order"]]
         given = [*(document.get("filters") or ()), *filter(None, [document["compressor"]])]
-        steps = [_step(settings["id"], settings, dtype) for settings in given]
-        if way < 0 and any(step.settings.get("id") == "zfpy" for step in steps):
+        steps = [_step(f"numcodecs.{settings['id']}", settings, dtype) for settings in given]
+        if way < 0 and any(step.name == "zfpy" for step in steps):
             raise FormatError("ooc cannot read zfpy in Fortran order")
         self.coding = Coding(chunks, dtype, steps, range(len(chunks))[::way], _growth(steps))
 
@@ -124,14 +151,10 @@ class Layout:
                 if is_bytes or (big and steps):
                     raise FormatError("ooc cannot follow this order of codecs")
                 is_bytes, dtype = True, dtype.newbyteorder(">") if big else dtype
-            if name.startswith("numcodecs."):
-                steps.append(_step(name.removeprefix("numcodecs."), settings, dtype))
-            elif name == "crc32c" and is_bytes:
-                steps.append(Step(name))
-            elif name in ("blosc", "gzip", "zstd", "zlib") and is_bytes:
+            if name != "bytes":
                 steps.append(_step(name, settings, dtype))
-            elif name != "bytes":
-                raise FormatError(f"ooc has no codec {name!r:.80} for this place in the chain")
+                if not (is_bytes or name.startswith("numcodecs.")):
+                    raise FormatError(f"ooc has no codec {name!r} for this place in the chain")
         if not is_bytes:
             raise ValueError("no codec turns its values into bytes")
         return Coding(shape, dtype, steps, order, _growth(steps))
@@ -148,7 +171,7 @@ class Layout:
         if any(_named(codec)[0] == "sharding_indexed" for codec in codecs):
             raise ValueError("the index of a shard must have a fixed size")
         index = self._chain(codecs, (*counts, 2), np.dtype("<u8"), [*order, len(order)])
-        if not all(isinstance(CODECS[step.name], Checksum) for step in index.steps):
+        if not all(step.is_checksum for step in index.steps):
             raise ValueError("the index of a shard must have a fixed size")
         first = {"start": True, "end": False}[settings.get("index_location", "end")]
         self.shards.append(Shard(shape, inner, index, first))
@@ -169,40 +192,22 @@ def _named(entry: Any) -> tuple[str, dict[str, Any]]:
 
 
 def _step(name: str, settings: dict[str, Any], dtype: np.dtype) -> Step:
-    """From a codec as numcodecs names it, which version 3 follows for its own."""
-    if name == "blosc":
-        size = settings.get("typesize") or unit_bytes(dtype)
-        shuffle = _SHUFFLES.get(given := settings.get("shuffle", 1), given)
-        known = {"cname": "lz4", "clevel": 5, "blocksize": 0, **settings, "typesize": int(size)}
-        return Step(name, known | {"shuffle": shuffle if shuffle != -1 else 1 + (size == 1)})
-    if name == "shuffle":
-        return Step(name, {"elementsize": max(int(settings.get("elementsize", 4)), 1)})
-    if name in ("zstd", "zlib", "gzip", "lz4", "fletcher32"):
-        return Step(name, settings)
-    if name == "crc32c" and settings.get("location", "end") == "end":
-        return Step(name)
-    numcodec(settings := settings | {"id": name})  # for its refusals
-    return Step("numcodecs", settings)
+    """From a codec as version 3 names it."""
+    found = [key for key, row in CODECS.items() if name in row.zarr]
+    if not found:
+        raise FormatError(f"ooc has no codec {name.removeprefix('numcodecs.')!r:.80}")
+    key = found[-1] if settings.get("location") == "start" else found[0]  # of CRC-32C's two rows
+    return Step.of(key, {k: v for k, v in settings.items() if k != "id"}, dtype)
 
 
 def _growth(steps: list[Step]) -> int:
     growth = 1
-    for settings in (step.settings for step in steps if step.name == "numcodecs"):
+    for _, settings in steps:
         after = settings.get("astype") or settings.get("encode_dtype")
         before = settings.get("dtype") or settings.get("decode_dtype")
         if after and before:
             growth *= -(-np.dtype(after).itemsize // np.dtype(before).itemsize)
     return growth
-
-
-def is_writable(coding: Coding) -> bool:
-    """Whether ooc can write chunks so, and every value would come back as it was."""
-    for name, settings in coding.steps:
-        if name == "numcodecs" and not NUMCODECS[settings["id"]]:
-            return False
-        if name == "blosc" and settings["cname"] not in blosc.CODECS:
-            return False
-    return True
 
 
 def _fill(value: Any, dtype: np.dtype) -> np.ndarray:

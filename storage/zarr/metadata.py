@@ -18,7 +18,7 @@ import numpy as np
 from ooc.errors import CorruptError
 from ooc.storage.containers import COLUMNS
 from ooc.storage.conventions import DIMENSIONS, FILL, RANGES, TYPES, representable, stored_fill
-from ooc.storage.zarr.arrays import stored_dtype
+from ooc.storage.zarr.layout import stored_dtype
 from ooc.storage.zarr.location import Location
 
 KEYS = ("zarr.json", ".zarray", ".zgroup")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from ooc.storage.protocols import Grid, Output, Sink, Source, TableSource, Write
 from ooc.storage.staging import StagedOutput, remove
 from ooc.storage.temporary import TemporaryFolder
 from ooc.storage.zarr import arrays, groups, metadata
+from ooc.storage.zarr.layout import Layout
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import Node
 from ooc.storage.zarr.sink import UNFINISHED, ZarrSink
@@ -56,7 +57,7 @@ class _Writer:
             raise ValueError(f"zarr_format must be 2 or 3, and that of the group at {root.path}")
         if options.shards is not None and (self.version == 2 or options.shards < 1):
             raise ValueError("shards is a positive number of rows, and needs zarr_format 3")
-        arrays.check_options(options)
+        arrays.compression(options)  # for its refusals
         self.old: Node | None = None
         self.arrays: dict[str | None, Node] = {}
 
@@ -102,7 +103,10 @@ class _Writer:
             offset = stored.shape[0]
             node = old._replace(document={**old.document, "shape": [offset + shape[0], *shape[1:]]})
         else:
-            replaced = old.document if old and old.is_array and self.parts else None
+            replaced = None
+            with suppress(Error):  # damage is a good reason to replace it
+                if old and old.is_array and self.parts:
+                    replaced = Layout(old.version, old.document, "").coding.steps
             document = arrays.new_document(self.version, shape, dtype, self.options, grid, replaced)
             node = Node("zarr.json" if self.version == 3 else ".zarray", document, {})
         attrs = self.options.attrs_of(column)

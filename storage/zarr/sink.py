@@ -14,7 +14,7 @@ from ooc.storage.chunks.writing import ChunkedSink
 from ooc.storage.protocols import Corner, Grid, Sink, WriteOptions
 from ooc.storage.staging import write_file
 from ooc.storage.zarr import arrays, metadata
-from ooc.storage.zarr.layout import Layout, Shard, is_writable
+from ooc.storage.zarr.layout import Layout, Shard
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import Node
 from ooc.storage.zarr.source import ABSENT, ZarrSource
@@ -28,7 +28,7 @@ class ZarrSink(ChunkedSink):
     def __init__(self, location: Location, node: Node, offset: int, staging: Location) -> None:
         self._location, self._staging = location, staging
         self._layout = layout = Layout(node.version, node.document, location.path)
-        if not is_writable(layout.coding):
+        if not all(step.is_writable for step in layout.coding.steps):
             raise FormatError("cannot append to an array whose codecs may change values: copy it")
         super().__init__(layout.shape, layout.dtype, layout.file_shape, offset)
         nbytes = math.prod(layout.file_shape) * layout.dtype.itemsize
