@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import os
 import re
-from abc import abstractmethod
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
-from ooc.errors import Error, FormatError
+from ooc.errors import CorruptError, Error, FormatError
+from ooc.storage.chunks.files import Files
 from ooc.storage.chunks.grid import cells
-from ooc.storage.protocols import BoxSource, Corner
+from ooc.storage.protocols import BoxSource, Corner, Source, TableSource
 
 COLUMNS = "ooc_columns"  # the attribute that makes a group a table: its column names, in order
 Region = tuple[Any, ...]  # of slices
@@ -60,16 +60,20 @@ def column_nodes(names: Sequence[str]) -> list[str]:
     return list(nodes.values())
 
 
+def open_table(
+    name: str, names: Sequence[str], open_column: Callable[[str], Source], attrs: dict[str, Any]
+) -> TableSource:
+    """`open_column` is given the name under which each is stored."""
+    columns = dict(zip(names, map(open_column, column_nodes(names))))
+    if len({column.shape[:1] for column in columns.values()}) > 1:
+        raise CorruptError(f"{name}: its columns differ in length")
+    return TableSource(columns, attrs)
+
+
 class Tiling:
     """Cuts requests into blocks of chunks, since other libraries hold a whole request at once."""
 
-    def __init__(
-        self,
-        chunks: tuple[int, ...],
-        shape: tuple[int, ...],
-        itemsize: int,
-    ) -> None:
-        self.chunks = chunks
+    def __init__(self, chunks: tuple[int, ...], shape: tuple[int, ...], itemsize: int) -> None:
         chunk_bytes = math.prod(chunks) * itemsize
         room = min(max(_TILE_BYTES // chunk_bytes, 1), _TILE_CHUNKS)
         self.steps = list(chunks)
@@ -110,8 +114,18 @@ class MemberSource(BoxSource):
     def __init__(self, file: str, member: str, stamp: Any) -> None:
         self._file, self._member, self._stamp = file, member, stamp
 
-    @abstractmethod
-    def _current_stamp(self) -> Hashable: ...
+    def _current_stamp(self) -> Hashable:
+        return file_stamp(self._file)
+
+    def _descriptor(self, files: Files) -> tuple[int, Hashable]:
+        """Of the file that was opened, or of a later one in which this array is the same."""
+        try:
+            fd, stamp = files.descriptor(self._file)
+        except (FileNotFoundError, NotADirectoryError):
+            raise self.replaced() from None
+        if stamp != self._stamp and stamp != self._expected_stamp():
+            raise self.replaced()
+        return fd, stamp
 
     def _expected_stamp(self) -> Hashable:
         stamp = self._stamp
@@ -125,7 +139,10 @@ class MemberSource(BoxSource):
             raise self.replaced()
 
     def replaced(self) -> Error:
-        return Error(f"{self.name} was replaced or removed since it was opened, or is not here")
+        return Error(
+            f"{self.name} was changed or replaced after it was opened, or was removed or cannot be "
+            "seen from here: open it again"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         self._expected_stamp()  # other processes know no successors

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sys
 import threading
@@ -57,7 +56,7 @@ class DatasetSource(MemberSource):
             raise FormatError(f"{name}: only values of fixed size are supported, not {dtype}")
         self._dataset, self.name, self.dtype, self.attrs = dataset, name, dtype, attrs
         super().__init__(name, "", dataset.shape)
-        self.shape = dataset.shape
+        self.shape = tuple(map(int, dataset.shape))
         self.set_grid(chunks)
         self._tiling = Tiling(chunks, self.shape, dtype.itemsize)
         self.read_overhead = 2 * self._tiling.overhead  # with the tile that indexing returns
@@ -79,32 +78,23 @@ class DatasetSource(MemberSource):
         return os.urandom(16).hex()  # its values can change without a trace
 
 
-class CarraySource(Source):
+class CarraySource(DatasetSource):
     """A bcolz carray with the rows that it has now, flushed or not."""
 
     def __init__(self, carray: Any, name: str) -> None:
         if carray.dtype.hasobject:
             raise FormatError("object arrays hold pickles, which ooc never loads")
-        self._carray, self.name = carray, name
-        self.shape = tuple(map(int, carray.shape))
-        self.dtype, self.chunklen = carray.dtype, int(carray.chunklen)
-        self.attrs = dict(carray.attrs.getall())
-        chunk_bytes = self.chunklen * math.prod(self.shape[1:]) * self.dtype.itemsize
-        self.read_overhead = 5 * chunk_bytes  # the slice, the chunk, its frame and Blosc's blocks
+        chunks = (int(carray.chunklen), *map(int, carray.shape[1:]))
+        super().__init__(carray, name, chunks, carray.dtype, dict(carray.attrs.getall()))
 
-    def read(self, start: int, stop: int, out: np.ndarray) -> None:
-        for row in range(start, stop, self.chunklen):
-            end = min(row + self.chunklen, stop)
+    def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
+        for (rows, *columns), inside in tiles:
             with _bcolz_lock:
                 self.check()
-                out[row - start : end - start] = self._carray[row:end]
+                out[inside] = self._dataset[rows][:, *columns]
 
-    def check(self) -> None:
-        if len(self._carray) < self.shape[0]:
-            raise Error(
-                f"the {self.name} had {self.shape[0]} rows and has {len(self._carray)}: "
-                "it was trimmed, or sent to another process without being flushed"
-            )
-
-    def fingerprint(self) -> str:
-        return os.urandom(16).hex()  # its values can change without a trace
+    def replaced(self) -> Error:
+        return Error(
+            f"the {self.name} had {self.shape[0]} rows and has {len(self._dataset)}: "
+            "it was trimmed, or sent to another process without being flushed"
+        )

@@ -12,17 +12,16 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ooc.errors import CorruptError, Error, FormatError
-from ooc.storage.chunks.files import DamageError, Files
-from ooc.storage.chunks.flat import TILE_BYTES, Flat
-from ooc.storage.containers import file_stamp
+from ooc.storage.chunks.files import Files
+from ooc.storage.chunks.flat import TILE_BYTES, Flat, FlatSource
 from ooc.storage.formats import cast_memory, check_appendable
-from ooc.storage.protocols import BoxSource, Corner, Grid, Sink, Source
+from ooc.storage.protocols import Grid, Sink, Source
 from ooc.storage.spool import Spool
 from ooc.storage.staging import StagedOutput, write_at
-from ooc.storage.system import ReadAhead
 from ooc.warning import warn
 
 _MAX_HEADER = 1 << 16
+_GROWING = ",\t}"  # ends the header in place of ", }", which reads the same
 _LENGTH_DIGITS = 21  # the room that NumPy too leaves in a header, for axis 0 to grow
 
 
@@ -31,6 +30,7 @@ class _Header(NamedTuple):
     fortran: bool
     dtype: np.dtype
     size: int
+    is_growing: bool = False  # whether what lies past the end is an unfinished append's
 
     @classmethod
     def read(cls, fd: int, name: str) -> _Header:
@@ -53,12 +53,14 @@ class _Header(NamedTuple):
             raise CorruptError(f"{name} has a damaged header: {error!s:.200}") from None
         if dtype.hasobject:
             raise FormatError(f"{name}: object arrays hold pickles, which ooc never loads")
-        return cls(shape, fortran and sum(n > 1 for n in shape) > 1, dtype, offset + length)
+        fortran = fortran and sum(n > 1 for n in shape) > 1
+        return cls(shape, fortran, dtype, offset + length, text.rstrip().endswith(_GROWING))
 
     def encode(self) -> bytes:
         """A C-order header: of `size` bytes if that is set, else with room for any length."""
         descr = npy.dtype_to_descr(self.dtype)
-        text = f"{{'descr': {descr!a}, 'fortran_order': False, 'shape': {self.shape}, }}"
+        text = f"{{'descr': {descr!a}, 'fortran_order': False, 'shape': {self.shape}"
+        text += _GROWING if self.is_growing else ", }"
         room = _LENGTH_DIGITS - len(str(self.shape[0])) if self.shape else 0
         size = self.size or ((11 + len(text) + room) // 64 + 1) * 64
         if not 11 + len(text) <= size <= _MAX_HEADER:
@@ -67,64 +69,27 @@ class _Header(NamedTuple):
         return start + text.ljust(size - 11).encode() + b"\n"
 
     @property
-    def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.dtype.itemsize
-
-    @property
     def end(self) -> int:
         return self.size + math.prod(self.shape) * self.dtype.itemsize
 
 
-class NpySource(BoxSource):
-    flat = True
-
+class NpySource(FlatSource):
     def __init__(self, path: str) -> None:
-        self.name, self.path, self.attrs = path, os.path.realpath(path), {}
         if not os.path.isfile(path):
             raise FormatError(f"{path} is not a .npy file")
         with Files() as files:
-            fd, self._stamp = files.descriptor(path)
+            fd, stamp = files.descriptor(path)
             self.header = header = _Header.read(fd, path)
-            # `numpy.save` to an open file adds another array each time.
-            self.is_followed = os.pread(fd, 6, min(header.end, self._stamp[1])) == npy.MAGIC_PREFIX
-        if (size := self._stamp[1]) < header.end:
+            # `numpy.save` to an open file adds another array each time, and a pickle may follow.
+            self.rest = os.pread(fd, len(npy.MAGIC_PREFIX), min(header.end, stamp[1]))
+        if stamp[1] < header.end:
             raise CorruptError(
                 f"{path} is cut short: shape {header.shape} needs {header.end} bytes, "
-                f"and it has {size}"
+                f"and it has {stamp[1]}"
             )
-        self._read_ahead = ReadAhead()
-        self.shape, self.dtype = header.shape, header.dtype
-        self._values = Flat(header.size, self.shape, self.dtype, header.fortran)
-        self.set_grid(self._values.chunk_shape)
-        self.read_overhead = self._values.overhead
-
-    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
-        try:
-            with Files() as files:
-                fd, stamp = files.descriptor(self.path)
-                self._compare(stamp)
-                self._values.read(fd, corner, out)
-        except FileNotFoundError:
-            raise self._gone() from None
-        except DamageError as problem:
-            raise CorruptError(f"{self.name} is damaged: {problem}") from None
-
-    def _gone(self) -> Error:
-        return Error(f"{self.path} was removed after it was opened, or cannot be seen from here")
-
-    def _compare(self, stamp: tuple[int, ...] | None) -> None:
-        if stamp is None:
-            raise self._gone()
-        if stamp != self._stamp:
-            raise Error(f"{self.name} was changed or replaced after it was opened: open it again")
-
-    def check(self) -> None:
-        self._compare(file_stamp(self.path))
-
-    def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
-        if self.shape and self._read_ahead.is_needed():
-            for offset, size in self._values.stretches(corner, shape):
-                self._read_ahead.start(self.path, offset, size)
+        super().__init__(os.path.realpath(path), "", stamp)
+        self.name, self.shape, self.dtype, self.attrs = path, header.shape, header.dtype, {}
+        self.set_flat(Flat(header.size, self.shape, self.dtype, header.fortran))
 
     def fingerprint(self) -> str:
         self.check()
@@ -154,8 +119,11 @@ class NpyOutput(StagedOutput):
         self._old = NpySource(str(self.target)) if self.appending else None
         if self._old and self._old.header.fortran:
             raise FormatError(f"cannot append to {self.target}, which is in Fortran order")
-        if self._old and self._old.is_followed:
-            raise FormatError(f"cannot append to {self.target}, which holds several arrays")
+        if self._old and self._old.rest and not self._old.header.is_growing:
+            raise FormatError(
+                f"cannot append to {self.target}, which holds several arrays, or other data after "
+                "its array: save a copy of that first"
+            )
 
     def add(
         self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
@@ -191,10 +159,12 @@ class NpyOutput(StagedOutput):
 
     def _append(self, old: NpySource, staged: int, new: _Header) -> None:
         """Rows past the end are not seen until the header, a single small write, counts them."""
-        grown = old.header._replace(shape=(old.shape[0] + new.shape[0], *old.shape[1:])).encode()
+        shape = (old.shape[0] + new.shape[0], *old.shape[1:])
+        grown = old.header._replace(shape=shape, is_growing=False).encode()
         old.check()
         self.seal()
         with open(self.target, "r+b", buffering=0) as target:
+            write_at(target.fileno(), old.header._replace(is_growing=True).encode(), 0)
             os.ftruncate(target.fileno(), old.header.end)  # what an interrupted append left
             for at in range(new.size, new.end, TILE_BYTES):
                 rows = os.pread(staged, TILE_BYTES, at)
@@ -207,7 +177,7 @@ class NpyOutput(StagedOutput):
 def open_store(path: str, member: str | None = None) -> Source:
     if member is not None:
         raise FormatError(f"{path} is a single array, with no member {member!r}")
-    if (source := NpySource(path)).is_followed:
+    if (source := NpySource(path)).rest == npy.MAGIC_PREFIX:
         warn(f"{path} holds several arrays, one after another: only the first is read")
     return source
 

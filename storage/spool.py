@@ -12,6 +12,7 @@ from ooc.errors import Error
 from ooc.storage.chunks.files import DamageError, bytes_of, fill
 from ooc.storage.chunks.flat import Flat
 from ooc.storage.protocols import Corner, Sink
+from ooc.storage.staging import write_at
 from ooc.storage.system import StrPath, descriptor
 
 
@@ -35,7 +36,11 @@ class Spool(Sink):
         return descriptor(self.path, flags)
 
     def write(self, start: int, rows: np.ndarray) -> None:
-        self.write_box((start, *[0] * len(self.shape[1:])), rows)
+        if rows.dtype != self.dtype:
+            self.write_box((start, *[0] * len(self.shape[1:])), rows)
+            return
+        with self._opened(os.O_WRONLY) as fd:
+            write_at(fd, bytes_of(rows), self._offset + start * self.row_bytes)
 
     def write_box(self, corner: Corner, block: np.ndarray) -> None:
         with self._opened(os.O_WRONLY) as fd:

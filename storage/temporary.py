@@ -14,9 +14,10 @@ from ooc.storage import locks
 from ooc.storage.system import StrPath
 
 
-def _discard(folder: str, owner: int, lock: FileIO | None = None) -> None:
-    if lock:
-        lock.close()
+def _discard(folder: str, owner: int, held: FileIO | _Root) -> None:
+    """`held` is the root's lock, or the root that must last until now."""
+    if isinstance(held, FileIO):
+        held.close()
     if os.getpid() == owner:  # a forked child must not clean up after its parent
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -47,15 +48,10 @@ class TemporaryFolder:
         if root is None or not os.path.isdir(root.path):
             root = _roots[key] = _Root(key[0])
         self.path = tempfile.mkdtemp(dir=root.path)
-        self.close = weakref.finalize(self, _leave, self.path, root, os.getpid())
+        self.close = weakref.finalize(self, _discard, self.path, os.getpid(), root)
 
     def __enter__(self) -> str:
         return self.path
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _leave(folder: str, root: _Root, owner: int) -> None:
-    """Takes `root` only to keep it alive until now."""
-    _discard(folder, owner)

@@ -26,11 +26,11 @@ def convert(source: str, target: str, settings: dict[str, Any]) -> None:
         fitted(value, old, WriteOptions(), strict=True)
     attrs = value.attrs
     by_column = {name: meaning.attrs for name, meaning in meanings(value).items() if name}
-    if isinstance(value, ooc.Table) and format.name == "npy":
+    if isinstance(value, ooc.Table) and "tables" not in format.holds:
         records = functools.partial(_records, value.dtype)
         columns = [value[name] for name in value]
         value = ooc.map_chunks(records, *columns, dtype=value.dtype, row_shape=())
-    elif isinstance(value, ooc.Array) and value.dtype.names and format.name not in ("npy", "hdf5"):
+    elif isinstance(value, ooc.Array) and value.dtype.names and "records" not in format.holds:
         value = ooc.Table(value)
     if old is None:
         lost = [*attrs, *(f"{name}.{key}" for name in by_column for key in by_column[name])]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +10,15 @@ import numpy as np
 import ooc
 from ooc.errors import MemoryBudgetError
 from ooc.graph.kinds import Input
-from ooc.graph.node import Limits, Node
+from ooc.graph.node import Node
 from ooc.jobs.session import Session
 from ooc.meaning.saving import prepared
 from ooc.options import format_size, resolve
 from ooc.planning.passes import Request
 from ooc.runtime.readers import Slot
 from ooc.storage import system
-from ooc.storage.chunks.grid import new_chunks
-from ooc.storage.formats import create_output, find_format
-from ooc.storage.protocols import Grid, Output, Sink, Source, WriteOptions
+from ooc.storage.formats import create_output
+from ooc.storage.protocols import Output, Source
 from ooc.storage.staging import StagedOutput
 
 if TYPE_CHECKING:
@@ -139,41 +137,30 @@ def _value(slots: dict[Any, Slot], mapped: bool) -> Any:
     return records
 
 
-class _AssumedSink(Sink):
-    """Stands in for an output while nothing is being written. Without a path, for Zarr."""
-
-    def __init__(self, node: Node, path: Any, options: WriteOptions, grid: Grid) -> None:
-        kind = find_format(os.fspath(path), options.format).name if path else "zarr"
-        rows = options.chunklen or Limits(options.chunk_bytes, 0).rows_per_step(node.row_bytes)
-        chunks = (rows, *node.shape[1:])
-        if kind in ("zarr", "hdf5") and node.nbytes:
-            chunks = new_chunks(node.shape, node.dtype.itemsize, options, grid)
-            self.chunk_shape = chunks if chunks[1:] != node.shape[1:] else None
-        self.flat = kind == "npy"
-        self.chunklen = 1 if self.flat else chunks[0]
-        nbytes = math.prod(map(min, chunks, node.shape)) * node.dtype.itemsize
-        self.write_overhead = 0 if self.flat else 4 * nbytes
-
-    def write(self, start: int, rows: np.ndarray) -> None:
-        raise AssertionError("explain runs nothing")
-
-
 def explain(*arrays: Any, storage: Any = None, **options: Any) -> Plan:
-    """The plan for `evaluate` with the same arguments. Nothing is computed or written."""
+    """The plan for `evaluate` with the same arguments. Nothing is computed or written.
+
+    A result without a path is planned as if it were saved to Zarr.
+    """
     from ooc.planning.report import Plan
+    from ooc.storage.zarr.sink import assumed_sink
 
     settings = resolve(options)
     operands, paths = _operands(arrays, storage)
-    pairs = [(n, path) for x, path in zip(operands, paths) for n in _columns(x).values()]
-    nodes = [node for node, _ in pairs]
+    saves = [prepared(value, path, settings.write) for value, path in zip(operands, paths)]
+    results = [_columns(value) for value, _ in saves]
+    deferred = any(node.deferred for columns in results for node in columns.values())
     with Session(settings, dry=True) as session:
-        session.run(
-            [
-                Request(
-                    n,
-                    _AssumedSink(n, path, settings.write, session.grid(n)) if n.shape else Slot(n),
-                )
-                for n, (_, path) in zip(session.resolve(nodes), pairs)
-            ]
-        )
-    return Plan(session.stages, settings.memory, any(node.deferred for node in nodes))
+        requests = []
+        for columns, path, (_, write) in zip(_resolved(session, results), paths, saves):
+            output = None if path is None else create_output(path, write, dry=True)
+            if output:
+                session.callback(output.close)
+            for name, n in columns.items():
+                if output:
+                    sink = output.add(name, n.shape, n.dtype, session.grid(n))
+                else:
+                    sink = assumed_sink(n.shape, n.dtype.itemsize, write, session.grid(n))
+                requests.append(Request(n, sink if n.shape else Slot(n)))
+        session.run(requests)
+    return Plan(session.stages, settings.memory, deferred)

@@ -23,10 +23,8 @@ def prepared(value: Any, path: Any, options: WriteOptions) -> tuple[Any, WriteOp
     if path is None:
         return value, options
     if (old := appended_to(path, options)) is None:
-        if (
-            isinstance(value, Array)
-            and find_format(os.fspath(path), options.format).name == "parquet"
-        ):
+        format = find_format(os.fspath(path), options.format)
+        if isinstance(value, Array) and format.has_attrs and "arrays" not in format.holds:
             value = _as_columns(value)
         return value, with_own_attrs(options, value, path)
     return fitted(value, old, options)
@@ -45,7 +43,7 @@ def appended_to(path: Any, options: WriteOptions) -> Array | Table | None:
     remote = {"storage_options": options.storage_options} if "://" in path else {}
     with contextlib.suppress(FileNotFoundError, KeyError, FormatError, CorruptError):
         # Writing sees to those. It also refuses CSV, which would be read whole to be opened.
-        if options.append and find_format(path, options.format, existing=True).name != "csv":
+        if options.append and find_format(path, options.format, existing=True).appends:
             return from_store(open_store(path, options.member, format=options.format, **remote))
     return None
 

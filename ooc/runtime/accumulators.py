@@ -9,6 +9,7 @@ import numpy as np
 from ooc.graph.kinds import Fold, State
 from ooc.runtime.program import Blocks, Step, Task
 from ooc.runtime.readers import Slot
+from ooc.storage.joining import write_joined
 from ooc.storage.protocols import Sink
 
 
@@ -87,7 +88,8 @@ class Written(Accumulator):
         self.state_bytes = 2 * self.chunk_bytes
 
     def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
-        self._add(task.states[self.index], task.start, task.worker.contiguous(blocks[0]))
+        rows = task.worker.contiguous(blocks[0])
+        write_joined(self.sink, self.length, task.states[self.index], task.start, rows)
         return ()
 
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
@@ -95,7 +97,7 @@ class Written(Accumulator):
 
     def merge(self, total: State, later: State) -> State:
         for start, rows in zip(later[::2], later[1::2]):
-            self._add(total, int(start), rows)
+            write_joined(self.sink, self.length, total, int(start), rows)
         return total
 
     def returned_bytes(self, rows: int) -> int:
@@ -103,20 +105,3 @@ class Written(Accumulator):
 
     def stores(self) -> Iterator[Sink]:
         yield self.sink
-
-    def _add(self, pieces: State, start: int, rows: np.ndarray) -> None:
-        size, phase, stop = self.sink.chunklen, self.sink.phase, start + len(rows)
-        first = min(stop, start + -(start + phase) % size) if start else 0
-        last = stop if stop == self.length else max(first, stop - (stop + phase) % size)
-        if first > start:
-            pieces += [np.array(start), rows[: first - start].copy()]
-            begins = max(0, start - (start + phase) % size)
-            ends_chunk = first == self.length or (first + phase) % size == 0
-            at = 2 * sum(int(row) < begins for row in pieces[::2]) if ends_chunk else 0
-            if ends_chunk and pieces[at] == begins:
-                self.sink.write(begins, np.concatenate(pieces[at + 1 :: 2], dtype=rows.dtype))
-                del pieces[at:]
-        if last > first:
-            self.sink.write(first, rows[first - start : last - start])
-        if stop > last:
-            pieces += [np.array(last), rows[last - start :].copy()]

@@ -12,7 +12,7 @@ import numpy as np
 
 from ooc.errors import Message, Option
 from ooc.storage.conventions import DIMENSIONS, FILL, TYPES, wanted
-from ooc.storage.formats import find_format
+from ooc.storage.formats import Format, find_format
 from ooc.storage.protocols import Source, WriteOptions
 from ooc.warning import warn
 
@@ -21,12 +21,6 @@ PACKING = ("scale_factor", "add_offset", *MARKERS, "_Unsigned")
 ZONE = "timezone"  # where times, which are held in UTC, came from
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0}
 _MADE_UP = re.compile(r"_dim\d+$")  # for an axis that had no name
-# Which of these a format has a place for.
-_HELD = {
-    "bcolz": (DIMENSIONS, TYPES, FILL),
-    "hdf5": (DIMENSIONS, TYPES, FILL),
-    "zarr": (DIMENSIONS, FILL),
-}
 
 
 class Meaning(NamedTuple):
@@ -94,7 +88,7 @@ class Meaning(NamedTuple):
             problem = f"{self.origin} has {', '.join(self.packing)}, which only "
             warn(Message(problem, Option("decode", True), f" applies: {use}"))
 
-    def stored(self, format: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    def stored(self, format: Format, given: Mapping[str, Any] | None) -> dict[str, Any]:
         """The attributes for a new store: those `given`, or else the values' own."""
         attrs = self.attrs if given is None else given
         if (lost := tuple(key for key in self.packing if key not in attrs)) and given:
@@ -104,7 +98,7 @@ class Meaning(NamedTuple):
             for key, name in self.types.items()
             if key in attrs and repr(attrs[key]) == repr(self.attrs.get(key))
         }
-        if format == "hdf5":
+        if format.has_typed_attrs:
             types |= {
                 key: value.dtype.name
                 for key, value in attrs.items()
@@ -113,7 +107,7 @@ class Meaning(NamedTuple):
         notes = {DIMENSIONS: list(self.dims), TYPES: types, FILL: self.fill}
         if lost or "_FillValue" in attrs or self.fill != self.fill:
             notes[FILL] = None
-        return {key: notes[key] for key in _HELD.get(format, ()) if notes[key]} | dict(attrs)
+        return {key: notes[key] for key in format.notes if notes[key]} | dict(attrs)
 
 
 NONE = Meaning()
@@ -162,14 +156,14 @@ def with_own_attrs(options: WriteOptions, value: Any, path: Any) -> WriteOptions
     if not isinstance(options.attrs, Mapping | None):
         return options  # the output says why not
     if None in own:
-        return options._replace(attrs=own[None].stored(format.name, options.attrs) or options.attrs)
+        return options._replace(attrs=own[None].stored(format, options.attrs) or options.attrs)
     if (given := options.column_attrs) is None or (given and isinstance(given, Mapping)):
         columns = {
-            name: meaning._replace(dims=()).stored(format.name, (given or {}).get(name))
+            name: meaning._replace(dims=()).stored(format, (given or {}).get(name))
             for name, meaning in own.items()
             if name
         }
         options = options._replace(column_attrs={k: v for k, v in columns.items() if v} or None)
     return options._replace(
-        attrs=Meaning(attrs=value.attrs).stored(format.name, options.attrs) or options.attrs
+        attrs=Meaning(attrs=value.attrs).stored(format, options.attrs) or options.attrs
     )

@@ -10,11 +10,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ooc.errors import CorruptError
 from ooc.kernels.transfers import transfer
-from ooc.storage.chunks.files import bytes_of, fill, workspace
+from ooc.storage.chunks.files import DamageError, Files, bytes_of, fill, workspace
+from ooc.storage.containers import MemberSource
 from ooc.storage.formats import cast_exactly
 from ooc.storage.protocols import Corner
 from ooc.storage.staging import write_at
+from ooc.storage.system import ReadAhead
 
 _RUN_BYTES = 8 << 10  # less is not worth a read of its own
 _ROW_BYTES = 64 << 10  # narrower rows are not worth cutting
@@ -106,3 +109,25 @@ class Flat:
         move = fill if call == "pread" else write_at
         for number, offset in enumerate(offsets):
             move(fd, data[number * run : (number + 1) * run], int(offset))
+
+
+class FlatSource(MemberSource):
+    """An array that lies in its file as it would in memory, once `set_flat` has said where."""
+
+    def set_flat(self, values: Flat) -> None:
+        self._values, self.flat, self.read_overhead = values, True, values.overhead
+        self._read_ahead = ReadAhead()
+        self.set_grid(values.chunk_shape)
+
+    def _read_box(self, corner: Corner, out: np.ndarray) -> bool | None:
+        try:
+            with Files() as files:
+                self._values.read(self._descriptor(files)[0], corner, out)
+        except DamageError as problem:
+            raise CorruptError(f"{self.name} is damaged: {problem}") from None
+        return None
+
+    def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
+        if self.shape and self._read_ahead.is_needed():
+            for offset, size in self._values.stretches(corner, shape):
+                self._read_ahead.start(self._file, offset, size)

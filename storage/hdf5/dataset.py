@@ -14,11 +14,11 @@ import numpy as np
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.chunks.coding import Coding
-from ooc.storage.chunks.files import DamageError, Files
-from ooc.storage.chunks.flat import Flat
+from ooc.storage.chunks.files import Files
+from ooc.storage.chunks.flat import Flat, FlatSource
 from ooc.storage.chunks.grid import new_chunks
 from ooc.storage.chunks.reading import ChunkedSource, Extent, Index
-from ooc.storage.containers import MemberSource, Tiling, file_stamp
+from ooc.storage.containers import Tiling, file_stamp
 from ooc.storage.hdf5 import attributes, dimensions, encoding, filters
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.files import LIBRARY_BYTES, limit_cache, opened, virtual_files
@@ -68,13 +68,12 @@ def _load_index(path: str, name: str, member: str, stamp: Hashable) -> filters.C
     return index
 
 
-class Hdf5Source(ChunkedSource, MemberSource):
-    _values: Flat | None = None
+class Hdf5Source(ChunkedSource, FlatSource):
     _is_direct = False  # whether ooc decodes the chunks
     _index: tuple[Hashable, filters.ChunkIndex] | None = None
 
     def __init__(self, path: str, name: str, dataset: Any, stamp: Hashable) -> None:
-        MemberSource.__init__(self, path, dataset.name, stamp)
+        FlatSource.__init__(self, path, dataset.name, stamp)
         self.name = f"{name}::{dataset.name.lstrip('/')}"
         self.dtype = encoding.presented_dtype(dataset, self.name)
         self.attrs = attributes.read_attrs(dataset)
@@ -118,9 +117,7 @@ class Hdf5Source(ChunkedSource, MemberSource):
             return
         if not dataset.chunks:
             if dataset.id.get_storage_size() and (offset := dataset.id.get_offset()) is not None:
-                self._values, self.flat = Flat(offset, self._stored_shape, self.dtype), True
-                self.set_grid(self._values.chunk_shape)
-                self.read_overhead = self._values.overhead
+                self.set_flat(Flat(offset, self._stored_shape, self.dtype))
             return
         coding = Coding(chunks, self.dtype, steps)
         count = math.prod(-(-size // side) for size, side in zip(self._stored_shape, chunks))
@@ -143,16 +140,6 @@ class Hdf5Source(ChunkedSource, MemberSource):
     def chunk_path(self, index: Index) -> str:
         return self.name
 
-    def _descriptor(self, files: Files) -> tuple[int, Hashable]:
-        """Of the file that was opened, or of a later one in which this dataset is the same."""
-        try:
-            fd, stamp = files.descriptor(self._file)
-        except (FileNotFoundError, NotADirectoryError):
-            raise self.replaced() from None
-        if stamp != self._stamp and stamp != self._expected_stamp():
-            raise self.replaced()
-        return fd, stamp
-
     def locate(self, files: Files, index: Index) -> Extent | None:
         stamp, known = self._descriptor(files)[1], self._index
         if not known or known[0] != stamp:
@@ -173,26 +160,19 @@ class Hdf5Source(ChunkedSource, MemberSource):
         sides = zip(index, self.grid, self._stored_shape)
         return any((at + 1) * side > size for at, side, size in sides)
 
-    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
+    def _read_box(self, corner: Corner, out: np.ndarray) -> bool | None:
         if self.shape != self._stored_shape:
             held = [max(size - at, 0) for at, size in zip(corner, self._stored_shape)]
             if any(map(int.__lt__, held, out.shape)):
                 out.view(self._padding.dtype)[...] = self._padding
                 out = out[tuple(map(slice, held))]
-        if self._values:
-            try:
-                with Files() as files:
-                    self._values.read(self._descriptor(files)[0], corner, out)
-            except DamageError as problem:
-                raise CorruptError(f"{self.name} is damaged: {problem}") from None
-            return
-        try:
-            if self._is_direct:
-                super()._read_box(corner, out)
-                return
-        except _Unusual:
-            pass
+        if self.flat:
+            return FlatSource._read_box(self, corner, out)
+        if self._is_direct:
+            with suppress(_Unusual):
+                return super()._read_box(corner, out)
         self._read_by_library(corner, out)
+        return None
 
     def _read_by_library(self, corner: Corner, out: np.ndarray) -> None:
         self.check()  # so that h5py is never asked for a member that went with its file
@@ -219,9 +199,8 @@ class Hdf5Source(ChunkedSource, MemberSource):
         if self._is_direct and self._index and self.shape == self._stored_shape:
             with suppress(_Unusual):
                 super().prefetch(corner, shape)
-        elif self._values and self.shape and self.read_ahead.is_needed():
-            for offset, size in self._values.stretches(corner, shape):
-                self.read_ahead.start(self._file, offset, size)
+        elif self.flat:
+            FlatSource.prefetch(self, corner, shape)
 
     def audit_chunk(self, index: Index) -> bool | CorruptError:
         try:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc.errors import Error
+from ooc.errors import Error, FormatError
 from ooc.storage.chunks.codecs import CODECS, chosen
 from ooc.storage.chunks.coding import Coding
 from ooc.storage.chunks.grid import new_chunks
@@ -73,10 +73,22 @@ class Hdf5Sink(ChunkedSink):
         with self._translated():
             if data:
                 self._dataset.id.write_direct_chunk(corner, data)
-            elif self._dataset.shape:
-                self._dataset[_region(corner, values.shape)] = values.astype(self._dataset.dtype)
-            else:
-                self._dataset[()] = values.astype(self._dataset.dtype).reshape(())
+                return
+            region = _region(corner, values.shape) if self._dataset.shape else ()
+            values = values.astype(self._dataset.dtype).reshape(values.shape[: len(region)])
+            self._dataset[region] = values
+            # A filter such as scale-offset rounds, and a type such as 12-bit integers clips.
+            is_exact = self._coding or _same_bytes(self._dataset[*region, ...], values)
+        if not is_exact:
+            raise FormatError(f"{self._name}: its type or filters would change values, so copy it")
+
+
+def _same_bytes(first: np.ndarray, second: np.ndarray) -> bool:
+    if names := first.dtype.names:  # padding between fields holds anything
+        return all(_same_bytes(first[name], second[name]) for name in names)
+    if first.dtype.char in "gG":  # as does that of long doubles
+        return np.array_equal(first, second, equal_nan=True)
+    return first.tobytes() == second.tobytes()
 
 
 def _region(corner: Corner, shape: tuple[int, ...]) -> tuple[slice, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc.errors import CorruptError, Error, FormatError
+from ooc.errors import Error, FormatError
 from ooc.storage import containers
 from ooc.storage.containers import COLUMNS, file_stamp
 from ooc.storage.conventions import Group, Member
@@ -89,14 +89,10 @@ def open_store(path: str, member: str | None = None) -> Source | TableSource:
             return open_store(node.file.filename, node.name)
         if not is_table(node):
             return Hdf5Source(real, path, node, stamp)
-        names = json.loads(node.attrs[COLUMNS])
-        columns: dict[str, Source] = {
-            name: Hdf5Source(real, path, node[stored], stamp)
-            for name, stored in zip(names, containers.column_nodes(names))
-        }
-        if len({source.shape[:1] for source in columns.values()}) > 1:
-            raise CorruptError(f"{path}: its columns differ in length")
-        table = TableSource(columns, attributes.read_attrs(node))
+        names, attrs = json.loads(node.attrs[COLUMNS]), attributes.read_attrs(node)
+        table = containers.open_table(
+            path, names, lambda stored: Hdf5Source(real, path, node[stored], stamp), attrs
+        )
         column = member if parts and is_table(file) else None
     return pick_member(table, column, path)
 

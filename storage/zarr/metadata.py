@@ -88,6 +88,9 @@ def load(location: Location) -> Node | None:
                 attrs = parse(location.get(".zattrs"), name := f"{location.path}/.zattrs")
             if not isinstance(attrs, dict | None):
                 raise CorruptError(f"{name}: its attributes are not a JSON object")
+            # Before 2.8, zarr-python could nest chunks in folders and did not record that.
+            if key == ".zarray" and os.path.isdir(f"{location.path}/0"):
+                document["dimension_separator"] = document.get("dimension_separator") or "/"
             node = Node(key, document, attrs or {}, stamp)
             lists = [(node.dimensions or [], str | None)]
             lists += [(node.attrs.get(listed, []), str) for listed in (COLUMNS, _SPELT)]

@@ -139,18 +139,16 @@ def open_node(location: Location, node: Node) -> Source | TableSource:
     if not node.is_table:
         member = containers.only_member(location.path, members(location))
         return _open_member(location, member)
-    names = node.attrs[COLUMNS]
-    columns: dict[str, Source] = {}
-    for name, stored in zip(names, containers.column_nodes(names)):
-        column = metadata.load(location.join(stored))
-        if column is None:
-            raise CorruptError(f"{location.join(stored).path}: the column {name!r} is missing")
-        columns[name] = ZarrSource(location.join(stored), column)
-    if len({column.shape[:1] for column in columns.values()}) > 1:
-        raise CorruptError(f"{location.path}: its columns differ in length")
-    if location.stamp(node.key) != node.stamp:  # columns of two tables must not be mixed
-        return _open_member(location, None)
-    return TableSource(columns, metadata.user_attrs(node))
+
+    def open_column(stored: str) -> Source:
+        if not (column := metadata.load(at := location.join(stored))):
+            raise CorruptError(f"{at.path}: this column is missing")
+        return ZarrSource(at, column)
+
+    attrs = metadata.user_attrs(node)
+    table = containers.open_table(location.path, node.attrs[COLUMNS], open_column, attrs)
+    is_replaced = location.stamp(node.key) != node.stamp  # columns of two tables must not be mixed
+    return _open_member(location, None) if is_replaced else table
 
 
 def _open_member(root: Location, member: str | None) -> Source | TableSource:

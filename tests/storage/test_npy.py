@@ -92,3 +92,13 @@ def test_a_second_array_in_the_file_is_never_lost(tmp_path):
     with pytest.raises(FormatError, match="several arrays"):
         put(path, np.arange(2), append=True)
     assert path.read_bytes() == before
+
+
+def test_other_data_after_the_array_is_never_lost(tmp_path):
+    with open(path := tmp_path / "a.npy", "wb") as file:
+        np.save(file, np.arange(3))
+        file.write(b'{"units": "K"}')
+    before = path.read_bytes()
+    with pytest.raises(FormatError, match="other data"):
+        put(path, np.arange(2), append=True)
+    assert path.read_bytes() == before and identical(get(path), np.arange(3))

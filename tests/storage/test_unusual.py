@@ -232,6 +232,30 @@ def test_hdf5_types_that_are_not_numpys_are_converted(tmp_path):
         assert identical(get(tmp_path / "a.h5"), values)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "layout", "exact", "changed"),
+    [
+        ("f8", {"scaleoffset": 1}, [2.0, 0.0], [0.0, 0.123]),
+        ("i4", {"scaleoffset": 3}, [2, 5], [0, 1000]),
+        ("f8", hdf5plugin.Zfp(accuracy=0.5), [0.0, 0.0], [0.0, 0.123]),
+    ],
+)
+def test_an_append_that_hdf5_would_round_is_refused(tmp_path, dtype, layout, exact, changed):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("v", (0,), dtype, maxshape=(None,), chunks=(2,), **layout)
+    put(path, np.array(exact, dtype), append=True)
+    with pytest.raises(FormatError, match="would change values"):
+        put(path, np.array(changed, dtype), append=True)
+    assert get(path).tolist() == exact
+
+
+def test_nested_chunks_that_the_metadata_does_not_mention(tmp_path):
+    keys = {"name": "v2", "separator": "/"}
+    zarr.create_array(tmp_path, data=NOISE, chunks=(9, 2), zarr_format=2, chunk_key_encoding=keys)
+    edit(tmp_path / ".zarray", dimension_separator=None)
+    assert identical(get(tmp_path), NOISE)
+
+
 def test_chunks_that_skip_filters(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         layout = {"chunks": (2,), "compression": "gzip", "shuffle": True}
