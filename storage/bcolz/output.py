@@ -80,7 +80,7 @@ class BcolzSink(ChunkedSink):
 
 def _step(layout: Layout) -> Step:
     given = layout.cparams or {}
-    settings = {key: given[key] for key in ("cname", "clevel", "shuffle") if key in given}
+    settings = {key: value for key, value in given.items() if key in ("cname", "clevel", "shuffle")}
     return Step.of("blosc", settings, layout.dtype)
 
 

@@ -121,7 +121,8 @@ def test_real_bcolz_shares_a_table(tmp_path):
 def test_append_keeps_the_block_size_of_an_older_blosc(tmp_path):
     values = sample("f8", 1 << 17)
     stored = put(tmp_path / "a", values)
-    older = chunks.Encoder(stored.layout.store, "lz4", 5, 1, 8, block_request=1 << 16)
+    settings = {"cname": "lz4", "clevel": 5, "shuffle": 1, "typesize": 8, "blocksize": 1 << 16}
+    older = chunks.Encoder(stored.layout.store, settings)
     (tmp_path / "a/data/__0.blp").write_bytes(older.encode(0, values))
     put(tmp_path / "a", values, append=True, durable=False)
     assert [chunks.block_size(stored.chunk_path((i,))) for i in (0, 1)] == [512 << 10] * 2

@@ -235,8 +235,8 @@ def test_hdf5_types_that_are_not_numpys_are_converted(tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "layout", "exact", "changed"),
     [
-        ("f8", {"scaleoffset": 1}, [2.0, 0.0], [0.0, 0.123]),
-        ("i4", {"scaleoffset": 3}, [2, 5], [0, 1000]),
+        ("f8", {"scaleoffset": 1}, [2.0, 3.0], [1.0, 1.123]),
+        ("i4", {"scaleoffset": 3}, [2, 5], [1, 1000]),
         ("f8", hdf5plugin.Zfp(accuracy=0.5), [0.0, 0.0], [0.0, 0.123]),
     ],
 )
