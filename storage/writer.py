@@ -22,7 +22,7 @@ _MOST_PIECES = 512  # of a chunk, held apart: each costs far more than a small r
 _STEP_BYTES = 1 << 20
 
 
-class _Column:
+class _Feeder:
     """Hands a sink rows in order, when their number is not known."""
 
     def __init__(self, sink: Sink) -> None:
@@ -44,7 +44,7 @@ class _Column:
     def copy_to(self, sink: Sink) -> None:
         """From the spool, for a format that must be told the number of rows before it takes any."""
         assert isinstance(self.sink, Spool)
-        copy, step = _Column(sink), max(_STEP_BYTES // (self.sink.row_bytes or 1), 1)
+        copy, step = _Feeder(sink), max(_STEP_BYTES // (self.sink.row_bytes or 1), 1)
         for start in range(0, self.rows, step):
             copy.append(self.sink.rows(start, min(start + step, self.rows)))
         copy.drain()
@@ -64,7 +64,7 @@ class Writer:
         self._path = os.fspath(path) if "://" in str(path) else os.path.abspath(path)
         self._options = options._replace(resume=False)
         self._mutex = threading.RLock()
-        self._columns: dict[str | None, _Column] = {}  # of the rows not yet published
+        self._columns: dict[str | None, _Feeder] = {}  # of the rows not yet published
         self._schema: _Schema = {}
         self._published: Source | TableSource | None = None
         self._output = formats.create_output(self._path, self._options)
@@ -167,7 +167,7 @@ class Writer:
             else:
                 (path := output.work_dir / f"rows-{number}").touch()
                 sink = Spool(path, (0, *row_shape), dtype)
-            self._columns[name] = _Column(sink)
+            self._columns[name] = _Feeder(sink)
 
     def flush(self) -> Source | TableSource | None:
         """Publish the rows so far, and return the store."""

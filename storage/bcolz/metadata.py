@@ -18,7 +18,7 @@ _MAX_DTYPE_TEXT = 1 << 16
 _MAX_AXES = 32
 
 
-class Layout(NamedTuple):
+class BcolzLayout(NamedTuple):
     """`meta/storage`: what stays fixed for the life of an array."""
 
     dtype: np.dtype
@@ -107,7 +107,7 @@ def _parse_dtype(text: Any, path: str) -> np.dtype:
     return dtype
 
 
-def read_layout(root: str) -> Layout:
+def read_layout(root: str) -> BcolzLayout:
     path = f"{root}/meta/storage"
     document, extension = _read_sealed(path)
     dtype = _parse_dtype(document.get("dtype"), path)
@@ -117,7 +117,7 @@ def read_layout(root: str) -> Layout:
         raise CorruptError(f"{path} has an impossible chunklen: {chunklen!r:.80}")
     if not (_is_count(store) and isinstance(row_shape, list | None)):
         raise CorruptError(f"{path} has a malformed 'ooc' entry")
-    return Layout(
+    return BcolzLayout(
         dtype,
         document["chunklen"],
         cparams if isinstance(cparams, dict) else None,
@@ -126,7 +126,7 @@ def read_layout(root: str) -> Layout:
     )
 
 
-def read_sizes(root: str, layout: Layout) -> Sizes:
+def read_sizes(root: str, layout: BcolzLayout) -> Sizes:
     path = f"{root}/meta/sizes"
     document, extension = _read_sealed(path)
     shape = document.get("shape")
@@ -195,7 +195,7 @@ def check_storable(shape: tuple[int, ...], dtype: np.dtype, chunklen: int) -> No
         raise ValueError(f"{chunklen} row(s) of shape {shape[1:]} exceed bcolz's 2 GiB to a chunk")
 
 
-def layout_json(layout: Layout, expectedlen: int) -> bytes:
+def layout_json(layout: BcolzLayout, expectedlen: int) -> bytes:
     document = {
         "dtype": str(layout.dtype),
         "cparams": layout.cparams,
@@ -206,7 +206,7 @@ def layout_json(layout: Layout, expectedlen: int) -> bytes:
     return _seal(document, store=layout.store, row_shape=layout.row_shape)
 
 
-def sizes_json(sizes: Sizes, layout: Layout) -> bytes:
+def sizes_json(sizes: Sizes, layout: BcolzLayout) -> bytes:
     nbytes = math.prod(sizes.shape) * layout.dtype.itemsize
     optional = {"table_rows": sizes.table_rows, "attrs": sizes.attrs}
     return _seal(

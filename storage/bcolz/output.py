@@ -13,10 +13,10 @@ import numpy as np
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.bcolz import chunks, metadata
-from ooc.storage.bcolz.metadata import Layout, Sizes
+from ooc.storage.bcolz.metadata import BcolzLayout, Sizes
 from ooc.storage.bcolz.source import BcolzSource, open_store
 from ooc.storage.chunks import blosc
-from ooc.storage.chunks.codecs import Step, chosen
+from ooc.storage.chunks.codecs import Coder, chosen
 from ooc.storage.chunks.writing import ChunkedSink, warn_unlike
 from ooc.storage.formats import BCOLZ, check_appendable, warn_ignored
 from ooc.storage.protocols import Corner, Grid, Sink, Source, TableSource
@@ -31,7 +31,7 @@ class BcolzSink(ChunkedSink):
     def __init__(
         self,
         folder: str,
-        layout: Layout,
+        layout: BcolzLayout,
         shape: tuple[int, ...],
         dtype: np.dtype,
         base: BcolzSource | None = None,
@@ -41,7 +41,7 @@ class BcolzSink(ChunkedSink):
         super().__init__(shape, layout.dtype, (layout.chunklen, *shape[1:]), self.old_rows)
         self.first_chunk = self.old_rows // self.chunklen
         row_bytes = math.prod(shape[1:]) * layout.dtype.itemsize
-        self._encoder = chunks.Encoder(layout.store, _step(layout).settings)
+        self._encoder = chunks.Encoder(layout.store, _coder(layout).settings)
         if base and self.first_chunk:
             size = chunks.block_size(base.chunk_path((0,)))
             self._encoder = self._encoder.with_blocks_of(size, self.chunklen * row_bytes)
@@ -78,10 +78,10 @@ class BcolzSink(ChunkedSink):
         return Sizes((rows, *self.shape[1:]), cbytes)
 
 
-def _step(layout: Layout) -> Step:
+def _coder(layout: BcolzLayout) -> Coder:
     given = layout.cparams or {}
     settings = {key: value for key, value in given.items() if key in ("cname", "clevel", "shuffle")}
-    return Step.of("blosc", settings, layout.dtype)
+    return Coder.of("blosc", settings, layout.dtype)
 
 
 def _check_extensible(source: BcolzSource) -> None:
@@ -113,7 +113,7 @@ class BcolzOutput(StagedOutput):
             warn_ignored(self.target, ["checksum"], "bcolz chunks always carry one", options)
         if self.exists and (self.target.parent / "__rootdirs__").exists():
             raise ValueError(f"{self.target} is a column of a table: write the whole table")
-        self._codec = cast(Step, chosen("bcolz", options, "lz4"))
+        self._codec = cast(Coder, chosen("bcolz", options, "lz4"))
         self._sinks: dict[str | None, BcolzSink] = {}
         self._old: dict[str | None, BcolzSource] = {}
         self._attrs = dict(options.attrs or {})
@@ -122,8 +122,8 @@ class BcolzOutput(StagedOutput):
             self._old, self._attrs = _columns(store), store.attrs | self._attrs
             for source in self._old.values():
                 _check_extensible(source)
-                steps = [_step(source.layout), Step("crc32c")]
-                warn_unlike(source.name, options, source.chunklen, steps)
+                coders = [_coder(source.layout), Coder("crc32c")]
+                warn_unlike(source.name, options, source.chunklen, coders)
             self._old_ends = self._ends(store)
         self._attrs_json = metadata.to_json(self._attrs)
 
@@ -175,7 +175,7 @@ class BcolzOutput(StagedOutput):
             if nested or (taken and folder.samefile(sink.folder)):
                 raise ValueError(f"columns {other!r} and {column!r} would share a folder")
 
-    def _new_layout(self, folder: str, shape: tuple[int, ...], dtype: np.dtype) -> Layout:
+    def _new_layout(self, folder: str, shape: tuple[int, ...], dtype: np.dtype) -> BcolzLayout:
         chunklen = self.options.chunklen
         if chunklen is None:  # a power of two, so that the chunks of different arrays line up
             rows = self.options.chunk_bytes // max(math.prod(shape[1:]) * dtype.itemsize, 1)
@@ -184,7 +184,9 @@ class BcolzOutput(StagedOutput):
         store = int.from_bytes(os.urandom(8)) >> 11 or 1  # exact in any JSON parser
         with suppress(CorruptError):
             store = metadata.read_layout(folder).store  # that of the chunks being resumed
-        return Layout(dtype, chunklen, {**self._codec.settings, "quantize": 0}, store, shape[1:])
+        return BcolzLayout(
+            dtype, chunklen, {**self._codec.settings, "quantize": 0}, store, shape[1:]
+        )
 
     def set_length(self, rows: int) -> None:
         for sink in self._sinks.values():

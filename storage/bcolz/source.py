@@ -13,7 +13,7 @@ import numpy as np
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.bcolz import chunks, metadata
-from ooc.storage.chunks.codecs import Step
+from ooc.storage.chunks.codecs import Coder
 from ooc.storage.chunks.coding import Coding
 from ooc.storage.chunks.files import DamageError
 from ooc.storage.chunks.reading import ChunkedSource, Index
@@ -35,7 +35,7 @@ def _stamp(path: str) -> tuple[int, ...] | None:
 
 @functools.lru_cache(maxsize=256)
 def _coding(shape: tuple[int, ...], dtype: np.dtype, is_checked: bool = False) -> Coding:
-    coding = Coding(shape, dtype, [Step("blosc")])
+    coding = Coding(shape, dtype, [Coder("blosc")])
     coding.is_checked = is_checked
     return coding
 

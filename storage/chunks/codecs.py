@@ -63,14 +63,14 @@ class Codec(NamedTuple):
     is_exact: bool = True  # whether it gives back exactly what it was given
 
 
-class Step(NamedTuple):
+class Coder(NamedTuple):
     """A codec as one array uses it."""
 
     name: str
     settings: Settings = {}  # noqa: RUF012
 
     @classmethod
-    def of(cls, name: str, settings: Settings, dtype: np.dtype) -> Step:
+    def of(cls, name: str, settings: Settings, dtype: np.dtype) -> Coder:
         """From settings as a file or a user gives them."""
         settle = CODECS[name].settle
         return cls(name, settle(settings, blosc.typesize(dtype)) if settle else settings)
@@ -224,8 +224,8 @@ CODECS = {
 }
 
 
-def chosen(format: str, options: WriteOptions, default: str) -> Step | None:
-    """The compression that the options ask of a new array. `Step.of` completes its settings."""
+def chosen(format: str, options: WriteOptions, default: str) -> Coder | None:
+    """The compression that the options ask of a new array. `Coder.of` completes its settings."""
     offers = {word: key for key, row in CODECS.items() for word in row.offered.get(format, ())}
     words = [*offers, *["none"] * (format != "bcolz")]
     word, level = default if options.codec is None else options.codec, options.level
@@ -234,13 +234,13 @@ def chosen(format: str, options: WriteOptions, default: str) -> Step | None:
     name = offers.get(word)
     if not (name and (levels := CODECS[name].levels)):
         warn_ignored(format, ["level"] * bool(level), f"the codec {word} has none", options)
-        return Step(name) if name else None
+        return Coder(name) if name else None
     if level not in (None, *range(levels[1] + 1)):
         raise ValueError(f"level must be from 0 to {levels[1]} for {word}, not {level!r}")
     level = levels[0] if level is None else int(level)
     if name != "blosc":
-        return Step(name, {"level": level})
+        return Coder(name, {"level": level})
     if (shuffle := options.byte_shuffle) not in (None, *range(3)):
         raise ValueError(f"byte_shuffle must be true or false, not {shuffle!r}")
     shuffle = True if shuffle is None else shuffle
-    return Step(name, {"cname": word, "clevel": level, "shuffle": int(shuffle)})
+    return Coder(name, {"cname": word, "clevel": level, "shuffle": int(shuffle)})

@@ -10,7 +10,7 @@ import numpy as np
 
 from ooc.errors import Error
 from ooc.storage.chunks import blosc
-from ooc.storage.chunks.codecs import CODECS, Checksum, Step, Transforms
+from ooc.storage.chunks.codecs import CODECS, Checksum, Coder, Transforms
 from ooc.storage.chunks.files import DamageError, bytes_of, workspace
 
 Box = tuple[slice, ...]
@@ -27,27 +27,27 @@ class Coding:
         self,
         shape: tuple[int, ...],
         dtype: np.dtype,
-        steps: Sequence[Step],
+        coders: Sequence[Coder],
         order: Sequence[int] | None = None,
         growth: int = 1,
     ) -> None:
-        self.shape, self.dtype, self.steps, self._growth = shape, dtype, tuple(steps), growth
+        self.shape, self.dtype, self.coders, self._growth = shape, dtype, tuple(coders), growth
         self._order = tuple(range(len(shape)) if order is None else order)
         self._in_order = list(self._order) == sorted(self._order)
         self._stored_shape = tuple(shape[axis] for axis in self._order)
         self._axes = tuple(map(self._order.index, range(len(shape))))
         self.nbytes = math.prod(shape) * dtype.itemsize
         self.room = (self.nbytes * growth * 17 // 16 + 1024) & -64  # for data that will not shrink
-        self._rows = [(CODECS[name].work, settings) for name, settings in steps]
+        self._rows = [(CODECS[name].work, settings) for name, settings in coders]
         self.is_checked = any(isinstance(row, Checksum) or row.checks for row, _ in self._rows)
-        codecs = [step.name for step in steps if not step.is_checksum]
+        codecs = [coder.name for coder in coders if not coder.is_checksum]
         self._needs_buffers = bool(codecs)
         # Whether the last step of decoding gives the values, and so can write them in their place.
-        self._ends_in_values = bool(codecs) and codecs[0] == steps[0].name
+        self._ends_in_values = bool(codecs) and codecs[0] == coders[0].name
         self._by_blocks = self._ends_in_values and codecs[0] == "blosc"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Coding, (self.shape, self.dtype, self.steps, self._order, self._growth)
+        return Coding, (self.shape, self.dtype, self.coders, self._order, self._growth)
 
     def memory(self, encodes: bool = False) -> int:
         """The most that `decode` or `encode` holds, the two buffers included."""

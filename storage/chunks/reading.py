@@ -85,7 +85,7 @@ class ChunkedSource(BoxSource):
         data = None
         if extent := self.locate(files, index):
             coding = extent.coding or self.coding
-            in_place = not coding.steps and coding.is_plain(out)
+            in_place = not coding.coders and coding.is_plain(out)
             into = bytes_of(out) if in_place else buffers[: self.coding.room]
             data = files.read(extent.path, extent.offset, extent.size, into, self.limit)
         if data is None:

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from ooc.storage.chunks.codecs import CODECS, Step
+from ooc.storage.chunks.codecs import CODECS, Coder
 from ooc.storage.chunks.grid import Cell, cells, in_lanes
 from ooc.storage.formats import cast_exactly, cast_memory, warn_ignored
 from ooc.storage.protocols import Corner, Sink, WriteOptions
 
 
-def warn_unlike(name: str, options: WriteOptions, chunklen: int, steps: Sequence[Step]) -> None:
+def warn_unlike(name: str, options: WriteOptions, chunklen: int, coders: Sequence[Coder]) -> None:
     """An append keeps the store's layout. Name the options that ask for another."""
     stored: dict[str, set[Any]] = {"chunklen": {chunklen}, "codec": {"none"}, "level": {0}}
-    stored["checksum"] = {any(step.is_checksum for step in steps)}
-    stored["byte_shuffle"] = {any(s.name == "shuffle" or s.settings.get("shuffle") for s in steps)}
-    for codec, settings in (s for s in steps if not s.is_checksum and s.name != "shuffle"):
+    stored["checksum"] = {any(coder.is_checksum for coder in coders)}
+    stored["byte_shuffle"] = {any(s.name == "shuffle" or s.settings.get("shuffle") for s in coders)}
+    for codec, settings in (s for s in coders if not s.is_checksum and s.name != "shuffle"):
         words = {codec, *itertools.chain(*CODECS[codec].offered.values())}
         stored["codec"] = {settings["cname"]} if codec == "blosc" else words - {"zstd"}
         stored["level"] = {settings.get("clevel", settings.get("level")) or 0}

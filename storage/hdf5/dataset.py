@@ -109,9 +109,9 @@ class Hdf5Source(ChunkedSource, FlatSource):
         }
 
     def _choose_way(self, dataset: Any, chunks: tuple[int, ...]) -> None:
-        steps, file = filters.steps_of(dataset), dataset.file
+        coders, file = filters.coders_of(dataset), dataset.file
         # A file that this process also has open for writing may lack values that HDF5 still holds.
-        if steps is None or self.dtype.kind == "U" or file.mode != "r" or not self._self_contained:
+        if coders is None or self.dtype.kind == "U" or file.mode != "r" or not self._self_contained:
             return
         if self.dtype.kind in "mM" and not dataset.dtype.isnative:
             return
@@ -119,7 +119,7 @@ class Hdf5Source(ChunkedSource, FlatSource):
             if dataset.id.get_storage_size() and (offset := dataset.id.get_offset()) is not None:
                 self.set_flat(Flat(offset, self._stored_shape, self.dtype))
             return
-        coding = Coding(chunks, self.dtype, steps)
+        coding = Coding(chunks, self.dtype, coders)
         count = math.prod(-(-size // side) for size, side in zip(self._stored_shape, chunks))
         if not filters.can_index(dataset) or (
             count > _MANY_CHUNKS and coding.nbytes < _SMALL_CHUNK
@@ -149,11 +149,11 @@ class Hdf5Source(ChunkedSource, FlatSource):
             return None
         offset, size, skipped = found
         coding = self.coding
-        if size == coding.nbytes and not skipped and coding.steps and self._is_at_edge(index):
+        if size == coding.nbytes and not skipped and coding.coders and self._is_at_edge(index):
             raise _Unusual  # HDF5 can be told to leave such chunks unfiltered, and marks none
         if skipped:
-            steps = [step for bit, step in enumerate(coding.steps) if not skipped >> bit & 1]
-            coding = Coding(coding.shape, coding.dtype, steps)
+            coders = [coder for bit, coder in enumerate(coding.coders) if not skipped >> bit & 1]
+            coding = Coding(coding.shape, coding.dtype, coders)
         return Extent(self._file, offset, size, coding)
 
     def _is_at_edge(self, index: Index) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc.storage.chunks.codecs import CODECS, Step
+from ooc.storage.chunks.codecs import CODECS, Coder
 from ooc.storage.hdf5.encoding import h5py
 
 NAMES = {row.hdf5: name for name, row in CODECS.items() if row.hdf5}
@@ -21,21 +21,21 @@ def pipeline(dataset: Any) -> list[tuple[int, tuple[int, ...]]]:
     return [(code, values) for code, _, values, _ in filters]
 
 
-def _step(code: int, values: tuple[int, ...], dtype: np.dtype) -> Step | None:
+def _coder(code: int, values: tuple[int, ...], dtype: np.dtype) -> Coder | None:
     if code not in NAMES:
         return None
     signed = np.array(values, np.uint32).view(np.int32).tolist()  # zstd has negative levels
     settings = {key: value for key, value in zip(CODECS[NAMES[code]].parameters, signed) if key}
-    step = Step.of(NAMES[code], settings, dtype)
-    return step if step.is_writable else None
+    coder = Coder.of(NAMES[code], settings, dtype)
+    return coder if coder.is_writable else None
 
 
-def steps_of(dataset: Any) -> list[Step] | None:
+def coders_of(dataset: Any) -> list[Coder] | None:
     """None if only HDF5 itself can code these values: for a filter, or a type unlike NumPy's."""
     if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
         return None
-    steps = [_step(code, values, dataset.dtype) for code, values in pipeline(dataset)]
-    return list(filter(None, steps)) if all(steps) else None
+    coders = [_coder(code, values, dataset.dtype) for code, values in pipeline(dataset)]
+    return list(filter(None, coders)) if all(coders) else None
 
 
 def can_index(dataset: Any) -> bool:

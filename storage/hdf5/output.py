@@ -147,7 +147,7 @@ class Hdf5Output(StagedOutput):
             dataset = self._file[name]
             old = Hdf5Source(str(self.staged), str(self.target), dataset, None)
             check_appendable(old.name, old, shape, dtype)
-            warn_unlike(old.name, self.options, old.chunklen, filters.steps_of(dataset) or [])
+            warn_unlike(old.name, self.options, old.chunklen, filters.coders_of(dataset) or [])
             if not self.dry:
                 dataset.resize(old.shape[0] + shape[0], axis=0)
             return sink.Hdf5Sink(dataset, old.dtype, old.shape[0])

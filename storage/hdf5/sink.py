@@ -35,8 +35,8 @@ class Hdf5Sink(ChunkedSink):
         super().__init__(dataset.shape, dtype, library_chunks(dataset), offset)
         self._dataset, self._stored = dataset, np.lib.format.drop_metadata(dataset.dtype)
         self._name = f"cannot write {dataset.name}"
-        steps = filters.steps_of(dataset) if dataset.chunks else None
-        self._coding = None if steps is None else Coding(self._grid, self._stored, steps)
+        coders = filters.coders_of(dataset) if dataset.chunks else None
+        self._coding = None if coders is None else Coding(self._grid, self._stored, coders)
         # Another program may have told HDF5 to leave chunks at the edges unfiltered.
         available = all(h5py.h5z.filter_avail(code) for code, _ in filters.pipeline(dataset))
         self._leaves_edges = bool(offset) and available
@@ -97,12 +97,12 @@ def _region(corner: Corner, shape: tuple[int, ...]) -> tuple[slice, ...]:
 
 def compression(options: WriteOptions) -> dict[str, Any]:
     """As h5py takes it, which knows deflate only by name."""
-    if not (step := chosen("hdf5", options, "zlib" if options.level else "none")):
+    if not (coder := chosen("hdf5", options, "zlib" if options.level else "none")):
         return {}
-    if step.name == "zlib":
-        return {"compression": "gzip", "compression_opts": step.settings["level"]}
-    values = tuple(step.settings[key] for key in CODECS[step.name].parameters)
-    return {"compression": CODECS[step.name].hdf5, "compression_opts": values}
+    if coder.name == "zlib":
+        return {"compression": "gzip", "compression_opts": coder.settings["level"]}
+    values = tuple(coder.settings[key] for key in CODECS[coder.name].parameters)
+    return {"compression": CODECS[coder.name].hdf5, "compression_opts": values}
 
 
 def compression_of(dataset: Any) -> dict[str, Any]:

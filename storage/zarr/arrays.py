@@ -9,34 +9,34 @@ import numpy as np
 
 from ooc.errors import FormatError
 from ooc.storage.chunks import blosc
-from ooc.storage.chunks.codecs import CODECS, Step, chosen
+from ooc.storage.chunks.codecs import CODECS, Coder, chosen
 from ooc.storage.chunks.grid import new_chunks
 from ooc.storage.formats import warn_ignored
 from ooc.storage.protocols import Grid, WriteOptions
 from ooc.storage.zarr.layout import TEXT
 
 
-def compression(options: WriteOptions) -> list[Step]:
-    step = chosen("zarr", options, "lz4")
-    if options.byte_shuffle and not (step and step.name == "blosc"):
+def compression(options: WriteOptions) -> list[Coder]:
+    coder = chosen("zarr", options, "lz4")
+    if options.byte_shuffle and not (coder and coder.name == "blosc"):
         raise ValueError(f"in Zarr, byte_shuffle needs a codec of Blosc's, not {options.codec!r}")
-    return [step] if step else []
+    return [coder] if coder else []
 
 
-def _kept(replaced: Sequence[Step]) -> list[Step] | None:
+def _kept(replaced: Sequence[Coder]) -> list[Coder] | None:
     """Without filters that can change values. None if ooc cannot write its compressor."""
-    steps = [step for step in replaced if not step.is_checksum]
-    return [s for s in steps if s.is_writable] if not steps or steps[-1].is_writable else None
+    coders = [coder for coder in replaced if not coder.is_checksum]
+    return [s for s in coders if s.is_writable] if not coders or coders[-1].is_writable else None
 
 
 def _named(name: str, **configuration: Any) -> dict[str, Any]:
     return {"name": name, "configuration": configuration}
 
 
-def _entry(version: int, step: Step, dtype: np.dtype) -> dict[str, Any]:
-    sizes = dict.fromkeys({"typesize", "elementsize"} & set(step.settings), blosc.typesize(dtype))
-    settings = dict(Step.of(step.name, {**step.settings, **sizes}, dtype).settings)
-    name = CODECS[step.name].zarr[0]
+def _entry(version: int, coder: Coder, dtype: np.dtype) -> dict[str, Any]:
+    sizes = dict.fromkeys({"typesize", "elementsize"} & set(coder.settings), blosc.typesize(dtype))
+    settings = dict(Coder.of(coder.name, {**coder.settings, **sizes}, dtype).settings)
+    name = CODECS[coder.name].zarr[0]
     if version == 2:
         settings.pop("typesize", None)
         return {"id": name.removeprefix("numcodecs."), **settings}
@@ -51,14 +51,16 @@ def new_document(
     dtype: np.dtype,
     options: WriteOptions,
     grid: Grid = None,
-    replaced: Sequence[Step] | None = None,
+    replaced: Sequence[Coder] | None = None,
 ) -> dict[str, Any]:
     """Little-endian. Unless the options say how to compress it, as the `replaced` array was."""
     if dtype.kind not in "biufcmMSU" or dtype.char in "gG" or not dtype.itemsize:
         raise FormatError(f"Zarr output cannot hold {dtype}; save records as a Table")
     chunks = new_chunks(shape, dtype.itemsize, options, grid)
-    steps = None if replaced is None or options.names_codec else _kept(replaced)
-    codecs = [_entry(version, s, dtype) for s in (compression(options) if steps is None else steps)]
+    coders = None if replaced is None or options.names_codec else _kept(replaced)
+    codecs = [
+        _entry(version, s, dtype) for s in (compression(options) if coders is None else coders)
+    ]
     fields: dict[str, Any]
     common = {"zarr_format": version, "shape": list(shape)}
     if version == 2:  # with no fill value, which xarray would take for missing

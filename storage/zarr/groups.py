@@ -14,10 +14,10 @@ from ooc.storage import containers, conventions
 from ooc.storage.conventions import Group, Member
 from ooc.storage.zarr import metadata
 from ooc.storage.zarr.location import Location
-from ooc.storage.zarr.metadata import Node
+from ooc.storage.zarr.metadata import ZarrNode
 
 
-def _member(node: Node) -> Member:
+def _member(node: ZarrNode) -> Member:
     shape, names = node.document.get("shape"), node.dimensions or []
     shape = tuple(shape) if isinstance(shape, list) else ()
     return Member(names if all(names) and len(names) == len(shape) else [], shape)
@@ -65,7 +65,7 @@ def locked(root: Location) -> Iterator[None]:
         yield
 
 
-def settled(location: Location, group: Node, name: str, node: Node) -> dict[str, Node]:
+def settled(location: Location, group: ZarrNode, name: str, node: ZarrNode) -> dict[str, ZarrNode]:
     """The array about to be published, and the siblings whose dimensions change with it."""
     nodes = {}
     if not {"multiscales", "ome"} & set(group.attrs):  # the levels of an image share their names
@@ -81,7 +81,7 @@ def settled(location: Location, group: Node, name: str, node: Node) -> dict[str,
     }
 
 
-def consolidate(group: Location, version: int, prefix: str, nodes: Mapping[str, Node]) -> None:
+def consolidate(group: Location, version: int, prefix: str, nodes: Mapping[str, ZarrNode]) -> None:
     """Make a group's summary of its members, if it has one, list just `nodes` under `prefix`.
 
     xarray trusts the summary, and would decode new chunks by old metadata.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.errors import CorruptError, FormatError
-from ooc.storage.chunks.codecs import CODECS, Step
+from ooc.storage.chunks.codecs import CODECS, Coder
 from ooc.storage.chunks.coding import Coding
 
 _KEYS = {
@@ -60,10 +60,10 @@ class Shard(NamedTuple):
 
     @property
     def index_bytes(self) -> int:
-        return self.table.nbytes + 4 * len(self.table.steps)
+        return self.table.nbytes + 4 * len(self.table.coders)
 
 
-class Layout:
+class ZarrLayout:
     """Shape () has chunks of (1,). `shards` go from the outermost, which is a file, inward."""
 
     def __init__(self, version: int, document: dict[str, Any], name: str) -> None:
@@ -107,10 +107,10 @@ class Layout:
         self._separator = document.get("dimension_separator") or "."
         chunks, way = self._grid(document["chunks"]), {"C": 1, "F": -1}[document["order"]]
         given = [*(document.get("filters") or ()), *filter(None, [document["compressor"]])]
-        steps = [_step(f"numcodecs.{settings['id']}", settings, dtype) for settings in given]
-        if way < 0 and any(step.name == "zfpy" for step in steps):
+        coders = [_coder(f"numcodecs.{settings['id']}", settings, dtype) for settings in given]
+        if way < 0 and any(coder.name == "zfpy" for coder in coders):
             raise FormatError("ooc cannot read zfpy in Fortran order")
-        self.coding = Coding(chunks, dtype, steps, range(len(chunks))[::way], _growth(steps))
+        self.coding = Coding(chunks, dtype, coders, range(len(chunks))[::way], _growth(coders))
 
     def _read_version_3(self, document: dict[str, Any], dtype: np.dtype) -> None:
         for key in set(document) - _KEYS:
@@ -134,7 +134,7 @@ class Layout:
     ) -> Coding:
         """Of the innermost chunks. `order` lists the axes as earlier codecs left them."""
         rest = [_named(codec) for codec in codecs]
-        steps: list[Step] = []
+        coders: list[Coder] = []
         while rest and rest[0][0] == "transpose":
             moves = rest.pop(0)[1]["order"]
             if moves in ("C", "F"):  # as drafts of the specification had it
@@ -148,16 +148,16 @@ class Layout:
         for name, settings in rest:
             if name in ("bytes", *_TO_BYTES):
                 big = {"little": False, "big": True}[settings.get("endian") or "little"]
-                if is_bytes or (big and steps):
+                if is_bytes or (big and coders):
                     raise FormatError("ooc cannot follow this order of codecs")
                 is_bytes, dtype = True, dtype.newbyteorder(">") if big else dtype
             if name != "bytes":
-                steps.append(_step(name, settings, dtype))
+                coders.append(_coder(name, settings, dtype))
                 if not (is_bytes or name.startswith("numcodecs.")):
                     raise FormatError(f"ooc has no codec {name!r} for this place in the chain")
         if not is_bytes:
             raise ValueError("no codec turns its values into bytes")
-        return Coding(shape, dtype, steps, order, _growth(steps))
+        return Coding(shape, dtype, coders, order, _growth(coders))
 
     def _shard(
         self, settings: Any, shape: tuple[int, ...], dtype: np.dtype, order: list[int]
@@ -171,7 +171,7 @@ class Layout:
         if any(_named(codec)[0] == "sharding_indexed" for codec in codecs):
             raise ValueError("the index of a shard must have a fixed size")
         index = self._chain(codecs, (*counts, 2), np.dtype("<u8"), [*order, len(order)])
-        if not all(step.is_checksum for step in index.steps):
+        if not all(coder.is_checksum for coder in index.coders):
             raise ValueError("the index of a shard must have a fixed size")
         first = {"start": True, "end": False}[settings.get("index_location", "end")]
         self.shards.append(Shard(shape, inner, index, first))
@@ -191,18 +191,18 @@ def _named(entry: Any) -> tuple[str, dict[str, Any]]:
     return entry["name"], dict(entry.get("configuration") or {})
 
 
-def _step(name: str, settings: dict[str, Any], dtype: np.dtype) -> Step:
+def _coder(name: str, settings: dict[str, Any], dtype: np.dtype) -> Coder:
     """From a codec as version 3 names it."""
     found = [key for key, row in CODECS.items() if name in row.zarr]
     if not found:
         raise FormatError(f"ooc has no codec {name.removeprefix('numcodecs.')!r:.80}")
     key = found[-1] if settings.get("location") == "start" else found[0]  # of CRC-32C's two rows
-    return Step.of(key, {k: v for k, v in settings.items() if k != "id"}, dtype)
+    return Coder.of(key, {k: v for k, v in settings.items() if k != "id"}, dtype)
 
 
-def _growth(steps: list[Step]) -> int:
+def _growth(coders: list[Coder]) -> int:
     growth = 1
-    for _, settings in steps:
+    for _, settings in coders:
         after = settings.get("astype") or settings.get("encode_dtype")
         before = settings.get("dtype") or settings.get("decode_dtype")
         if after and before:

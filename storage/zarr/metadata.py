@@ -28,7 +28,7 @@ _ASIDE = "ooc_FillValue"  # holds one for which xarray would refuse the whole gr
 _NONFINITE = ("NaN", "Infinity", "-Infinity")
 
 
-class Node(NamedTuple):
+class ZarrNode(NamedTuple):
     """An array or a group."""
 
     key: str
@@ -77,7 +77,7 @@ def parse(text: bytes | None, name: str) -> dict[str, Any]:
     return document
 
 
-def load(location: Location) -> Node | None:
+def load(location: Location) -> ZarrNode | None:
     for key in KEYS:
         if stamp := location.stamp(key):
             name = f"{location.path}/{key}"
@@ -91,7 +91,7 @@ def load(location: Location) -> Node | None:
             # Before 2.8, zarr-python could nest chunks in folders and did not record that.
             if key == ".zarray" and os.path.isdir(f"{location.path}/0"):
                 document["dimension_separator"] = document.get("dimension_separator") or "/"
-            node = Node(key, document, attrs or {}, stamp)
+            node = ZarrNode(key, document, attrs or {}, stamp)
             lists = [(node.dimensions or [], str | None)]
             lists += [(node.attrs.get(listed, []), str) for listed in (COLUMNS, _SPELT)]
             for names, kind in lists:
@@ -114,7 +114,7 @@ def _numeric(value: Any) -> Any:
     return float(value) if value in _NONFINITE else value
 
 
-def user_attrs(node: Node, dtype: np.dtype | None = None) -> dict[str, Any]:
+def user_attrs(node: ZarrNode, dtype: np.dtype | None = None) -> dict[str, Any]:
     """Attributes as xarray shows them when it decodes nothing."""
     is_number = dtype is not None and dtype.kind in "iuf"
     spelt = {*node.attrs.get(_SPELT, ()), *(_NUMERIC if is_number else ())}
@@ -141,22 +141,22 @@ def attrs_of_live(array: Any) -> dict[str, Any]:
     """Those of zarr-python's Array, with the names of its axes."""
     names, fill = getattr(array.metadata, "dimension_names", None), array.fill_value
     document = {"fill_value": np.asarray(fill).item(), "dimension_names": list(names or ())}
-    node = Node(KEYS[array.metadata.zarr_format == 2], document, dict(array.attrs))
+    node = ZarrNode(KEYS[array.metadata.zarr_format == 2], document, dict(array.attrs))
     return user_attrs(node, array.dtype) | {DIMENSIONS: node.dimensions}
 
 
-def fill_value(node: Node, dtype: np.dtype) -> Any:
+def fill_value(node: ZarrNode, dtype: np.dtype) -> Any:
     fill = _numeric(node.document.get("fill_value"))
     return fill if fill and representable(fill, dtype) else None
 
 
-def with_dimensions(node: Node, names: list[str]) -> Node:
+def with_dimensions(node: ZarrNode, names: list[str]) -> ZarrNode:
     if node.version == 3:
         return node._replace(document=node.document | {"dimension_names": names})
     return node._replace(attrs=node.attrs | {DIMENSIONS: names})
 
 
-def _with_strict(node: Node, attrs: Mapping[str, Any], known: tuple[str, ...] = ()) -> Node:
+def _with_strict(node: ZarrNode, attrs: Mapping[str, Any], known: tuple[str, ...] = ()) -> ZarrNode:
     given = {key: value for key, value in attrs.items() if key not in (DIMENSIONS, FILL, TYPES)}
     spelt = [key for key in node.attrs.get(_SPELT, ()) if key not in given]
     spelt += [key for key, value in given.items() if key not in known and _strict(value) != value]
@@ -164,7 +164,7 @@ def _with_strict(node: Node, attrs: Mapping[str, Any], known: tuple[str, ...] = 
     return node._replace(attrs=kept | _strict(given) | ({_SPELT: spelt} if spelt else {}))
 
 
-def with_attrs(node: Node, attrs: Mapping[str, Any], new: bool) -> Node:
+def with_attrs(node: ZarrNode, attrs: Mapping[str, Any], new: bool) -> ZarrNode:
     """The inverse of `user_attrs`, added to what the array has."""
     dtype, marker = stored_dtype(node.version, node.document), attrs.get("_FillValue")
     node = _with_strict(node, attrs, _NUMERIC if dtype.kind in "iuf" else ())
@@ -189,7 +189,9 @@ def with_attrs(node: Node, attrs: Mapping[str, Any], new: bool) -> Node:
     return node
 
 
-def new_group(version: int, attrs: Mapping[str, Any]) -> Node:
+def new_group(version: int, attrs: Mapping[str, Any]) -> ZarrNode:
     if version == 3:
-        return _with_strict(Node("zarr.json", {"zarr_format": 3, "node_type": "group"}, {}), attrs)
-    return _with_strict(Node(".zgroup", {"zarr_format": 2}, {}), attrs)
+        return _with_strict(
+            ZarrNode("zarr.json", {"zarr_format": 3, "node_type": "group"}, {}), attrs
+        )
+    return _with_strict(ZarrNode(".zgroup", {"zarr_format": 2}, {}), attrs)

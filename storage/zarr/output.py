@@ -19,9 +19,9 @@ from ooc.storage.protocols import Grid, Output, Sink, Source, TableSource, Write
 from ooc.storage.staging import StagedOutput, remove
 from ooc.storage.temporary import TemporaryFolder
 from ooc.storage.zarr import arrays, groups, metadata
-from ooc.storage.zarr.layout import Layout
+from ooc.storage.zarr.layout import ZarrLayout
 from ooc.storage.zarr.location import Location
-from ooc.storage.zarr.metadata import Node
+from ooc.storage.zarr.metadata import ZarrNode
 from ooc.storage.zarr.sink import UNFINISHED, ZarrSink
 from ooc.storage.zarr.source import ZarrSource, open_node
 
@@ -41,7 +41,7 @@ class _Writer:
         self.parts = containers.member_path(options.member)
         if any(part in (*metadata.KEYS, ".zattrs", ".zmetadata") for part in self.parts):
             raise ValueError(f"Zarr reserves the name {options.member!r}")
-        self.groups: list[Node] = []  # those that exist on the way to the member
+        self.groups: list[ZarrNode] = []  # those that exist on the way to the member
         for depth in range(len(self.parts)):
             at = root.join(*self.parts[:depth])
             if not (node := metadata.load(at)):
@@ -58,8 +58,8 @@ class _Writer:
         if options.shards is not None and (self.version == 2 or options.shards < 1):
             raise ValueError("shards is a positive number of rows, and needs zarr_format 3")
         arrays.compression(options)  # for its refusals
-        self.old: Node | None = None
-        self.arrays: dict[str | None, Node] = {}
+        self.old: ZarrNode | None = None
+        self.arrays: dict[str | None, ZarrNode] = {}
 
     @property
     def _columns(self) -> list[str]:
@@ -97,7 +97,7 @@ class _Writer:
                 raise ValueError(f"cannot append a table to the array {self.top.path}")
             stored = ZarrSource(self.top, old)
             check_appendable(stored.name, stored, shape, dtype)
-            warn_unlike(stored.name, self.options, stored.chunklen, stored.coding.steps)
+            warn_unlike(stored.name, self.options, stored.chunklen, stored.coding.coders)
             if self.options.shards and "sharding_indexed" not in str(old.document.get("codecs")):
                 warn_ignored(stored.name, ["shards"], "the store has none", self.options)
             offset = stored.shape[0]
@@ -106,9 +106,9 @@ class _Writer:
             replaced = None
             with suppress(Error):  # damage is a good reason to replace it
                 if old and old.is_array and self.parts:
-                    replaced = Layout(old.version, old.document, "").coding.steps
+                    replaced = ZarrLayout(old.version, old.document, "").coding.coders
             document = arrays.new_document(self.version, shape, dtype, self.options, grid, replaced)
-            node = Node("zarr.json" if self.version == 3 else ".zarray", document, {})
+            node = ZarrNode("zarr.json" if self.version == 3 else ".zarray", document, {})
         attrs = self.options.attrs_of(column)
         name = "".join(self.parts[-1:])
         if column is not None:
@@ -127,7 +127,7 @@ class _Writer:
             sink.copy_last_rows(self.top, old)
         return sink
 
-    def nodes(self) -> dict[tuple[str, ...], Node]:
+    def nodes(self) -> dict[tuple[str, ...], ZarrNode]:
         """All that is new, by its path from `top`, with each group after its members."""
         inner = tuple(self.inner)
         if None in self.arrays:
@@ -145,7 +145,7 @@ class _Writer:
         for path, node in self.nodes().items():
             node.store(location.join(*path))
 
-    def summarise(self, nodes: dict[tuple[str, ...], Node], sibling: str | None = None) -> None:
+    def summarise(self, nodes: dict[tuple[str, ...], ZarrNode], sibling: str | None = None) -> None:
         """Bring the enclosing groups' summaries up to date, for `top` or a sibling of it."""
         for depth in range(len(self.groups)):
             top = self.parts[depth : len(self.groups)]

@@ -14,9 +14,9 @@ from ooc.storage.chunks.writing import ChunkedSink
 from ooc.storage.protocols import Corner, Grid, Sink, WriteOptions
 from ooc.storage.staging import write_file
 from ooc.storage.zarr import arrays, metadata
-from ooc.storage.zarr.layout import Layout, Shard
+from ooc.storage.zarr.layout import Shard, ZarrLayout
 from ooc.storage.zarr.location import Location
-from ooc.storage.zarr.metadata import Node
+from ooc.storage.zarr.metadata import ZarrNode
 from ooc.storage.zarr.source import ABSENT, ZarrSource
 
 UNFINISHED = ".ooc-unfinished"  # marks the chunks beside it as a write's own
@@ -25,10 +25,10 @@ UNFINISHED = ".ooc-unfinished"  # marks the chunks beside it as a write's own
 class ZarrSink(ChunkedSink):
     """Every chunk is stored, so that none is mistaken for one that another write left."""
 
-    def __init__(self, location: Location, node: Node, offset: int, staging: Location) -> None:
+    def __init__(self, location: Location, node: ZarrNode, offset: int, staging: Location) -> None:
         self._location, self._staging = location, staging
-        self._layout = layout = Layout(node.version, node.document, location.path)
-        if not all(step.is_writable for step in layout.coding.steps):
+        self._layout = layout = ZarrLayout(node.version, node.document, location.path)
+        if not all(coder.is_writable for coder in layout.coding.coders):
             raise FormatError("cannot append to an array whose codecs may change values: copy it")
         super().__init__(layout.shape, layout.dtype, layout.file_shape, offset)
         nbytes = math.prod(layout.file_shape) * layout.dtype.itemsize
@@ -43,7 +43,7 @@ class ZarrSink(ChunkedSink):
         if self.phase and location.remote and (old := metadata.load(location)):
             self.copy_last_rows(location, old)
 
-    def copy_last_rows(self, location: Location, old: Node) -> None:
+    def copy_last_rows(self, location: Location, old: ZarrNode) -> None:
         """Have the chunks that an append completes take their first rows from the array `old`."""
         self._old = ZarrSource(location, old)
         self.write_overhead += self.lanes * self._old.read_overhead // self._old.lanes
@@ -88,4 +88,4 @@ def assumed_sink(shape: tuple[int, ...], itemsize: int, options: WriteOptions, g
     """That of a new array with these chunks, to plan with where no output is named."""
     chunking = WriteOptions(chunklen=options.chunklen, chunk_bytes=options.chunk_bytes)
     document = arrays.new_document(3, shape, np.dtype(f"S{itemsize or 1}"), chunking, grid)
-    return ZarrSink(Location(""), Node("zarr.json", document, {}), 0, Location(""))
+    return ZarrSink(Location(""), ZarrNode("zarr.json", document, {}), 0, Location(""))

@@ -18,9 +18,9 @@ from ooc.storage.containers import COLUMNS, MemberSource
 from ooc.storage.formats import pick_member
 from ooc.storage.protocols import Corner, Source, TableSource
 from ooc.storage.zarr import metadata
-from ooc.storage.zarr.layout import Layout, Shard
+from ooc.storage.zarr.layout import Shard, ZarrLayout
 from ooc.storage.zarr.location import Location
-from ooc.storage.zarr.metadata import Node
+from ooc.storage.zarr.metadata import ZarrNode
 from ooc.storage.zarr.remote import Objects
 
 ABSENT = 2**64 - 1  # in the index of a shard
@@ -28,10 +28,10 @@ _KEPT_INDEX_BYTES = 256 << 10
 
 
 class ZarrSource(ChunkedSource, MemberSource):
-    def __init__(self, location: Location, node: Node) -> None:
+    def __init__(self, location: Location, node: ZarrNode) -> None:
         MemberSource.__init__(self, location.path, "", node.stamp)
         self._location, self._node, self.name = location, node, location.path
-        self._layout = layout = Layout(node.version, node.document, f"{self.name}/{node.key}")
+        self._layout = layout = ZarrLayout(node.version, node.document, f"{self.name}/{node.key}")
         self.shape, self.dtype = layout.shape, layout.dtype
         self.coding, self.fill = layout.coding, layout.fill
         self.attrs = metadata.user_attrs(node, self.dtype)
@@ -133,7 +133,7 @@ def list_members(path: str, *, storage_options: Mapping[str, Any] | None = None)
     return members(root) if node and not (node.is_array or node.is_table) else []
 
 
-def open_node(location: Location, node: Node) -> Source | TableSource:
+def open_node(location: Location, node: ZarrNode) -> Source | TableSource:
     if node.is_array:
         return ZarrSource(location, node)
     if not node.is_table:
