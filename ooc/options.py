@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ooc.errors import suggestion
+from ooc.errors import Message, Option, suggestion
 from ooc.storage import system
 from ooc.storage.formats import DEFAULTS
 from ooc.storage.protocols import WriteOptions
+from ooc.warning import warn
 
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
@@ -72,6 +73,13 @@ def resolve(given: Mapping[str, Any]) -> Options:
         threads, parse_size("memory", memory), values["chunk_bytes"], progress, executor, temp_dir,
         WriteOptions(**values),
     )  # fmt: skip
+
+
+def warn_of_writing(given: Mapping[str, Any]) -> None:
+    """For a call that stores nothing. Defaults from `config` are for the calls that do."""
+    for name, default in WriteOptions._field_defaults.items():
+        if name != "chunk_bytes" and given.get(name) is not None and given[name] is not default:
+            warn(Message(Option(name), " has no effect, since no result is stored"))
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import threading
@@ -38,7 +39,12 @@ def wrap(obj: Any) -> Source | TableSource | None:
             raise FormatError("the ctable's columns differ in length")
         return TableSource(columns, dict(obj.attrs.getall()))
     if is_instance(obj, "zarr", "Array"):
-        return DatasetSource(obj, "zarr.Array", obj.chunks, obj.dtype, dict(obj.attrs))
+        from ooc.storage.zarr.metadata import attrs_of_live
+
+        attrs = attrs_of_live(obj) if hasattr(obj, "metadata") else dict(obj.attrs)
+        return DatasetSource(obj, "zarr.Array", obj.chunks, obj.dtype, attrs)
+    if is_instance(obj, "dask.array", "Array"):
+        return DaskSource(obj)
     if is_instance(obj, "h5py", "Dataset"):
         from ooc.storage.hdf5.source import wrap_dataset
 
@@ -98,3 +104,30 @@ class CarraySource(DatasetSource):
             f"the {self.name} had {self.shape[0]} rows and has {len(self._dataset)}: "
             "it was trimmed, or sent to another process without being flushed"
         )
+
+
+class DaskSource(DatasetSource):
+    """Each read computes the blocks that it covers."""
+
+    def __init__(self, array: Any) -> None:
+        if any(map(math.isnan, array.shape)):
+            raise ValueError("the dask array's shape is unknown: call its compute_chunk_sizes()")
+        if isinstance(array._meta, np.ma.MaskedArray):
+            raise TypeError("ooc has no masked arrays: use dask.array.ma.filled(x, np.nan) first")
+        chunks = tuple(max(1, length) for length in array.chunksize)
+        super().__init__(array, "dask array", chunks, array.dtype, {})
+
+    def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
+        from dask.base import get_scheduler
+
+        # ooc's threads are the parallelism, unless the user has a scheduler, such as a cluster's.
+        scheduler = get_scheduler() or "synchronous"
+        for stored, inside in tiles:
+            rows = np.asarray(self._dataset[stored].compute(scheduler=scheduler))
+            tile = out[*inside, ...]
+            if rows.shape != tile.shape or not np.can_cast(rows.dtype, tile.dtype, "same_kind"):
+                raise ValueError(
+                    f"the dask array promised {tile.dtype} of shape {tile.shape} and gave "
+                    f"{rows.dtype} of shape {rows.shape}: correct the dtype or chunks of map_blocks"
+                )
+            tile[...] = rows

@@ -12,12 +12,22 @@ from typing import Any
 
 import numpy as np
 
-import ooc
-from ooc.graph.kinds import Input
-from ooc.graph.node import Node, Shape
+from ooc.api.dispatch import call_function, call_ufunc
+from ooc.api.evaluation import evaluate
+from ooc.api.faces import face
+from ooc.api.namespace import FUNCTIONS
+from ooc.display.html import array_html
+from ooc.display.plot import plot
+from ooc.functions.assignment import assigned
+from ooc.functions.indexing import index
+from ooc.graph.kinds import source_in
+from ooc.graph.node import Node
+from ooc.jobs.dask import to_dask
+from ooc.jobs.streaming import blocks
+from ooc.meaning.agreeing import assignable
+from ooc.meaning.attributes import NONE
+from ooc.meaning.values import Value
 from ooc.options import format_size, resolve
-from ooc.storage.protocols import Source
-from ooc.values.attributes import NONE, Meaning
 from ooc.warning import warn
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
@@ -30,14 +40,14 @@ def _operator(ufunc: str, reflected: bool = False) -> Callable[..., Array]:
             return NotImplemented
         if other and hasattr(other[0], "dims"):  # xarray's objects wrap arrays, not the reverse
             return NotImplemented
-        return getattr(ooc, ufunc)(*((*other, self) if reflected else (self, *other)))
+        return FUNCTIONS[ufunc](*((*other, self) if reflected else (self, *other)))
 
     return method
 
 
 def _operators(ufunc: str) -> tuple[Callable[..., Array], ...]:
     def in_place(self: Array, other: Any) -> Array:
-        return self._rebind(getattr(ooc, ufunc)(self, other))
+        return self._rebind(FUNCTIONS[ufunc](self, other))
 
     return _operator(ufunc), _operator(ufunc, reflected=True), in_place
 
@@ -46,14 +56,14 @@ def _method(name: str) -> Callable[..., Array]:
     def method(self: Array, *args: Any, **kwargs: Any) -> Array:
         if kwargs.get("out", ...) is None:
             del kwargs["out"]
-        return getattr(ooc, name)(self, *args, **kwargs)
+        return FUNCTIONS[name](self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"See `ooc.{name}`."
     return method
 
 
 def _is_float(value: Any) -> bool:
-    return (value if isinstance(value, Array) else np.asarray(value)).dtype.kind == "f"
+    return (value if isinstance(value, Value) else np.asarray(value)).dtype.kind == "f"
 
 
 def warn_of_loading(nodes: list[Node]) -> None:
@@ -68,33 +78,12 @@ def warn_of_loading(nodes: list[Node]) -> None:
         )
 
 
-class Array:
+class Array(Value):
     """A value that is computed when it is asked for. Make one with `ooc.open` or `ooc.asarray`."""
 
-    __slots__ = ("__weakref__", "_meaning", "_node")
+    __slots__ = ("__weakref__",)
     __array_priority__ = 20
     device = "cpu"
-
-    def __init__(self, node: Node) -> None:
-        self._node, self._meaning = node, NONE
-
-    def _meaning_as(self, meaning: Meaning) -> Array:
-        twin = Array(self._node)
-        twin._meaning = meaning
-        return twin
-
-    @property
-    def shape(self) -> Shape:
-        """A length that depends on the data, as after a filter, is None."""
-        return self._node.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._node.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self._node.shape)
 
     @property
     def size(self) -> Any:
@@ -110,23 +99,14 @@ class Array:
         return None if None in self.shape else self._node.nbytes
 
     @property
-    def attrs(self) -> dict[str, Any]:
-        """A copy of the stored values' attributes. Values that were computed have none."""
-        return dict(self._meaning.attrs)
-
-    @property
     def chunk_shape(self) -> tuple[int, ...] | None:
         """The stored grid of an opened Array. An expression has none."""
-        op = self._node.op
-        return (
-            op.data.chunk_shape if isinstance(op, Input) and isinstance(op.data, Source) else None
-        )
+        return source.chunk_shape if (source := source_in(self._node)) else None
 
     @property
     def chunklen(self) -> int | None:
         """Rows in each chunk of a stored array."""
-        op = self._node.op
-        return getattr(op.data, "chunklen", None) if isinstance(op, Input) else None
+        return source.chunklen if (source := source_in(self._node)) else None
 
     @property
     def chunks(self) -> tuple[tuple[Any], ...]:
@@ -135,30 +115,24 @@ class Array:
 
     def compute(self, **options: Any) -> Any:
         """The values as a NumPy array, or a NumPy scalar if it is 0-d."""
-        return ooc.evaluate(self, **options)
+        return evaluate(self, **options)
 
     def save(self, path: Any, **options: Any) -> Array:
         """Stream the values to `path`, and give the stored array."""
-        return ooc.evaluate(self, storage=[path], **options)
+        return evaluate(self, storage=[path], **options)
 
     def to_dask(self, **options: Any) -> Any:
         """A dask array of the same values, whose tasks each evaluate some rows."""
-        from ooc.jobs.dask import to_dask
-
-        return to_dask(self, **options)
+        return to_dask(self._node, options)
 
     def plot(self, *args: Any, **options: Any) -> Any:
         """Draw a line, a heat map or a histogram; see `ooc.display.plot.plot`."""
-        from ooc.display.plot import plot
-
         return plot(self, *args, **options)
 
     def __repr__(self) -> str:
         return f"ooc.Array(shape={self.shape}, dtype={self.dtype})"
 
     def _repr_html_(self) -> str:
-        from ooc.display.html import array_html
-
         return array_html(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -176,19 +150,15 @@ class Array:
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, *API_VERSIONS):
             raise ValueError(f"ooc does not implement version {api_version} of the Array API")
-        return ooc
+        return sys.modules["ooc"]
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
-        return ooc.asarray(self, device=device)
+        return FUNCTIONS["asarray"](self, device=device)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        from ooc.api.dispatch import call_ufunc
-
         return call_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        from ooc.api.dispatch import call_function
-
         return call_function(function, args, kwargs)
 
     def __len__(self) -> int:
@@ -200,8 +170,6 @@ class Array:
 
     def __iter__(self) -> Iterator[Any]:
         """Streams the rows, as NumPy values."""
-        from ooc.jobs.streaming import blocks
-
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
         return (row for (rows,) in blocks([self._node]) for row in rows)
@@ -252,33 +220,26 @@ class Array:
         return format(self._scalar(), spec) if spec else repr(self)
 
     def __getitem__(self, key: Any) -> Array:
-        from ooc.functions.indexing import index
-
         if self._meaning is NONE or isinstance(key, str):
-            return index(self, key)
-        result = index(Array(self._node), key)
-        same = result._node is self._node
-        return result._meaning_as(
-            self._meaning if same else self._meaning.indexed(key, result.ndim)
-        )
+            return Array(index(self._node, key))
+        node, meaning = index(self._node, key), self._meaning
+        return Array(node, meaning if node is self._node else meaning.indexed(key, node.ndim))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Rebinds this Array to a new lazy value. No store or NumPy array changes."""
-        from ooc.functions.assignment import assigned
-
         meaning = self._meaning
         if isinstance(value, Array) and value._meaning.origin and meaning.origin:
-            value = ooc.meaning.agreeing.assignable(self, value)
+            value = assignable(self, value)
         elif meaning.packing and self.dtype.kind != "f" and _is_float(value):
             meaning.warn_if_packed("what is assigned is taken as stored integers")
-        self._node = assigned(Array(self._node), key, value)._node
+        if isinstance(value, Array) and value.dtype != self.dtype:
+            value._meaning.warn_if_packed()
+        self._node = assigned(self._node, key, value)
         self._meaning = meaning if meaning is NONE else meaning.of_part(meaning.dims)
 
     def _rebind(self, result: Array) -> Array:
-        if (
-            any(None not in pair and pair[0] != pair[1] for pair in zip(result.shape, self.shape))
-            or result.ndim != self.ndim
-        ):
+        lengths = zip(result.shape, self.shape)
+        if result.ndim != self.ndim or any(len({*pair} - {None}) > 1 for pair in lengths):
             raise ValueError(
                 f"an array of shape {self.shape} cannot take shape {result.shape} in place"
             )
@@ -295,13 +256,13 @@ class Array:
         return self.copy()
 
     def reshape(self, *shape: Any, **options: Any) -> Array:
-        return ooc.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
+        return FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self, *axes: Any) -> Array:
-        return ooc.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+        return FUNCTIONS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
 
     def compress(self, condition: Any, axis: int | None = None) -> Array:
-        return ooc.compress(condition, self, axis)
+        return FUNCTIONS["compress"](condition, self, axis)
 
     T = property(_method("transpose"))
     mT = property(_method("matrix_transpose"))
@@ -339,3 +300,7 @@ class Array:
     __ne__: Any = _operator("not_equal")
     __neg__, __pos__ = _operator("negative"), _operator("positive")
     __abs__, __invert__ = _operator("absolute"), _operator("invert")
+
+
+face.register(Node, Array)
+face.register(Value, lambda x: x if type(x) is Array else Array(x._node, x._meaning))

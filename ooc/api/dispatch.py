@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-import ooc
-from ooc.api.array import Array
+from ooc.api.faces import face
+from ooc.api.namespace import FUNCTIONS
 from ooc.functions.deferring import defers
+from ooc.functions.operands import to_node
 from ooc.functions.scans import running
+from ooc.graph.node import Node
 
 _REDUCTIONS = {
     "add": "sum",
@@ -36,15 +38,15 @@ _FROM_METADATA: dict[Any, Any] = {
 }
 
 
-def _size(x: Array, axis: Any) -> Any:
+def _size(x: Any, axis: Any) -> Any:
     """Lazy, if it depends on the data."""
     shape = x.shape if axis is None else [x.shape[at] for at in np.ravel(axis)]
-    return _measured(x, axis) if None in shape else math.prod(shape)
+    return face(_measured(x, axis)) if None in shape else math.prod(shape)
 
 
 @defers
-def _measured(x: Array, axis: Any) -> Array:
-    return ooc.asarray(_size(x, axis))
+def _measured(x: Any, axis: Any) -> Node:
+    return to_node(_size(x, axis))
 
 
 def _lacking(name: str) -> TypeError:
@@ -66,19 +68,20 @@ def call_ufunc(
     options = {key: value for key, value in options.items() if value is not _DEFAULTS.get(key, ...)}
     if more:
         raise TypeError(f"{name} has no lazy `out`")
+    function: Callable[..., Any]
     if method == "accumulate" and name in _RUNNING:
         function = functools.partial(running, ufunc, axis=0, dtype=None)
     elif method == "reduce" and name in _REDUCTIONS:
-        function = functools.partial(getattr(ooc, _REDUCTIONS[name]), axis=0)
-    elif method == "__call__" and name in ooc.__all__:
-        function = getattr(ooc, name)
+        function = functools.partial(FUNCTIONS[_REDUCTIONS[name]], axis=0)
+    elif method == "__call__" and name in FUNCTIONS:
+        function = FUNCTIONS[name]
     else:
         raise _lacking(f"{name}.{method}".removesuffix(".__call__"))
-    return _into(out, function(*inputs, **options))
+    return _into(out, face(function(*inputs, **options)))
 
 
 def _into(out: Any, result: Any) -> Any:
-    if not isinstance(out, Array | None):
+    if out is not None and not hasattr(out, "_rebind"):
         raise TypeError(
             "a lazy result cannot be written into a NumPy array: use x = x + a, not x += a"
         )
@@ -89,11 +92,9 @@ def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any])
     if function in _FROM_METADATA:
         return _FROM_METADATA[function](*args, **options)
     name = function.__name__
-    if (
-        function.__module__ != "numpy" or name not in ooc.__all__
-    ) and function not in _IN_SUBMODULES:
+    if (function.__module__ != "numpy" or name not in FUNCTIONS) and function not in _IN_SUBMODULES:
         raise _lacking(f"{function.__module__}.{name}")
-    options, ours = dict(options), getattr(ooc, name)
+    options, ours = dict(options), FUNCTIONS[name]
     out = options.pop("out", None)
     options.pop("overwrite_input", None)
     if name.endswith("_like"):

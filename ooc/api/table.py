@@ -7,28 +7,28 @@ from typing import Any
 
 import numpy as np
 
-import ooc
 from ooc.api.array import Array, warn_of_loading
+from ooc.api.dispatch import call_function
+from ooc.api.evaluation import evaluate
+from ooc.api.faces import face
+from ooc.display.html import table_html
 from ooc.errors import printable, require, suggestion
-from ooc.values.attributes import warn_of_zones
+from ooc.functions.handles import Columns
+from ooc.meaning.values import warn_of_zones
+from ooc.meaning.wrapping import as_columns, as_value, asarray
 
 
-class Table:
+class Table(Columns):
     """Maps names to Arrays. `t["price"]` is a column, `t[["a", "b"]]` some, `t[mask]` rows."""
 
     def __init__(self, columns: Any, attrs: Mapping[str, Any] | None = None) -> None:
         """From a mapping of columns, a structured array, a DataFrame or a bcolz ctable."""
         if not isinstance(columns, Mapping):
-            columns, stored = ooc.api.opening.columns_of(columns)
-            attrs = stored if attrs is None else attrs
-        self.attrs = dict(attrs or {})
-        self._columns: dict[str, Array] = {}
+            found = as_columns(columns)
+            columns, attrs = found._columns, found.attrs if attrs is None else attrs
+        super().__init__({}, attrs or {})
         for name, column in columns.items():
             self[name] = column
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._columns)
 
     def keys(self) -> list[str]:
         return self.names
@@ -63,39 +63,36 @@ class Table:
         if isinstance(key, int | np.integer):
             raise TypeError(f"take a table's row as a table, with t[[{key}]]")
         if not isinstance(key, slice):
-            key = ooc.asarray(key if isinstance(key, Array) or len(key) else np.empty(0, int))
+            key = face(asarray(key if isinstance(key, Array) or len(key) else np.empty(0, int)))
             if not isinstance(key, Array) or key.ndim != 1:
                 raise IndexError("a table's rows are chosen by a slice, a 1-D mask or positions")
         return Table({name: column[key] for name, column in self._columns.items()}, self.attrs)
 
     def __setitem__(self, name: str, column: Any) -> None:
         """Add or replace a column of this Table. No store changes."""
-        column = (column if isinstance(column, Array) else ooc.api.opening.as_array(column)).copy()
+        column = face(as_value(column)).copy()
         if not isinstance(name, str) or not name:
             raise TypeError(f"a column's name must be text, not {name!r}")
         if not column.ndim:
             raise ValueError(f"column {name!r} is 0-d")
-        if (
-            self._columns
-            and None not in (ours := self.shape[0], column.shape[0])
-            and ours != column.shape[0]
-        ):
+        ours = self.shape[0] if self._columns else None
+        if len({ours, column.shape[0]} - {None}) > 1:
             raise ValueError(f"column {name!r} has {column.shape[0]} rows, and the others {ours}")
         self._columns[name] = column
 
     def compute(self, **options: Any) -> np.ndarray:
         """The rows as a structured array."""
-        return ooc.evaluate(self, **options)
+        return evaluate(self, **options)
 
     def save(self, path: Any, **options: Any) -> Table:
         """Stream the columns to `path`, and give the stored table."""
-        return ooc.evaluate(self, storage=[path], **options)
+        return evaluate(self, storage=[path], **options)
 
     def to_pandas(self, **options: Any) -> Any:
         """Evaluate into a DataFrame. A column with more axes holds an array in each cell."""
         pandas = require("pandas", "tables")
         warn_of_zones(self, "the DataFrame")
-        values = ooc.evaluate(list(self._columns.values()), **options)
+        values = evaluate(list(self._columns.values()), **options)
         columns = [v.astype(v.dtype.newbyteorder("="), copy=False) for v in values]
         data = {name: c if c.ndim == 1 else list(c) for name, c in zip(self.names, columns)}
         frame = pandas.DataFrame(data, copy=False)
@@ -108,8 +105,6 @@ class Table:
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """NumPy would otherwise load the whole table."""
-        from ooc.api.dispatch import call_function
-
         return call_function(function, args, kwargs)
 
     def __repr__(self) -> str:
@@ -117,6 +112,7 @@ class Table:
         return f"ooc.Table(rows={self.shape[0]}, columns={{{columns}}})"
 
     def _repr_html_(self) -> str:
-        from ooc.display.html import table_html
+        return table_html(self, self.shape[0])
 
-        return table_html(self)
+
+face.register(Columns, lambda columns: Table(columns._columns, columns.attrs))

@@ -7,10 +7,13 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from ooc.api.array import Array
-from ooc.api.opening import asarray, from_store
+from ooc.api.faces import face
+from ooc.api.opening import from_store
 from ooc.api.table import Table
 from ooc.jobs.streaming import blocks
 from ooc.meaning.saving import appended_to, fitted, prepared
+from ooc.meaning.values import by_column
+from ooc.meaning.wrapping import asarray
 from ooc.options import resolve
 from ooc.storage.writer import Writer
 
@@ -25,9 +28,7 @@ class writer:
         self._path = os.fspath(path) if "://" in str(path) else os.path.abspath(path)
         self._options, self._write = options, resolve(options).write
         self._writer = Writer(self._path, self._write)
-        self._first = appended_to(
-            self._path, self._write
-        )  # the rows that later ones must agree with
+        self._first = appended_to(self._path, self._write)  # later rows must agree with these
         self._started = self._first is not None
 
     def _agreeing(self, rows: Array | Table) -> Any:
@@ -44,20 +45,19 @@ class writer:
         if isinstance(rows, Mapping) and any(isinstance(c, Array) for c in rows.values()):
             rows = Table(rows)
         elif hasattr(rows, "columns"):
-            rows = asarray(rows)
+            rows = face(asarray(rows))
         if not isinstance(rows, Array | Table):
             self._writer.append(rows)
             self._started = True
             return
-        rows = self._agreeing(rows)
-        names = rows.names if isinstance(rows, Table) else None
-        nodes = [rows[name]._node for name in names] if names else [rows._node]
+        columns = by_column(self._agreeing(rows))
+        nodes = [column._node for column in columns.values()]
         if not nodes[0].ndim:
             raise ValueError("cannot append a 0-d value: give an array of rows")
         started = False
         try:
             for block in blocks(nodes, **self._options):
-                self._writer.append(dict(zip(names, block)) if names else block[0])
+                self._writer.append(block[0] if None in columns else dict(zip(columns, block)))
                 started = True
         except BaseException:
             if started:  # part of these rows must never be published

@@ -11,10 +11,10 @@ import numpy as np
 
 from ooc.cli.printing import aligned
 from ooc.errors import FormatError
+from ooc.meaning.attributes import Meaning
 from ooc.options import format_size
 from ooc.storage.formats import find_format, open_store
 from ooc.storage.protocols import Source, TableSource
-from ooc.values.attributes import Meaning
 
 Facts = dict[str, Any]
 

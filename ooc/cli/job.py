@@ -13,14 +13,16 @@ import click
 from click import UsageError
 
 import ooc
-from ooc.api.opening import join, matches
+from ooc.api.faces import face
 from ooc.cli import expression, printing
 from ooc.cli.parameters import CSV_DIALECT, DECODING, RUNNING, WRITING, flag, given
 from ooc.errors import FormatError, require
+from ooc.meaning.attributes import unapplied
+from ooc.meaning.patterns import join, matches
+from ooc.meaning.values import unwarned
 from ooc.storage.formats import Format, find_format, open_store, refuse_dash
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.tables.partitions import parts
-from ooc.values.attributes import unapplied, unwarned
 
 _CONNECT_SECONDS = 10
 
@@ -81,7 +83,7 @@ class Invocation:
         return expression.select(value, index) if index else value
 
     def join(self, stores: dict[str, Source | TableSource], strict: bool = False) -> Any:
-        value = join(stores, bool(self._take("decode")), bool(self._take("stack")), strict)
+        value = face(join(stores, bool(self._take("decode")), bool(self._take("stack")), strict))
         if isinstance(value, ooc.Table) and (chosen := self._take("columns")):
             return value[chosen["columns"]]
         return value

@@ -12,17 +12,25 @@ from typing import Any
 
 import numpy as np
 
-import ooc
 from ooc.algorithms.grouping import scattered
-from ooc.api.array import Array
+from ooc.algorithms.rows import iota
 from ooc.display.summary import summarise
 from ooc.errors import Message, Option, require
+from ooc.functions import reductions
+from ooc.functions.elementwise import Term, apply_ufunc, astype, where
+from ooc.functions.groups import histogram
+from ooc.functions.manipulation import reshape
+from ooc.functions.operands import as_node
+from ooc.functions.padding import pad
+from ooc.graph.node import Node
+from ooc.meaning.values import Value
+from ooc.options import warn_of_writing
 
 Range = tuple[float, float] | None
 
 
 def plot(
-    array: Array,
+    array: Value,
     kind: str | None = None,
     *,
     path: Any = None,
@@ -50,7 +58,8 @@ def plot(
         raise ValueError(f"bins must be at least 1, not {bins}")
     if range is not None and not -math.inf < range[0] < range[1] < math.inf:
         raise ValueError(f"range must be two finite numbers in rising order, not {range}")
-    values = _as_numbers(array)
+    warn_of_writing(options)
+    values = _as_numbers(Term(as_node(array)), array.dtype)
     require("matplotlib", "plot")
     image_format = None if path is None else _check_image_path(Path(path), overwrite)
     ax = _new_axes(shown=path is None) if ax is None else ax
@@ -94,35 +103,35 @@ def _new_axes(shown: bool) -> Any:
     return figure(figsize=(9, 5), dpi=120, layout="constrained").add_subplot()
 
 
-def _as_numbers(x: Array) -> Array:
-    if x.dtype.kind == "M":
+def _as_numbers(x: Term, dtype: np.dtype) -> Term:
+    if dtype.kind == "M":
         from_epoch = x - np.datetime64(require("matplotlib.dates", "plot").get_epoch(), "s")
         return from_epoch / np.timedelta64(1, "D")
-    if x.dtype.kind == "m":
+    if dtype.kind == "m":
         return x / np.timedelta64(1, "s")
-    if x.dtype.kind not in "biuf":
-        advice = ": take its abs, real or imag" * (x.dtype.kind == "c")
-        raise TypeError(f"cannot plot dtype {x.dtype}{advice}")
+    if dtype.kind not in "biuf":
+        advice = ": take its abs, real or imag" * (dtype.kind == "c")
+        raise TypeError(f"cannot plot dtype {dtype}{advice}")
     return x
 
 
-def _label(array: Array) -> str:
+def _label(array: Value) -> str:
     attrs = array.attrs
     units = "seconds" if array.dtype.kind == "m" else attrs.get("units")
     name = attrs.get("long_name") or attrs.get("standard_name") or "value"
     return f"{name} ({units})" if units else str(name)
 
 
-def _finite(x: Array, otherwise: float) -> Array:
-    if not x.size:
-        raise ValueError(f"there is nothing to plot: the shape is {x.shape}")
-    x = x.astype(np.float64)
-    return ooc.where(ooc.isfinite(x), x, otherwise)
+def _finite(x: Term, otherwise: float) -> Node:
+    if not x.node.size:
+        raise ValueError(f"there is nothing to plot: the shape is {x.node.shape}")
+    values = astype(x, np.float64)
+    return where(apply_ufunc("isfinite", values), values, otherwise)
 
 
-def _totals(x: Array) -> list[Array]:
+def _totals(x: Term) -> list[Node]:
     """What a mean is made of."""
-    return [_finite(x, 0), ooc.isfinite(x).astype(np.float64)]
+    return [_finite(x, 0), astype(np.isfinite(x), np.float64)]
 
 
 def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
@@ -133,25 +142,24 @@ def _width(length: int, bins: int) -> int:
     return -(-length // bins)
 
 
-def _binned_rows(name: str, x: Array, bins: int) -> Array:
+def _binned_rows(name: str, x: Node, bins: int) -> Node:
     """Reduces runs of rows as groups, since one run of a long array would not fit in memory."""
-    width = _width(len(x), bins)
-    codes = ooc.arange(len(x)) // width
-    return Array(scattered(name, codes._node, x._node, _width(len(x), width)))
+    width = _width(x.rows, bins)
+    return scattered(name, as_node(Term(iota(x.rows)) // width), x, _width(x.rows, width))
 
 
-def _binned_columns(x: Array, bins: int) -> Array:
+def _binned_columns(x: Node, bins: int) -> Node:
     width = _width(x.shape[-1], bins)
     if spare := -x.shape[-1] % width:
-        x = ooc.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, spare)])
-    return x.reshape(*x.shape[:-1], -1, width).sum(axis=-1)
+        x = pad(x, [(0, 0)] * (x.ndim - 1) + [(0, spare)])
+    return reductions.sum(reshape(x, (*x.shape[:-1], -1, width)), -1)
 
 
-def _line(ax: Any, array: Array, bins: int, span: Range, options: dict[str, Any]) -> Any:
-    def summary(x: Array) -> list[Array]:
+def _line(ax: Any, array: Term, bins: int, span: Range, options: dict[str, Any]) -> Any:
+    def summary(x: Term) -> list[Node]:
         names, parts = ("sum", "sum", "min", "max"), [_finite(x, np.inf), _finite(x, -np.inf)]
         return [
-            _binned_rows(name, getattr(part, name)(axis=tuple(range(1, x.ndim))), bins)
+            _binned_rows(name, getattr(reductions, name)(part, tuple(range(1, part.ndim))), bins)
             for name, part in zip(names, _totals(x) + parts)
         ]
 
@@ -172,12 +180,13 @@ def _line(ax: Any, array: Array, bins: int, span: Range, options: dict[str, Any]
     return ax.yaxis
 
 
-def _heatmap(ax: Any, array: Array, bins: int, span: Range, options: dict[str, Any]) -> Any:
-    leading = tuple(range(array.ndim - 2))
+def _heatmap(ax: Any, array: Term, bins: int, span: Range, options: dict[str, Any]) -> Any:
+    leading = tuple(range(array.node.ndim - 2))
 
-    def summary(x: Array) -> list[Array]:
+    def summary(x: Term) -> list[Node]:
         planes = [_binned_columns(part, bins) for part in _totals(x)]
-        return [_binned_rows("sum", p.sum(axis=leading) if leading else p, bins) for p in planes]
+        planes = [reductions.sum(plane, leading) for plane in planes] if leading else planes
+        return [_binned_rows("sum", plane, bins) for plane in planes]
 
     [(shape, (total, count))] = summarise([(array, summary)], options)
     height, width = (cells * _width(n, bins) for cells, n in zip(total.shape, shape[-2:]))
@@ -185,29 +194,32 @@ def _heatmap(ax: Any, array: Array, bins: int, span: Range, options: dict[str, A
     extent = (-0.5, width - 0.5, height - 0.5, -0.5)
     image = ax.imshow(_mean(total, count), aspect="auto", extent=extent, vmin=low, vmax=high)
     averaged = f" (mean over axis {', '.join(map(str, leading))})" if leading else ""
-    ax.set(xlim=(-0.5, shape[-1] - 0.5), xlabel=f"axis {array.ndim - 1}{averaged}")
-    ax.set(ylim=(shape[-2] - 0.5, -0.5), ylabel=f"axis {array.ndim - 2}")
+    ax.set(xlim=(-0.5, shape[-1] - 0.5), xlabel=f"axis {len(shape) - 1}{averaged}")
+    ax.set(ylim=(shape[-2] - 0.5, -0.5), ylabel=f"axis {len(shape) - 2}")
     return ax.figure.colorbar(image, ax=ax).ax.yaxis
 
 
-def _histogram(ax: Any, array: Array, bins: int, span: Range, options: dict[str, Any]) -> Any:
+def _histogram(ax: Any, array: Term, bins: int, span: Range, options: dict[str, Any]) -> Any:
     if span is None:
         low, high = summarise([(array, _extremes)], options)[0][1]
         span = (float(low), float(high)) if low <= high else (0, 1)
-        if array.dtype.kind != "f":  # bars that cover unequal numbers of integers would mislead
+        if (
+            array.node.dtype.kind != "f"
+        ):  # bars that cover unequal numbers of integers would mislead
             values = int(span[1] - span[0]) + 1
             bins = _width(values, width := _width(values, bins))
             span = span[0] - 0.5, span[0] - 0.5 + bins * width
         if span[1] - span[0] < (least := 4 * bins * np.spacing(max(map(abs, span)))):
             span = span[0] - max(least, 0.5), span[1] + max(least, 0.5)
-    counts, edges = ooc.evaluate(*ooc.histogram(array.astype(float), bins, span), **options)
+    counted = [(array, lambda x: histogram(astype(x, float), bins, span))]
+    [(_, (counts, edges))] = summarise(counted, options)
     ax.stairs(counts, edges, fill=True)
     ax.set(ylabel="count")
     return ax.xaxis
 
 
-def _extremes(x: Array) -> list[Array]:
-    return [_finite(x, np.inf).min(), _finite(x, -np.inf).max()]
+def _extremes(x: Term) -> list[Node]:
+    return [reductions.min(_finite(x, np.inf)), reductions.max(_finite(x, -np.inf))]
 
 
 _KINDS = {

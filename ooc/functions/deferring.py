@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from ooc.algorithms.building import constant
-from ooc.api.array import Array
+from ooc.functions.handles import Handle, Lazy
 from ooc.graph.kinds import deferred, known_value
 from ooc.graph.node import Limits, Node, Op, make
 
@@ -27,9 +27,10 @@ class _Trial(Op):
 
 class _Operand(NamedTuple):
     position: int
+    kind: type  # a handle stays one, since the function may ask it for its values
 
 
-def _replace(value: Any, kind: type, by: Callable[[Any], Any]) -> Any:
+def _replace(value: Any, kind: Any, by: Callable[[Any], Any]) -> Any:
     if isinstance(value, kind):
         return by(value)
     if type(value) in (list, tuple):
@@ -41,8 +42,9 @@ def _replace(value: Any, kind: type, by: Callable[[Any], Any]) -> Any:
 
 def _is_unsized(values: Any) -> bool:
     for value in values:
-        if type(value) is Array:
-            if value._node.deferred and None in value._node.shape:
+        node = value._node if isinstance(value, Handle) else value
+        if type(node) is Node:
+            if node.deferred and None in node.shape:
                 return True
         elif type(value) in (list, tuple) and _is_unsized(value):
             return True
@@ -54,7 +56,11 @@ class _Call:
         self.function, self.arguments = function, (args, kwargs)
 
     def __call__(self, nodes: Any) -> Any:
-        args, kwargs = _replace(self.arguments, _Operand, lambda at: Array(nodes[at.position]))
+        def argument(operand: _Operand) -> Any:
+            node = nodes[operand.position]
+            return node if operand.kind is Node else operand.kind(node)
+
+        args, kwargs = _replace(self.arguments, _Operand, argument)
         return self.function(*args, **kwargs)
 
 
@@ -67,7 +73,7 @@ def _call_again(node: Node, limits: Limits, values: Any, call: _Call, item: int 
         # `explain` assumed lengths that do not agree, which is no reason to fail.
         shape = tuple(1 if length is None else length for length in node.shape)
         return constant(np.zeros((), node.dtype), shape, node.dtype)
-    actual: Node = (result if item is None else result[item])._node
+    actual: Node = result if item is None else result[item]
     lengths = zip(node.shape, actual.shape)
     if actual.ndim != node.ndim or any(len({*pair} - {None}) > 1 for pair in lengths):
         raise ValueError(f"a result of shape {node.shape} turned out to have shape {actual.shape}")
@@ -160,26 +166,26 @@ def _trials(call: _Call, nodes: list[Node]) -> tuple[list[Any], set[int]]:
 
 
 def _axes(result: Any) -> int | None:
-    return result.ndim if isinstance(result, Array) else None
+    return result.ndim if isinstance(result, Node) else None
 
 
 def _defer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     nodes: list[Node] = []
 
-    def operand(array: Array) -> _Operand:
-        nodes.append(array._node)
-        return _Operand(len(nodes) - 1)
+    def operand(array: Node | Handle) -> _Operand:
+        nodes.append(array._node if isinstance(array, Handle) else array)
+        return _Operand(len(nodes) - 1, type(array))
 
-    call = _Call(function, *_replace((args, kwargs), Array, operand))
+    call = _Call(function, *_replace((args, kwargs), Lazy, operand))
     trials, demanded = _trials(call, nodes)
     trials = [trial for trial in trials if _axes(trial) == _axes(trials[0])]  # as after `squeeze`
 
-    def result(item: int | None, *arrays: Array) -> Array:
+    def result(item: int | None, *arrays: Node) -> Node:
         shapes = zip(*(array.shape for array in arrays))
         shape = tuple(n[0] if len(set(n)) == 1 and n[0] not in demanded else None for n in shapes)
-        return Array(deferred(_call_again, [], nodes, shape, arrays[0].dtype, call, item))
+        return deferred(_call_again, [], nodes, shape, arrays[0].dtype, call, item)
 
-    if isinstance(trials[0], Array):
+    if isinstance(trials[0], Node):
         return result(None, *trials)
     if len({*map(len, trials)}) > 1:
         raise ValueError("the number of results depends on a length that is not known yet")
@@ -188,7 +194,7 @@ def _defer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 def defers(function: _Function) -> _Function:
-    """Decorates a function of Arrays, which may then assume that every length is known."""
+    """Decorates a function of nodes, which may then assume that every length is known."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

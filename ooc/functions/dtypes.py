@@ -5,40 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy import (
-    bool,
-    complex64,
-    complex128,
-    e,
-    float16,
-    float32,
-    float64,
-    inf,
-    int8,
-    int16,
-    int32,
-    int64,
-    isdtype,
-    nan,
-    newaxis,
-    pi,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)  # fmt: skip
 
-from ooc.api.array import Array
+from ooc.functions.handles import Handle
 
-__all__ = [
-    "bool", "can_cast", "complex64", "complex128", "e", "finfo", "float16", "float32", "float64",
-    "iinfo", "inf", "int8", "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi",
-    "result_type", "uint8", "uint16", "uint32", "uint64",
+__all__ = ["can_cast", "finfo", "iinfo", "result_type"]
+
+FROM_NUMPY = [
+    "bool", "complex64", "complex128", "e", "float16", "float32", "float64", "inf", "int8", "int16",
+    "int32", "int64", "isdtype", "nan", "newaxis", "pi", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
 
 def _dtype(x: Any) -> Any:
-    return x.dtype if isinstance(x, Array | np.ndarray) else x
+    return x._node.dtype if isinstance(x, Handle) else x.dtype if isinstance(x, np.ndarray) else x
 
 
 def result_type(*arrays_and_dtypes: Any) -> np.dtype:

@@ -8,22 +8,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ooc.algorithms.building import constant
-from ooc.api.array import Array
-from ooc.api.opening import as_node
 from ooc.functions.deferring import defers
+from ooc.functions.handles import Handle
 from ooc.functions.manipulation import not_none
-from ooc.graph import rowwise
+from ooc.functions.operands import as_node, converted, to_node
 from ooc.graph.kinds import Scalar, known_value, scalar
 from ooc.graph.node import Node, make
-from ooc.graph.rowwise import Apply, broadcast_shapes, cast
+from ooc.graph.rowwise import Apply, Pointwise, broadcast_shapes, cast, native
 from ooc.kernels.ops import OPS
 
-__all__ = [
-    "allclose", "around", "astype", "clip", "imag", "isclose", "nan_to_num", "real", "round",
-    "where",
-]  # fmt: skip
+__all__ = ["around", "astype", "clip", "imag", "isclose", "nan_to_num", "real", "round"]
 
 _WEAK = (int, float, complex)  # Python's own numbers take the dtype of the arrays they meet
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -43,9 +40,9 @@ def _as(x: Any, dtype: np.dtype) -> Node:
         return scalar(np.array(x, dtype))
 
 
-def _node(name: str, args: list[Node], dtype: np.dtype, output: int = 0) -> Array:
+def _node(name: str, args: list[Node], dtype: np.dtype, output: int = 0) -> Node:
     shape = broadcast_shapes(*[arg.shape for arg in args])
-    return Array(make(Apply(name, output), tuple(args), shape, dtype))
+    return make(Apply(name, output), tuple(args), shape, dtype)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -83,7 +80,7 @@ def apply_ufunc(name: str, *inputs: Any, dtype: Any = None) -> Any:
         answer = OPS[name].numpy(
             *(np.zeros((), x.dtype) if type(x) is Node else x for x in operands)
         )
-        return Array(constant(answer, shape, bool))
+        return constant(answer, shape, bool)
     if name == "power" and isinstance(args[1].op, Scalar):
         exponent = known_value(args[1]).item()  # type: ignore[union-attr]
         if loop[0].kind == "i" and exponent < 0:
@@ -94,110 +91,131 @@ def apply_ufunc(name: str, *inputs: Any, dtype: Any = None) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
+@functools.cache
 def _ufunc(name: str) -> Callable[..., Any]:
     def function(*inputs: Any, dtype: Any = None) -> Any:
         return apply_ufunc(name, *inputs, dtype=dtype)
 
     function.__name__ = function.__qualname__ = name
-    function.__module__, function.__doc__ = "ooc", f"`numpy.{name}`, lazily."
+    function.__doc__ = f"`numpy.{name}`, lazily."
     return function
 
 
-_BY_NAME = {name: _ufunc(name) for name, op in OPS.items() if isinstance(op.numpy, np.ufunc)}
-UFUNCS = {
-    alias: _BY_NAME[value.__name__]
+UFUNCS = {  # under NumPy's aliases too
+    alias: _ufunc(value.__name__)
     for alias, value in vars(np).items()
-    if isinstance(value, np.ufunc) and value.signature is None
+    if isinstance(value, np.ufunc) and value.__name__ in OPS
 }
+add, subtract, multiply, divide = map(_ufunc, ("add", "subtract", "multiply", "divide"))
+equal, not_equal, sqrt = map(_ufunc, ("equal", "not_equal", "sqrt"))
 
 
-@defers
+class Term(Handle, NDArrayOperatorsMixin):
+    """A node with NumPy's operators and ufuncs, for writing formulas: `(Term(x) * 2 + y).node`."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Term:
+        return Term(apply_ufunc(ufunc.__name__, *inputs, **options))
+
+    @property
+    def node(self) -> Node:
+        return self._node
+
+
+def pointwise(function: Callable[..., np.ndarray], x: Any, dtype: Any, *parameters: Any) -> Node:
+    """`function(block, *parameters)`, which treats each element on its own."""
+    node = to_node(x)
+    return make(Pointwise(function, parameters), (node,), node.shape, np.dtype(dtype))
+
+
+def present(x: Node) -> Node:
+    """Where values are neither NaN nor NaT."""
+    return equal(x, x)
+
+
 def astype(
-    x: Any,
-    dtype: Any,
-    /,
-    order: str = "K",
-    casting: Any = "unsafe",
-    *,
-    copy: bool = True,
+    x: Any, dtype: Any, /, order: str = "K", casting: Any = "unsafe", *, copy: bool = True,
     device: Any = None,
-) -> Array:
+) -> Node:  # fmt: skip
+    return converted(as_node(x), dtype, casting)
+
+
+def inexact(x: Any) -> Node:
     node = as_node(x)
-    dtype = np.empty(0, node.dtype).astype(dtype, casting=casting).dtype  # fills in a width or unit
-    if dtype.hasobject:
-        raise TypeError("ooc cannot compute with Python objects")
-    if dtype.kind in "mM" and node.dtype.kind in "SU" and np.datetime_data(dtype)[0] == "generic":
-        raise TypeError("give the unit of time, as in datetime64[s]")
-    return Array(cast(node, dtype))
+    if node.dtype.kind not in "biufc":
+        raise TypeError(f"this needs numbers, not {node.dtype}")
+    return astype(node, float) if node.dtype.kind in "biu" else node
+
+
+def _common_dtype(*operands: Any) -> np.dtype:
+    return np.result_type(*(x.dtype if type(x) is Node else x for x in operands))
 
 
 @defers
-def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
-    if x is None and y is None:
-        from ooc.functions.searching import nonzero
-
-        return nonzero(condition)
-    if x is None or y is None:
-        raise ValueError("either both or neither of x and y should be given")
+def where(condition: Any, x: Any, y: Any) -> Node:
     choices = [_operand(x), _operand(y)]
-    dtype = np.result_type(*(c.dtype if type(c) is Node else c for c in choices))
-    mask = cast(as_node(condition), np.dtype(bool))
+    dtype, mask = _common_dtype(*choices), cast(as_node(condition), np.dtype(bool))
     return _node("where", [mask, *(_as(c, dtype) for c in choices)], dtype)
+
+
+def without_nan(x: Node, value: float) -> Node:
+    return where(present(x), x, x.dtype.type(value)) if x.dtype.kind in "fc" else x
 
 
 @defers
 def clip(
     x: Any, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None
-) -> Array:
-    result = Array(as_node(x))
+) -> Node:
+    result = as_node(x)
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if result.dtype.kind in "iu":  # a Python integer beyond the dtype's range limits nothing
         info = np.iinfo(result.dtype)
         low = None if type(low) is int and low <= info.min else low
         high = None if type(high) is int and high >= info.max else high
     bounds = [_operand(bound) for bound in (low, high) if bound is not None]
-    result = astype(
-        result, np.result_type(result.dtype, *(b.dtype if type(b) is Node else b for b in bounds))
-    )
+    result = astype(result, _common_dtype(result, *bounds))
     result = result if low is None else apply_ufunc("maximum", result, low)
     return result if high is None else apply_ufunc("minimum", result, high)
 
 
 @defers
-def real(x: Any, /) -> Array:
+def real(x: Any, /) -> Node:
     node = as_node(x)
     if node.dtype.kind != "c":
-        return Array(node)
-    return _node("real", [rowwise.native(node)], np.finfo(node.dtype).dtype)
+        return node
+    return _node("real", [native(node)], np.finfo(node.dtype).dtype)
 
 
 @defers
-def imag(x: Any, /) -> Array:
+def imag(x: Any, /) -> Node:
     node = as_node(x)
     if node.dtype.kind != "c":
-        return Array(constant(np.zeros((), node.dtype), node.shape, node.dtype))
-    return _node("imag", [rowwise.native(node)], np.finfo(node.dtype).dtype)
+        return constant(np.zeros((), node.dtype), node.shape, node.dtype)
+    return _node("imag", [native(node)], np.finfo(node.dtype).dtype)
 
 
 @defers
-def from_parts(real: Array, imaginary: Array) -> Array:
-    return _node("complex", [real._node, imaginary._node], np.result_type(real.dtype, np.complex64))
+def by_parts(function: Callable[..., Node], x: Node, *args: Any) -> Node:
+    """A function of real numbers, applied to both parts of complex ones."""
+    if x.dtype.kind != "c":
+        return function(x, *args)
+    parts = [function(part, *args) for part in (real(x), imag(x))]
+    return _node("complex", parts, np.result_type(parts[0].dtype, np.complex64))
 
 
 @defers
-def round(x: Any, /, decimals: int = 0) -> Array:
-    value = Array(as_node(x))
+def round(x: Any, /, decimals: int = 0) -> Node:
+    value = as_node(x)
     dtype = np.round(np.empty(0, value.dtype), decimals).dtype
     if dtype.kind == "c":
-        return from_parts(round(real(value), decimals), round(imag(value), decimals))
+        return by_parts(round, value, decimals)
     if dtype.kind in "iu" and decimals >= 0:
         return value
     if decimals == 0:
         return apply_ufunc("rint", value)
     scale = math.prod([10.0] * min(abs(decimals), 400))
     if decimals > 0:
-        return apply_ufunc("rint", value * scale) / scale
-    return astype(apply_ufunc("rint", value / scale) * scale, dtype)
+        return divide(apply_ufunc("rint", multiply(value, scale)), scale)
+    return astype(multiply(apply_ufunc("rint", divide(value, scale)), scale), dtype)
 
 
 around = round
@@ -205,33 +223,22 @@ around = round
 
 def nan_to_num(
     x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
-) -> Array:
-    if not copy and isinstance(x, Array):
-        return x._rebind(nan_to_num(x, True, nan, posinf, neginf))
-    value = Array(as_node(x))
+) -> Node:
+    value = as_node(x)
     if value.dtype.kind == "c":
-        return from_parts(
-            *(nan_to_num(p, True, nan, posinf, neginf) for p in (value.real, value.imag))
-        )
+        return by_parts(nan_to_num, value, copy, nan, posinf, neginf)
     if value.dtype.kind != "f":
         return value
     info, like = np.finfo(value.dtype), value.dtype.type
-    result = where(value == np.inf, info.max if posinf is None else like(posinf), value)
-    result = where(value == -np.inf, info.min if neginf is None else like(neginf), result)
-    return where(value != value, like(nan), result)
+    result = where(equal(value, np.inf), info.max if posinf is None else like(posinf), value)
+    result = where(equal(value, -np.inf), info.min if neginf is None else like(neginf), result)
+    return where(present(value), result, like(nan))
 
 
-@defers
 def isclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Array:
-    a, b = Array(as_node(a)), Array(as_node(b))
-    b = astype(b, np.result_type(b.dtype, 1.0))
-    close = (abs(a - b) <= atol + rtol * abs(b)) & apply_ufunc("isfinite", b) | (a == b)
-    return close | (a != a) & (b != b) if equal_nan else close
-
-
-def allclose(
-    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Array:
-    return isclose(a, b, rtol, atol, equal_nan).all()
+) -> Node:
+    a, b = Term(as_node(a)), as_node(b)
+    b = Term(astype(b, np.result_type(b.dtype, 1.0)))
+    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return as_node(close | (a != a) & (b != b) if equal_nan else close)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -10,40 +11,52 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ooc.algorithms.products import gram, product
 from ooc.algorithms.views import View
-from ooc.api.array import Array
-from ooc.api.opening import as_array
+from ooc.functions import reductions
 from ooc.functions.creation import zeros
 from ooc.functions.deferring import defers
-from ooc.functions.elementwise import apply_ufunc
+from ooc.functions.elementwise import (
+    Term,
+    apply_ufunc,
+    astype,
+    clip,
+    divide,
+    inexact,
+    multiply,
+    real,
+    sqrt,
+    subtract,
+)
+from ooc.functions.indexing import along, index
 from ooc.functions.joining import concat
-from ooc.functions.manipulation import moveaxis, ravel, transpose
-from ooc.graph.node import make
+from ooc.functions.manipulation import moveaxis, ravel, reshape, squeeze, transpose
+from ooc.functions.operands import as_node
+from ooc.graph.node import Node, make
 from ooc.graph.rowwise import BlasBlock, broadcast_shapes, spans_rows
 
-__all__ = ["corrcoef", "cov", "dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
+__all__ = ["corrcoef", "cov", "dot", "einsum", "matmul", "norm", "outer", "tensordot", "vecdot"]
 
 
-def _operands(x1: Any, x2: Any) -> tuple[Array, Array]:
-    a, b = as_array(x1), as_array(x2)
+def _operands(x1: Any, x2: Any) -> tuple[Node, Node]:
+    a, b = as_node(x1), as_node(x2)
     dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[2]
     return _as(a, dtype), _as(b, dtype)
 
 
-def _as(x: Array, dtype: np.dtype) -> Array:
+def _as(x: Node, dtype: np.dtype) -> Node:
     """`astype`, which leaves a transposition outermost, where `tensordot` can undo it."""
     if x.ndim == 2 and _outermost_axis(x) == 1:
-        return x.T.astype(dtype).T
-    return x.astype(dtype)
+        return transpose(astype(transpose(x), dtype))
+    return astype(x, dtype)
 
 
-def _outermost_axis(x: Array) -> int:
+def _outermost_axis(x: Node) -> int:
     """The axis along which the data streams, before any transposition."""
-    view = x._node.op
+    view = x.op
     return view.sources.index(0) if isinstance(view, View) and 0 in view.sources else 0
 
 
 @defers
-def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Array:
+def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Node:
     a, b = _operands(x1, x2)
     first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     pairs = list(
@@ -58,40 +71,44 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Array:
     depth = math.prod(a.shape[at] for at in summed[0])
     if not (a.size and b.size):
         return zeros(shape, a.dtype)
-    right = transpose(b, summed[1] + kept[1]).reshape(depth, -1)._node
+    right = reshape(transpose(b, summed[1] + kept[1]), (depth, -1))
     if _outermost_axis(a) in summed[0]:  # both then stream along what is summed
-        node = gram(transpose(a, summed[0] + kept[0]).reshape(depth, -1)._node, right)
+        node = gram(reshape(transpose(a, summed[0] + kept[0]), (depth, -1)), right)
     else:
-        node = product(transpose(a, kept[0] + summed[0]).reshape(-1, depth)._node, right)
-    return Array(node).reshape(shape)
+        node = product(reshape(transpose(a, kept[0] + summed[0]), (-1, depth)), right)
+    return reshape(node, shape)
 
 
 @defers
-def matmul(x1: Any, x2: Any, /) -> Array:
+def matmul(x1: Any, x2: Any, /) -> Node:
     a, b = _operands(x1, x2)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(2, b.ndim)]:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} are not aligned")
     if b.ndim <= 2:
         return tensordot(a, b, 1)
     if a.ndim == 1:
-        return matmul(a[None], b)[..., 0, :]
+        return index(matmul(index(a, None), b), np.s_[..., 0, :])
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    streams = spans_rows(a._node, shape), spans_rows(b._node, shape)
-    return Array(make(BlasBlock(np.matmul, (), streams, 4), (a._node, b._node), shape, a.dtype))
+    streams = spans_rows(a, shape), spans_rows(b, shape)
+    return make(BlasBlock(np.matmul, (), streams, 4), (a, b), shape, a.dtype)
 
 
 @defers
-def dot(a: Any, b: Any) -> Array:
-    a, b = as_array(a), as_array(b)
-    return tensordot(a, b, (-1, -min(2, b.ndim))) if a.ndim and b.ndim else a * b
+def dot(a: Any, b: Any) -> Node:
+    a, b = as_node(a), as_node(b)
+    return tensordot(a, b, (-1, -min(2, b.ndim))) if a.ndim and b.ndim else multiply(a, b)
 
 
-def outer(a: Any, b: Any) -> Array:
-    return ravel(a)[:, None] * ravel(b)
+def _column(x: Any) -> Node:
+    return index(ravel(x), np.s_[:, None])
+
+
+def outer(a: Any, b: Any) -> Node:
+    return multiply(_column(a), ravel(b))
 
 
 @defers
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Node:
     a, b = _operands(x1, x2)
     a = apply_ufunc("conjugate", a) if a.dtype.kind == "c" else a
     if not (a.ndim and b.ndim) or a.shape[axis] != b.shape[axis]:
@@ -99,44 +116,60 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     if a.ndim != b.ndim and axis >= 0:
         a, b, axis = moveaxis(a, axis, -1), moveaxis(b, axis, -1), -1
     # One multiplication for each value read: fused with its inputs, this beats a call to BLAS.
-    return (a * b).sum(axis, a.dtype)
+    return reductions.sum(multiply(a, b), axis, a.dtype)
 
 
-def _observations(x: Any, rowvar: bool) -> Array:
-    x = as_array(x)
+def _observations(x: Any, rowvar: bool) -> Node:
+    x = as_node(x)
     if x.ndim > 2:
         raise ValueError("cov needs arrays of at most 2 dimensions")
-    return ravel(x)[:, None] if x.ndim < 2 else x.T if rowvar else x
+    return _column(x) if x.ndim < 2 else transpose(x) if rowvar else x
 
 
 @defers
 def cov(
     m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
-) -> Array:
+) -> Node:
     """Two passes. With observations in rows, give `rowvar=False` or `m.T`: neither transposes."""
     x = _observations(m, rowvar)
     x = x if y is None else concat([x, _observations(y, rowvar)], axis=1)
-    x = x.astype(np.result_type(x.dtype, np.float64))
-    centred = x - x.mean(axis=0)
-    other = centred.conj() if x.dtype.kind == "c" else centred
-    return (
-        (centred.T @ other) / max(len(x) - (int(not bias) if ddof is None else ddof), 0)
-    ).squeeze()
+    x = astype(x, np.result_type(x.dtype, np.float64))
+    centred = subtract(x, reductions.mean(x, axis=0))
+    other = apply_ufunc("conjugate", centred) if x.dtype.kind == "c" else centred
+    freedom = max(x.rows - (int(not bias) if ddof is None else ddof), 0)
+    return squeeze(divide(matmul(transpose(centred), other), freedom))
 
 
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Node:
     matrix = cov(x, y, rowvar)
     if not matrix.ndim:
-        return matrix / matrix
-    spread = apply_ufunc("sqrt", ravel(matrix)[:: len(matrix) + 1].real)
-    result = matrix / spread[:, None] / spread
-    return result if result.dtype.kind == "c" else result.clip(-1, 1)
+        return divide(matrix, matrix)
+    spread = sqrt(real(along(ravel(matrix), 0, 0, None, matrix.rows + 1)))
+    result = divide(divide(matrix, _column(spread)), spread)
+    return result if result.dtype.kind == "c" else clip(result, -1, 1)
+
+
+def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
+    """`numpy.linalg.norm`: any norm of vectors, and the Frobenius norm of matrices."""
+    size = apply_ufunc("absolute", inexact(x))
+    axes = reductions.reduced_axes(size, axis)
+    if (ord is None and (axis is None or len(axes) <= 2)) or (len(axes) == 2 and ord == "fro"):
+        ord = 2
+    elif len(axes) != 1 or isinstance(ord, str):
+        raise ValueError(
+            f"ooc has the norms of vectors and Frobenius's, not ord={ord!r} over {len(axes)} axes"
+        )
+    if ord in (np.inf, -np.inf):
+        return (reductions.max if ord > 0 else reductions.min)(size, axes, keepdims=keepdims)
+    powers = Term(size) ** ord if ord else Term(size) != 0
+    total = astype(reductions.sum(powers, axes, keepdims=keepdims), size.dtype)
+    return astype(Term(total) ** (1 / ord), size.dtype) if ord else total
 
 
 @defers
-def einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Array:
+def einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Node:
     """A fused product and sum, without BLAS: `tensordot` is faster for products of matrices."""
-    arrays = [as_array(x) for x in operands]
+    arrays = [as_node(x) for x in operands]
     dtype = np.einsum(subscripts, *(np.ones((1,) * x.ndim, x.dtype) for x in arrays)).dtype
     given, arrow, kept = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
@@ -149,12 +182,13 @@ def einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Array:
         raise NotImplementedError("einsum does not take diagonals: no operand may repeat an index")
     largest = max(zip(arrays, terms), key=lambda pair: pair[0].size)[1]  # is streamed as it lies
     order, kept = list(dict.fromkeys(largest + "".join(terms))), kept.replace("...", dots)
-    first, *others = [
-        transpose(x.astype(dtype), [term.index(c) for c in order if c in term])[
-            tuple(slice(None) if c in term else None for c in order)
-        ]
+    factors = [
+        index(
+            transpose(astype(x, dtype), [term.index(c) for c in order if c in term]),
+            tuple(slice(None) if c in term else None for c in order),
+        )
         for x, term in zip(arrays, terms)
     ]
     summed = tuple(at for at, c in enumerate(order) if c not in kept)
-    total = math.prod(others, start=first).sum(axis=summed, dtype=dtype)
+    total = reductions.sum(functools.reduce(multiply, factors), summed, dtype)
     return transpose(total, [[c for c in order if c in kept].index(c) for c in kept])

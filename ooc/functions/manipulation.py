@@ -11,15 +11,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ooc.algorithms.rows import reshaped
 from ooc.algorithms.views import arranged, selected
-from ooc.api.array import Array
-from ooc.api.opening import as_node
 from ooc.functions.deferring import defers
+from ooc.functions.operands import as_node
+from ooc.graph.node import Node
 from ooc.graph.rowwise import broadcast_shapes
 
 __all__ = [
     "broadcast_arrays", "broadcast_shapes", "broadcast_to", "expand_dims", "flip",
     "matrix_transpose", "moveaxis", "permute_dims", "ravel", "reshape", "squeeze", "swapaxes",
-    "transpose", "unstack",
+    "transpose",
 ]  # fmt: skip
 
 
@@ -45,7 +45,7 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 
 
 @defers
-def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Node:
     node, lengths = as_node(x), _integers(shape)
     if order != "C":
         raise ValueError('ooc reshapes in order "C" only')
@@ -55,57 +55,56 @@ def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
         raise ValueError(f"cannot reshape array of size {size} into shape {lengths}")
     new = tuple(size // known if n < 0 else n for n in lengths)
     long_axes = [axis for axis, n in enumerate(node.shape) if n != 1]
-    if [node.shape[axis] for axis in long_axes] != [n for n in new if n != 1] or new[
-        :1
-    ] != node.shape[:1]:
-        return Array(reshaped(node, new))
+    same_axes = [node.shape[axis] for axis in long_axes] == [n for n in new if n != 1]
+    if not same_axes or new[:1] != node.shape[:1]:
+        return reshaped(node, new)
     sources = [None if n == 1 else long_axes.pop(0) for n in new]
-    return Array(arranged(node, [0, *sources[1:]] if new else sources))
+    return arranged(node, [0, *sources[1:]] if new else sources)
 
 
-def ravel(x: Any, order: str = "C") -> Array:
+def ravel(x: Any, order: str = "C") -> Node:
     return reshape(x, -1, order)
 
 
 @defers
-def transpose(x: Any, /, axes: Any = None) -> Array:
+def transpose(x: Any, /, axes: Any = None) -> Node:
     node = as_node(x)
     order = range(node.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, node.ndim)
     if len(order) != node.ndim:
         raise ValueError("axes don't match array")
-    return Array(arranged(node, order))
+    return arranged(node, order)
 
 
 permute_dims = transpose
 
 
-def swapaxes(x: Any, axis1: int, axis2: int) -> Array:
+def swapaxes(x: Any, axis1: int, axis2: int) -> Node:
     order = list(range(as_node(x).ndim))
     first, second = (normalize_axis_index(axis, len(order)) for axis in (axis1, axis2))
     order[first], order[second] = second, first
     return transpose(x, order)
 
 
-def matrix_transpose(x: Any, /) -> Array:
+def matrix_transpose(x: Any, /) -> Node:
     if as_node(x).ndim < 2:
         raise ValueError("Input array must be at least 2-dimensional")
     return swapaxes(x, -1, -2)
 
 
-def moveaxis(x: Any, source: Any, destination: Any) -> Array:
+def moveaxis(x: Any, source: Any, destination: Any) -> Node:
     labelled = np.broadcast_to(0, range(1, as_node(x).ndim + 1))  # each length names its axis
     return transpose(x, [n - 1 for n in np.moveaxis(labelled, source, destination).shape])
 
 
 @defers
-def expand_dims(x: Any, /, axis: Any = 0) -> Array:
+def expand_dims(x: Any, /, axis: Any = 0) -> Node:
     node = as_node(x)
     ndim = node.ndim + len(_integers(axis))
     new, old = normalize_axis_tuple(axis, ndim), iter(range(node.ndim))
-    return Array(arranged(node, [None if at in new else next(old) for at in range(ndim)]))
+    return arranged(node, [None if at in new else next(old) for at in range(ndim)])
 
 
-def squeeze(x: Any, /, axis: Any = None) -> Array:
+def squeeze(x: Any, /, axis: Any = None) -> Node:
     if axis is None and None in (shape := as_node(x).shape):
         raise ValueError(
             f"which axes of shape {shape} have length 1 depends on the data: give `axis`"
@@ -114,43 +113,33 @@ def squeeze(x: Any, /, axis: Any = None) -> Array:
 
 
 @defers
-def _squeeze(x: Any, axis: Any) -> Array:
+def _squeeze(x: Any, axis: Any) -> Node:
     node = as_node(x)
     ones = [at for at, length in enumerate(node.shape) if length == 1]
     dropped = ones if axis is None else normalize_axis_tuple(axis, node.ndim)
     if not set(dropped) <= set(ones):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
-    return Array(arranged(node, [at for at in range(node.ndim) if at not in dropped]))
+    return arranged(node, [at for at in range(node.ndim) if at not in dropped])
 
 
 @defers
-def flip(x: Any, /, axis: Any = None) -> Array:
+def flip(x: Any, /, axis: Any = None) -> Node:
     node = as_node(x)
     axes = range(node.ndim) if axis is None else normalize_axis_tuple(axis, node.ndim)
-    return Array(
-        selected(node, [range(n)[:: -1 if at in axes else 1] for at, n in enumerate(node.shape)])
-    )
+    return selected(node, [range(n)[:: -1 if at in axes else 1] for at, n in enumerate(node.shape)])
 
 
 @defers
-def broadcast_to(x: Any, /, shape: Any) -> Array:
+def broadcast_to(x: Any, /, shape: Any) -> Node:
     node, shape = as_node(x), as_shape(shape)
     added = len(shape) - node.ndim
     if added < 0 or broadcast_shapes(node.shape, shape) != shape:
         raise ValueError(f"cannot broadcast shape {node.shape} to {shape}")
     sources = [axis if n == shape[added + axis] else None for axis, n in enumerate(node.shape)]
-    return Array(arranged(node, [None] * added + sources, shape))
+    return arranged(node, [None] * added + sources, shape)
 
 
 @defers
 def broadcast_arrays(*arrays: Any) -> Any:
     shape = broadcast_shapes(*(as_node(x).shape for x in arrays))
     return tuple(broadcast_to(x, shape) for x in arrays)
-
-
-@defers
-def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
-    first = moveaxis(x, axis, 0)
-    if len(first) > 1 << 20:
-        raise ValueError("there are too many parts to make an Array of each: iterate instead")
-    return tuple(first[at] for at in range(len(first)))

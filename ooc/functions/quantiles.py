@@ -7,14 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from ooc.algorithms.quantiles import Quantiles, along_last_axis, down_columns
-from ooc.api.array import Array
 from ooc.functions.creation import full
 from ooc.functions.deferring import defers
-from ooc.functions.manipulation import moveaxis, transpose
+from ooc.functions.indexing import index
+from ooc.functions.manipulation import moveaxis, reshape, transpose
+from ooc.functions.reductions import reduced_axes, reduced_shape
 from ooc.functions.searching import orderable
+from ooc.graph.node import Node
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
@@ -22,45 +23,38 @@ __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", 
 @defers
 def _order_statistics(
     x: Any, q: Any, axis: Any, method: Any, keepdims: bool, skip_nan: bool
-) -> Array:
+) -> Node:
     x = orderable(x)
     # NumPy checks the arguments and chooses the dtype. A scalar would lose the width of text.
     sample = np.zeros((1, 1), x.dtype)
-    dtype = (
-        np.median(sample, 0) if method == "median" else np.quantile(sample, q, 0, method=method)
-    ).dtype
-    q = np.asarray(q, float)
-    axes = sorted(range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim))
+    like = np.median(sample, 0) if method == "median" else np.quantile(sample, q, 0, method=method)
+    dtype, q, axes = like.dtype, np.asarray(q, float), reduced_axes(x, axis)
     kept = [at for at in range(x.ndim) if at not in axes]
     lengths, count = [x.shape[at] for at in kept], math.prod(x.shape[at] for at in axes)
     wanted = Quantiles(tuple(q.ravel().tolist()), method, skip_nan, dtype)
-    shape = (
-        *q.shape,
-        *(1 if at in axes else n for at, n in enumerate(x.shape) if keepdims or at in kept),
-    )
+    shape = (*q.shape, *reduced_shape(x, axes, keepdims))
     if not (x.size and q.size):
         return full(shape, np.array(np.nan).astype(dtype) if dtype.kind != "i" else 0, dtype)
     if kept[:1] == [0]:
-        node = along_last_axis(transpose(x, kept + axes).reshape((*lengths, count))._node, wanted)
+        node = along_last_axis(reshape(transpose(x, (*kept, *axes)), (*lengths, count)), wanted)
     else:
-        table = transpose(x, axes + kept).reshape((count, *(lengths or [1])))
-        node = down_columns(table._node, wanted)
-    result = moveaxis(Array(node), -1, 0) if q.ndim else Array(node)[..., 0]
-    return result.reshape(shape)
+        table = reshape(transpose(x, (*axes, *kept)), (count, *(lengths or [1])))
+        node = down_columns(table, wanted)
+    return reshape(moveaxis(node, -1, 0) if q.ndim else index(node, (..., 0)), shape)
 
 
-def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Node:
     return _order_statistics(x, 0.5, axis, "median", keepdims, False)
 
 
-def nanmedian(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+def nanmedian(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Node:
     return _order_statistics(x, 0.5, axis, "median", keepdims, True)
 
 
-def _quantile_function(name: str, whole: int) -> Callable[..., Array]:
+def _quantile_function(name: str, whole: int) -> Callable[..., Node]:
     def function(
         x: Any, /, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-    ) -> Array:
+    ) -> Node:
         q = q if type(q) in (int, float) else np.asarray(q)
         if not np.all((q >= 0) & (q <= whole)):
             raise ValueError(f"{name} needs q in the range [0, {whole}]")

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import operator
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,12 +10,14 @@ import numpy as np
 
 from ooc.algorithms.once import once
 from ooc.algorithms.overlap import call_on_blocks, overlapped
-from ooc.api.array import Array
-from ooc.api.opening import as_node
+from ooc.algorithms.scans import Scan
 from ooc.errors import KernelError
 from ooc.functions.deferring import defers
-from ooc.functions.joining import pad
-from ooc.functions.manipulation import as_shape
+from ooc.functions.elementwise import astype
+from ooc.functions.indexing import index
+from ooc.functions.manipulation import as_shape, broadcast_to
+from ooc.functions.operands import as_node
+from ooc.functions.padding import pad
 from ooc.graph.node import Node, make
 from ooc.graph.rowwise import RowKernel, ScalarKernel, block, broadcast_shapes, cast, native
 from ooc.kernels.casts import is_fusible
@@ -26,13 +25,12 @@ from ooc.kernels.jit import ArgumentType, compile_function, warn_of_wrapping
 from ooc.kernels.purity import is_pure
 from ooc.kernels.snapshot import Snapshot
 
-__all__ = ["kernel", "map_chunks", "map_overlap"]
+__all__ = ["map_chunks", "map_overlap", "scan"]
 
-_CORE = r"\((?:\w+(?:,\w+)*)?\)"
 Cores = list[list[str]]  # the names of the trailing axes of each input, then of the result
 
 
-def for_numba(node: Node) -> Node:
+def _for_numba(node: Node) -> Node:
     if not is_fusible(node.dtype):
         raise TypeError(f"a kernel cannot take dtype {node.dtype}")
     return cast(node, np.dtype(np.float32)) if node.dtype.char == "e" else native(node)
@@ -44,7 +42,7 @@ def _compiled(code: Snapshot, *arguments: ArgumentType) -> np.dtype | None:
     return jitted.result
 
 
-def returned_type(
+def _returned_type(
     code: Snapshot, dtypes: Sequence[np.dtype], ndims: Sequence[int] = ()
 ) -> np.dtype:
     """Compiles the function, so that its mistakes show when the expression is built."""
@@ -54,41 +52,8 @@ def returned_type(
     return result
 
 
-class Kernel:
-    """A function made by `@ooc.kernel`. Calling it on arrays gives a lazy Array."""
-
-    def __init__(self, function: Callable[..., Any], signature: str | None, dtype: Any) -> None:
-        functools.update_wrapper(self, function)
-        self.py_func = getattr(function, "py_func", function)
-        if not inspect.isfunction(self.py_func):
-            raise TypeError(
-                f"a kernel is made from a Python function: call {function!r} inside one"
-            )
-        self.dtype = None if dtype is None else np.dtype(dtype)
-        parameters = list(inspect.signature(self.py_func).parameters.values())
-        self._cores: Cores = [[] for _ in range(len(parameters) + 1)]
-        if signature is not None:
-            text = signature.replace(" ", "")
-            if not re.fullmatch(rf"{_CORE}(,{_CORE})*->{_CORE}", text):
-                raise ValueError(f'{signature!r} is not a signature such as "(n),(n)->()"')
-            self._cores = [re.findall(r"\w+", core) for core in re.findall(_CORE, text)]
-        if len(parameters) != len(self._cores) - (not self._cores[-1]):
-            raise TypeError(
-                f"{signature} does not match the arguments of {function.__name__}: "
-                "an array result is written into a last argument, and a scalar is returned"
-            )
-        self._signature = inspect.Signature(parameters[: len(self._cores) - 1])
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Array:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return _call_kernel(
-            Snapshot(self.py_func), self._cores, self.dtype, *bound.arguments.values()
-        )
-
-
 @defers
-def _call_kernel(code: Snapshot, cores: Cores, dtype: Any, *inputs: Any) -> Array:
+def call_kernel(code: Snapshot, cores: Cores, dtype: Any, *inputs: Any) -> Node:
     nodes = [as_node(x) for x in inputs]
     lengths: dict[str, int] = {name: int(name) for core in cores for name in core if name.isdigit()}
     for node, core in zip(nodes, cores):
@@ -101,7 +66,7 @@ def _call_kernel(code: Snapshot, cores: Cores, dtype: Any, *inputs: Any) -> Arra
     loops = broadcast_shapes(*(n.shape[: n.ndim - len(core)] for n, core in zip(nodes, cores)))
     ndims = tuple(map(len, cores))
     if not loops and any(ndims):  # the whole of each input is then one row
-        return _call_kernel(code, cores, dtype, Array(nodes[0])[None], *inputs[1:])[0]
+        return index(call_kernel(code, cores, dtype, index(nodes[0], None), *inputs[1:]), 0)
     if ndims[-1] and dtype is None:
         dtype = np.result_type(
             *(x if type(x) in (int, float) else n.dtype for x, n in zip(inputs, nodes))
@@ -110,7 +75,7 @@ def _call_kernel(code: Snapshot, cores: Cores, dtype: Any, *inputs: Any) -> Arra
             raise TypeError(
                 f"give {code.name} a dtype=: with integer inputs its result could be cut short"
             )
-    nodes = [for_numba(node) for node in nodes]
+    nodes = [_for_numba(node) for node in nodes]
     dtypes = [node.dtype for node in nodes]
     if ndims[-1]:
         result = np.dtype(np.float32) if dtype.char == "e" else dtype.newbyteorder("=")
@@ -118,22 +83,45 @@ def _call_kernel(code: Snapshot, cores: Cores, dtype: Any, *inputs: Any) -> Arra
         if _compiled(code, *map(ArgumentType, dtypes, ndims), out):
             raise KernelError(f"{code.location()} must write its result into its last argument")
     else:
-        result = returned_type(code, dtypes, ndims[:-1])
+        result = _returned_type(code, dtypes, ndims[:-1])
     op = RowKernel(code, ndims) if any(ndims) else ScalarKernel(code)
     node = make(op, tuple(nodes), loops + tuple(lengths[name] for name in cores[-1]), result)
     node = node if code.pure else once(node)
-    return Array(node if dtype is None else cast(node, dtype))
+    return node if dtype is None else cast(node, dtype)
 
 
-def kernel(signature: Any = None, /, *, dtype: Any = None) -> Any:
-    """Compile a function with numba, to fuse with the expression around it.
+def _as_python(step: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """numba calls `max` or `np.maximum`, but does not compile them on their own."""
+    return (
+        step if hasattr(step, "__code__") or hasattr(step, "py_func") else lambda a, b: step(a, b)
+    )
 
-    Without a signature it maps scalars to a scalar. One such as "(n),(n)->()" hands it trailing
-    axes whole; an array result is written into a last argument. See docs/kernels.md.
+
+@defers
+def scan(step: Callable[[Any, Any], Any], x: Any, /, init: Any = 0.0) -> Node:
+    """Every state of `state = step(state, x)` along axis 0. `init` is a scalar or a row.
+
+    `step` is a scalar kernel or a plain function. The state's dtype is the one that it returns.
     """
-    if callable(signature):
-        return Kernel(signature, None, dtype)
-    return lambda function: Kernel(function, signature, dtype)
+    code, node, first = (
+        Snapshot(_as_python(step)),
+        _for_numba(as_node(x)),
+        _for_numba(as_node(init)),
+    )
+    if not node.ndim:
+        raise ValueError("scan needs an array with at least one axis")
+    dtype = getattr(step, "dtype", None)
+    if dtype is None:
+        dtype = first.dtype
+        if type(init) in (int, float, complex) and node.dtype.kind in "biufc":
+            dtype = np.result_type(node.dtype, init)
+        dtype = np.result_type(dtype, _returned_type(code, [dtype, node.dtype]))
+    if dtype == np.float16:
+        raise KernelError(f"{code.location()} cannot carry a float16")
+    _returned_type(code, [dtype, node.dtype])
+    start = broadcast_to(astype(first, dtype), node.shape[1:])
+    states = make(Scan(code), (node, start), node.shape, dtype)
+    return states if code.pure else once(states)
 
 
 def _mapped_like(
@@ -160,19 +148,19 @@ def _one_call(function: Callable[..., Any]) -> Callable[..., Any]:
     return function if is_pure(function) else _Unrepeatable(function)
 
 
-def _result(function: Callable[..., Any], node: Node) -> Array:
-    return Array(once(node) if isinstance(function, _Unrepeatable) else node)
+def _result(function: Callable[..., Any], node: Node) -> Node:
+    return once(node) if isinstance(function, _Unrepeatable) else node
 
 
 def map_chunks(
     function: Callable[..., Any], /, *arrays: Any, dtype: Any = None, row_shape: Any = None
-) -> Array:
+) -> Node:
     """Apply a NumPy function to blocks of rows, in several threads. It keeps the row count."""
     return _map_chunks(_one_call(function), arrays, dtype, row_shape)
 
 
 @defers
-def _map_chunks(function: Callable[..., Any], arrays: Any, dtype: Any, row_shape: Any) -> Array:
+def _map_chunks(function: Callable[..., Any], arrays: Any, dtype: Any, row_shape: Any) -> Node:
     nodes, shape, dtype = _mapped_like(arrays, dtype, row_shape)
     parameters = function, shape[1:], dtype
     node = block(call_on_blocks, nodes, shape, dtype, *parameters, copies=len(nodes) + 1)
@@ -182,7 +170,7 @@ def _map_chunks(function: Callable[..., Any], arrays: Any, dtype: Any, row_shape
 def map_overlap(
     function: Callable[..., Any], /, *arrays: Any, depth: int, boundary: str = "reflect",
     dtype: Any = None, row_shape: Any = None, **options: Any,
-) -> Array:  # fmt: skip
+) -> Node:  # fmt: skip
     """As `map_chunks`, with `depth` more rows on both sides of each block, trimmed afterwards.
 
     The array's own ends are extended by `numpy.pad` with mode `boundary` and `options`.
@@ -194,12 +182,11 @@ def map_overlap(
 def _map_overlap(
     function: Callable[..., Any], arrays: Any, dtype: Any, row_shape: Any, depth: int,
     boundary: str, options: dict[str, Any],
-) -> Array:  # fmt: skip
+) -> Node:  # fmt: skip
     nodes, shape, dtype = _mapped_like(arrays, dtype, row_shape)
     like = block(call_on_blocks, nodes, shape, dtype, function, shape[1:], dtype)
     depth = operator.index(depth) if shape[0] else 0
     padded = [
-        pad(Array(n), [(depth, depth)] + [(0, 0)] * (n.ndim - 1), boundary, **options)
-        for n in nodes
+        pad(n, [(depth, depth)] + [(0, 0)] * (n.ndim - 1), boundary, **options) for n in nodes
     ]
-    return _result(function, overlapped(like, [x._node for x in padded], function, depth))
+    return _result(function, overlapped(like, padded, function, depth))

@@ -110,6 +110,10 @@ class Node:
         return len(self.shape)
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def rows(self) -> int:
         """A 0-d value streams as one row."""
         return self.shape[0] if self.shape else 1

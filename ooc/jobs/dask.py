@@ -1,38 +1,34 @@
-"""Arrays as dask arrays, and dask arrays as sources."""
+"""A node as a dask array."""
 
 from __future__ import annotations
 
-import math
 import threading
 import uuid
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ooc.api.array import Array
 from ooc.errors import require
 from ooc.graph.node import Limits, Node
 from ooc.jobs.session import Session
-from ooc.options import Options, resolve
+from ooc.options import Options, resolve, warn_of_writing
 from ooc.planning.passes import Request, Values
 from ooc.runtime.readers import Reader, Slot, spans
 from ooc.runtime.worker import Crew, Worker
-from ooc.storage.containers import Region
-from ooc.storage.live import DatasetSource
 from ooc.storage.system import recycling_memory
 
 _BLOCK_BYTES = 32 << 20  # dask is slow with much smaller blocks
 
 
-def to_dask(array: Array, **options: Any) -> Any:
+def to_dask(node: Node, options: dict[str, Any]) -> Any:
     """One task runs the passes that all rows depend on, and each of the others reads one block."""
     if options.get("executor") is not None:
         raise TypeError("to_dask takes no executor: dask's scheduler runs its tasks")
+    warn_of_writing({**options, "chunklen": None})
     da = require("dask.array", "dask")
     settings = resolve({"progress": False, **options, "executor": None})
-    blocks = _Blocks(array._node, settings, {})
-    if None in array.shape:  # dask can do little with unknown lengths
+    blocks = _Blocks(node, settings, {})
+    if None in node.shape:  # dask can do little with unknown lengths
         (blocks.node,) = blocks.resolve([blocks.node])
     node, name = blocks.node, f"ooc-{uuid.uuid4().hex}"
     size = settings.write.chunklen
@@ -89,30 +85,3 @@ class _Blocks(Session):
                 worker.next_step()
                 out[first - start : end - start] = reader.read(first, end, worker)
         return out if self.node.ndim else out.reshape(())
-
-
-class DaskSource(DatasetSource):
-    """Each read computes the blocks that it covers."""
-
-    def __init__(self, array: Any) -> None:
-        if any(map(math.isnan, array.shape)):
-            raise ValueError("the dask array's shape is unknown: call its compute_chunk_sizes()")
-        if isinstance(array._meta, np.ma.MaskedArray):
-            raise TypeError("ooc has no masked arrays: use dask.array.ma.filled(x, np.nan) first")
-        chunks = tuple(max(1, length) for length in array.chunksize)
-        super().__init__(array, "dask array", chunks, array.dtype, {})
-
-    def _fill(self, tiles: Iterator[tuple[Region, Region]], out: np.ndarray) -> None:
-        from dask.base import get_scheduler
-
-        # ooc's threads are the parallelism, unless the user has a scheduler, such as a cluster's.
-        scheduler = get_scheduler() or "synchronous"
-        for stored, inside in tiles:
-            rows = np.asarray(self._dataset[stored].compute(scheduler=scheduler))
-            tile = out[*inside, ...]
-            if rows.shape != tile.shape or not np.can_cast(rows.dtype, tile.dtype, "same_kind"):
-                raise ValueError(
-                    f"the dask array promised {tile.dtype} of shape {tile.shape} and gave "
-                    f"{rows.dtype} of shape {rows.shape}: correct the dtype or chunks of map_blocks"
-                )
-            tile[...] = rows

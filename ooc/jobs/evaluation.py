@@ -1,57 +1,35 @@
-"""`evaluate`, the one entry point, and `explain`, which shows what it would do."""
+"""Evaluates nodes together, into memory or into stores."""
 
 from __future__ import annotations
 
-import os
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import ooc
 from ooc.errors import MemoryBudgetError
-from ooc.graph.kinds import Input
+from ooc.graph.kinds import source_in
 from ooc.graph.node import Node
+from ooc.jobs.resuming import identity_of, pick_up
 from ooc.jobs.session import Session
-from ooc.meaning.saving import prepared
-from ooc.options import format_size, resolve
+from ooc.options import Options, format_size, resolve
 from ooc.planning.passes import Request
 from ooc.runtime.readers import Slot
+from ooc.runtime.stages import Stage
 from ooc.storage import system
 from ooc.storage.formats import create_output
-from ooc.storage.protocols import Output, Source
+from ooc.storage.protocols import Output, WriteOptions
 from ooc.storage.staging import StagedOutput
 
-if TYPE_CHECKING:
-    from ooc.planning.report import Plan
-
-Columns = dict[Any, Node]  # of a Table, or {None: node} for an Array
+Nodes = dict[Any, Node]  # a table's columns by name, or an array under None
 
 
-def _operands(arrays: tuple[Any, ...], storage: Any) -> tuple[list[Any], list[Any]]:
-    """The Arrays and Tables, and a path or None for each."""
-    items = arrays[0] if len(arrays) == 1 and isinstance(arrays[0], list) else arrays
-    paths = list(storage) if isinstance(storage, list | tuple) else [storage]
-    paths = [None] * len(items) if storage is None else paths
-    if len(paths) != len(items):
-        raise ValueError(f"storage must give one path or None for each of the {len(items)} results")
-    named = [os.path.realpath(path) for path in paths if path is not None]
-    if len(set(named)) < len(named):
-        raise ValueError("two results cannot be stored at one path")
-    return [item if isinstance(item, ooc.Table) else ooc.asarray(item) for item in items], paths
+class Result(NamedTuple):
+    columns: Nodes
+    path: Any  # None for memory
+    write: WriteOptions
 
 
-def _columns(value: Any) -> Columns:
-    if isinstance(value, ooc.Table):
-        return {name: value[name]._node for name in value.names}
-    return {None: value._node}
-
-
-def _stored_columns(columns: Columns) -> dict[Any, Source]:
-    data = {name: node.op.data for name, node in columns.items() if isinstance(node.op, Input)}
-    return {name: source for name, source in data.items() if isinstance(source, Source)}
-
-
-def _resolved(session: Session, results: list[Columns]) -> list[Columns]:
+def _resolved(session: Session, results: list[Nodes]) -> list[Nodes]:
     nodes = iter(session.resolve([node for columns in results for node in columns.values()]))
     results = [{name: next(nodes) for name in columns} for columns in results]
     for columns in results:
@@ -61,37 +39,26 @@ def _resolved(session: Session, results: list[Columns]) -> list[Columns]:
     return results
 
 
-def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
-    """Compute Arrays and Tables together, sharing passes over their inputs.
-
-    `storage` gives a path, or None, for each. A stored result comes back as an Array or Table on
-    the new store, and any other as NumPy's. The options are listed in docs/api.md.
-    """
-    settings = resolve(options)
-    operands, paths = _operands(arrays, storage)
-    saves = [prepared(value, path, settings.write) for value, path in zip(operands, paths)]
-    results = [_columns(value) for value, _ in saves]
-    for name in set(settings.write.column_attrs or ()).difference(*results):
-        raise ValueError(f"column_attrs names {name!r}, which is not a column")
+def evaluate(wanted: list[Result], settings: Options) -> list[Any]:
+    """For each result its new store, or its values as NumPy's."""
+    results = [result.columns for result in wanted]
     with Session(settings) as session:
         outputs: list[Output | None] = []
-        for (operand, write), path in zip(saves, paths):
+        for columns, path, write in wanted:
             output = None
             if path is not None:
                 output = create_output(path, write)
                 session.callback(output.close)
             outputs.append(output)
             if isinstance(output, StagedOutput):
-                output.originals = _stored_columns(_columns(operand))
+                output.originals = {k: s for k, n in columns.items() if (s := source_in(n))}
         if stores := [output for output in outputs if output]:
             session.temp_dir = settings.temp_dir or str(stores[0].work_dir)
             session.output_folders = [
                 str(s.work_dir) for s in stores if isinstance(s, StagedOutput)
             ]
             if settings.write.resume:
-                from ooc.jobs.resuming import identity_of, pick_up
-
-                pick_up(session, stores, identity_of(results, paths, settings))
+                pick_up(session, stores, identity_of(results, [r.path for r in wanted], settings))
         results = _resolved(session, results)
         _check_fits_in_memory([columns for columns, to in zip(results, outputs) if not to])
         targets: list[dict[Any, Any]] = [
@@ -102,18 +69,18 @@ def evaluate(*arrays: Any, storage: Any = None, **options: Any) -> Any:
             for columns, to in zip(results, outputs)
         ]
         session.run([Request(c[name], t[name]) for c, t in zip(results, targets) for name in c])
-        values = [
-            ooc.api.opening.from_store(output.publish())
-            if output
-            else _value(slots, bool(session.checkpoints))
+        return [
+            output.publish() if output else _value(slots, bool(session.checkpoints))
             for output, slots in zip(outputs, targets)
         ]
-    if len(arrays) != 1:
-        return tuple(values)
-    return values if isinstance(arrays[0], list) else values[0]
 
 
-def _check_fits_in_memory(results: list[Columns]) -> None:
+def value_of(node: Node) -> Any:
+    """A small value that is needed in order to build an expression."""
+    return evaluate([Result({None: node}, None, WriteOptions())], resolve({}))[0]
+
+
+def _check_fits_in_memory(results: list[Nodes]) -> None:
     nbytes = sum([n.nbytes * (1 + (name is not None)) for c in results for name, n in c.items()])
     if nbytes > 1 << 20 and nbytes > system.usable_memory():
         raise _TooLargeError(
@@ -137,22 +104,13 @@ def _value(slots: dict[Any, Slot], mapped: bool) -> Any:
     return records
 
 
-def explain(*arrays: Any, storage: Any = None, **options: Any) -> Plan:
-    """The plan for `evaluate` with the same arguments. Nothing is computed or written.
+def stages(wanted: list[Result], settings: Options) -> list[Stage]:
+    """What `evaluate` would run. A result without a path is planned as if it were saved to Zarr."""
+    from ooc.storage.zarr.sink import assumed_sink  # other jobs start sooner without it
 
-    A result without a path is planned as if it were saved to Zarr.
-    """
-    from ooc.planning.report import Plan
-    from ooc.storage.zarr.sink import assumed_sink
-
-    settings = resolve(options)
-    operands, paths = _operands(arrays, storage)
-    saves = [prepared(value, path, settings.write) for value, path in zip(operands, paths)]
-    results = [_columns(value) for value, _ in saves]
-    deferred = any(node.deferred for columns in results for node in columns.values())
     with Session(settings, dry=True) as session:
-        requests = []
-        for columns, path, (_, write) in zip(_resolved(session, results), paths, saves):
+        requests, results = [], _resolved(session, [result.columns for result in wanted])
+        for columns, (_, path, write) in zip(results, wanted):
             output = None if path is None else create_output(path, write, dry=True)
             if output:
                 session.callback(output.close)
@@ -163,4 +121,4 @@ def explain(*arrays: Any, storage: Any = None, **options: Any) -> Plan:
                     sink = assumed_sink(n.shape, n.dtype.itemsize, write, session.grid(n))
                 requests.append(Request(n, sink if n.shape else Slot(n)))
         session.run(requests)
-    return Plan(session.stages, settings.memory, deferred)
+    return session.stages

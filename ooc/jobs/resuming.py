@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import ooc
-from ooc.graph.kinds import Input
+from ooc.graph.kinds import source_in
 from ooc.graph.node import Node, postorder
 from ooc.jobs.session import Session
 from ooc.kernels.snapshot import describe
 from ooc.options import Options
 from ooc.runtime.checkpoints import Checkpoints
-from ooc.storage.protocols import Output, Source
+from ooc.storage.protocols import Output
+from ooc.version import __version__
+from ooc.warning import warn
 
 
 def identity_of(results: list[dict[Any, Node]], paths: Sequence[Any], options: Options) -> str:
@@ -23,14 +23,12 @@ def identity_of(results: list[dict[Any, Node]], paths: Sequence[Any], options: O
     order = {node: at for at, node in enumerate(postorder(n for c in results for n in c.values()))}
     digest = hashlib.sha256()
     for node in order:
-        op = node.op
-        stored = isinstance(op, Input) and isinstance(op.data, Source)
-        content = op.data.fingerprint() if stored else describe(op)  # type: ignore[attr-defined]
+        content = source.fingerprint() if (source := source_in(node)) else describe(node.op)
         digest.update(f"{content}{[order[a] for a in node.args]}{node.shape}{node.dtype}".encode())
     roots = [{name: order[node] for name, node in columns.items()} for columns in results]
     layout = options.write._replace(attrs=None, storage_options=None, durable=None, overwrite=False)
     in_memory = [path is None for path in paths]
-    digest.update(f"{ooc.__version__}{roots}{in_memory}{options.memory}{layout}".encode())
+    digest.update(f"{__version__}{roots}{in_memory}{options.memory}{layout}".encode())
     return digest.hexdigest()
 
 
@@ -41,10 +39,8 @@ def pick_up(session: Session, outputs: list[Output], identity: str) -> None:
     if len(found) > 1 or not found.pop().startswith(identity):
         if any(marker.exists() for marker in markers):
             message = "an input, the expression or a setting has changed: starting over"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
-        attempt = (
-            identity + os.urandom(8).hex()
-        )  # tells these outputs from those of another attempt
+            warn(message, RuntimeWarning)
+        attempt = identity + os.urandom(8).hex()  # tells these outputs from another attempt's
         for output, marker in zip(outputs, markers):
             output.reset()
             marker.write_text(attempt)

@@ -10,7 +10,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +20,13 @@ from ooc.graph.node import Limits, Node, Visit, postorder, transform
 from ooc.options import Options, format_size
 from ooc.planning.passes import Phase, Request
 from ooc.planning.planner import Planner
+from ooc.runtime.checkpoints import Checkpoints
 from ooc.runtime.progress import Progress
 from ooc.runtime.readers import Retained, Slot
 from ooc.runtime.stages import Stage
 from ooc.storage.protocols import Grid, Source
 from ooc.storage.scratch import Scratch
 from ooc.storage.temporary import TemporaryFolder
-
-if TYPE_CHECKING:
-    from ooc.runtime.checkpoints import Checkpoints
 
 
 class Session(contextlib.ExitStack):

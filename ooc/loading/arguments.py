@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import ooc
-from ooc.api.opening import as_node
+from ooc.functions.operands import as_node
 from ooc.graph.node import Node
 from ooc.loading.fields import LENGTH, check_names
 from ooc.warning import warn

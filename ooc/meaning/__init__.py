@@ -1,1 +1,1 @@
-"""Keeps stored values true to their attributes as they are opened, joined and saved."""
+"""What stored values mean, kept true as they are opened, computed with, joined and saved."""

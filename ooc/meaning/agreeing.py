@@ -10,13 +10,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-import ooc
-from ooc.api.array import Array
 from ooc.errors import FormatError, Message, Option
+from ooc.functions.elementwise import pointwise
+from ooc.functions.manipulation import transpose
 from ooc.meaning import units
-from ooc.meaning.decoding import meant_dtype, numbers, pointwise
+from ooc.meaning.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
+from ooc.meaning.decoding import meant_dtype, numbers
+from ooc.meaning.values import Value
 from ooc.storage.conventions import VALID, representable
-from ooc.values.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
 from ooc.warning import warn
 
 _UNPACK = Message("they only go together once unpacked, with ", Option("decode", True))
@@ -49,7 +50,7 @@ def _time_axes(ours: Meaning, theirs: Meaning) -> list[tuple[Fraction, Fraction]
     ]
 
 
-def differences(first: Array, other: Array) -> Iterator[Difference]:
+def differences(first: Value, other: Value) -> Iterator[Difference]:
     """By which the attributes of `first` would give the values of `other` the wrong meaning."""
     ours, theirs = first._meaning, other._meaning
 
@@ -131,9 +132,9 @@ def _recoded(
     return np.where(missing, dtype.type(marker), result) if np.any(missing) else result
 
 
-def conformed(first: Array, other: Array, found: list[Difference]) -> Array:
+def conformed(first: Value, other: Value, found: list[Difference]) -> Value:
     """The values of `other`, in the terms of `first`."""
-    ours, theirs, result = first._meaning, other._meaning, Array(other._node)
+    ours, theirs, result = first._meaning, other._meaning, other._node
     for difference in found:
         if difference.kind == "wrong":
             raise ValueError(difference.message)
@@ -142,9 +143,9 @@ def conformed(first: Array, other: Array, found: list[Difference]) -> Array:
             warn(difference.message)
     convert = {d.key: d.message for d in found if d.kind == "convertible"}
     if convert.pop("dimensions", None):
-        result = ooc.transpose(result, [theirs.dims.index(name) for name in ours.dims])
+        result = transpose(result, [theirs.dims.index(name) for name in ours.dims])
     if not convert:
-        return result
+        return Value(result)
     line = (1, 0, 1)
     if "units" in convert:
         (step, origin), (their_step, their_origin) = _time_axes(ours, theirs)  # type: ignore[misc]
@@ -152,12 +153,11 @@ def conformed(first: Array, other: Array, found: list[Difference]) -> Array:
         c = math.lcm(a.denominator, b.denominator)
         line = (int(a * c), int(b * c), c)
     dtype, problem = np.result_type(first.dtype, other.dtype), next(iter(convert.values()))
-    return pointwise(
-        _recoded, result, dtype, dtype, line, _markers(theirs), _markers(ours), problem
-    )
+    parameters = dtype, line, _markers(theirs), _markers(ours), problem
+    return Value(pointwise(_recoded, result, dtype, *parameters))
 
 
-def assignable(target: Array, value: Array) -> Array:
+def assignable(target: Value, value: Value) -> Value:
     """A value for part of `target`, in its terms. NumPy's rules decide which axes meet."""
     found = [d for d in differences(target, value) if d.key != "dimensions"]
     doubted = [d._replace(kind="doubtful") if d.kind == "wrong" else d for d in found]

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-import ooc
-from ooc.api.array import Array
 from ooc.errors import FormatError
-from ooc.graph.node import make
-from ooc.graph.rowwise import Pointwise
+from ooc.functions.elementwise import Term, add, astype, multiply, pointwise, where
+from ooc.jobs.evaluation import value_of
+from ooc.meaning.attributes import MARKERS, PACKING, Meaning
+from ooc.meaning.values import Value
 from ooc.storage.conventions import VALID, default_fill
-from ooc.values.attributes import MARKERS, PACKING, Meaning
 from ooc.warning import warn
 
 _PEEK_BYTES = 1 << 20
-
-
-def pointwise(function: Callable[..., np.ndarray], x: Array, dtype: Any, *parameters: Any) -> Array:
-    """`function(block, *parameters)`, which treats each element on its own."""
-    return Array(make(Pointwise(function, parameters), (x._node,), x.shape, np.dtype(dtype)))
 
 
 def numbers(attrs: Mapping[str, Any], key: str, count: int | None = None) -> list[float]:
@@ -81,8 +77,8 @@ def _exact_floats(values: np.ndarray, name: str) -> np.ndarray:
     return floats
 
 
-def decoded(array: Array) -> Array:
-    meaning, raw = array._meaning, Array(array._node)
+def decoded(array: Value) -> Value:
+    meaning, raw = array._meaning, array._node
     if raw.dtype.kind not in "iuf":
         return array
     attrs, meant = meaning.attrs, meant_dtype(raw.dtype, meaning.attrs)
@@ -96,32 +92,30 @@ def decoded(array: Array) -> Array:
             markers.append(fill)
         elif raw.nbytes > _PEEK_BYTES:
             raw = pointwise(_unmarked, raw, raw.dtype, fill, meaning.origin)
-        elif (raw.compute() == fill).any():
+        elif (value_of(raw) == fill).any():
             markers.append(fill)
 
-    values = whole = raw.astype(meant)
+    values = astype(raw, meant)
     markers, low, high = (
         [_as_meant(number, raw.dtype, meant) for number in dict.fromkeys(found) if number == number]
         for found in (markers, low, high)
     )
-    # A Python number is compared in the precision of stored floats.
+    whole = Term(values)  # a Python number is compared in the precision of stored floats
     tests = [whole == n for n in markers] + [whole < n for n in low] + [whole > n for n in high]
-    missing = tests.pop() if tests else None
-    for test in tests:
-        missing = missing | test
+    missing = functools.reduce(operator.or_, tests) if tests else None
     if missing is not None or scale or offset or any(key in attrs for key in MARKERS):
         narrow = meant.kind == "f" and all(
             meaning.types.get(key) == "float32" for key in meaning.packing if key not in MARKERS
         )
         if meant.kind != "f" and meant.itemsize == 8 and not (scale or offset):
-            values = whole if missing is None else ooc.where(missing, 0, whole)
+            values = values if missing is None else where(missing, 0, values)
             values = pointwise(_exact_floats, values, float, meaning.origin)
-        values = values.astype(np.result_type(meant, "f4" if narrow else "f8"))
-    values = values * scale[0] if scale else values
-    values = values + offset[0] if offset else values
-    values = values if missing is None else ooc.where(missing, np.nan, values)
+        values = astype(values, np.result_type(meant, "f4" if narrow else "f8"))
+    values = multiply(values, scale[0]) if scale else values
+    values = add(values, offset[0]) if offset else values
+    values = values if missing is None else where(missing, np.nan, values)
 
     stale = [*PACKING, *(VALID if scale or offset or meant != raw.dtype else ())]
     if (scale or offset) and np.asarray(attrs.get("actual_range", 0.0)).dtype.kind != "f":
         stale.append("actual_range")  # CF gives it unpacked, but these are the stored integers
-    return values._meaning_as(meaning.without(*stale)._replace(fill=None))
+    return Value(values, meaning.without(*stale)._replace(fill=None))

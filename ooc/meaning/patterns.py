@@ -9,14 +9,21 @@ from collections.abc import Mapping
 
 import numpy as np
 
-import ooc
-from ooc.api.array import Array
+from ooc.errors import Error, Message, Option
+from ooc.functions import joining
+from ooc.functions.elementwise import pointwise
+from ooc.functions.handles import Columns
+from ooc.jobs.evaluation import value_of
 from ooc.meaning.agreeing import conformed, differences, merged
-from ooc.meaning.decoding import decoded, pointwise
-from ooc.storage.formats import cast_exactly
+from ooc.meaning.attributes import PACKING
+from ooc.meaning.decoding import decoded
+from ooc.meaning.values import Value, stored
+from ooc.storage.formats import cast_exactly, open_store
+from ooc.storage.protocols import Source, TableSource
 from ooc.storage.tables.partitions import natural
-from ooc.values.attributes import PACKING
+from ooc.warning import warn
 
+_HORIZONTAL = {"lat", "latitude", "lon", "longitude", "rlat", "rlon", "x", "y", "south_north"}
 _SAID = {*PACKING, "units", "calendar"}
 
 
@@ -26,7 +33,51 @@ def matches(path: str) -> list[str]:
     return sorted(sorted(set(glob.glob(path, recursive=True))), key=natural) or [path]
 
 
-def joined(parts: Mapping[str, Array], decode: bool, stack: bool, strict: bool) -> Array:
+def join(
+    stores: Mapping[str, Source | TableSource],
+    decode: bool,
+    stack: bool = False,
+    strict: bool = False,
+) -> Any:
+    """The stores, by path, as one Array or Table."""
+    parts = {path: stored(store) for path, store in stores.items()}
+    first = next(iter(parts))
+    names = getattr(parts[first], "names", ())
+    for path, part in parts.items():
+        if odd := set(getattr(part, "names", ())) ^ set(names):
+            raise ValueError(f"{first} and {path} do not have the same columns: see {min(odd)!r}")
+    if isinstance(parts[first], Value):
+        if len(parts) > 1 and not stack:
+            _check_continued(parts)
+        return _joined(parts, decode, stack, strict)
+    columns = {
+        name: _joined(
+            {f"{path}::{name}": t[name] for path, t in parts.items()}, decode, stack, strict
+        )
+        for name in names
+    }
+    return Columns(columns, parts[first].attrs)
+
+
+def _check_continued(parts: Mapping[str, Value]) -> None:
+    """Files that each hold one map have no axis of time to be joined along. Tiles do continue."""
+    (path, first), (other, _), *_ = parts.items()
+    dimension = next(iter(first._meaning.dims), None) or ""
+    if first.ndim < 2 or dimension.lower() not in _HORIZONTAL:
+        return
+    problem = f"the matches would be joined along {dimension!r}"
+    remedy = Message(": if each is one map, give ", Option("stack", True), " for a new axis")
+    try:
+        ours, theirs = (value_of(stored(open_store(at, dimension))._node) for at in (path, other))
+    except (KeyError, Error):
+        warn(Message(problem, remedy))
+        return
+    if np.array_equal(ours, theirs):
+        problem += f", though {path} and {other} cover the same range"
+        raise ValueError(Message(problem, remedy))
+
+
+def _joined(parts: Mapping[str, Value], decode: bool, stack: bool, strict: bool) -> Value:
     """Along axis 0, or a new one. With `strict`, any difference of meaning is refused."""
     if not stack:  # a CSV with no rows has no types to speak of
         parts = {name: a for name, a in parts.items() if a.shape[:1] != (0,)} or parts
@@ -36,7 +87,7 @@ def joined(parts: Mapping[str, Array], decode: bool, stack: bool, strict: bool) 
     first, *others = (a._meaning_as(a._meaning._replace(origin=n)) for n, a in zip(parts, arrays))
     if not others and not stack:
         return first if strict else arrays[0]
-    arrays = [Array(first._node)]
+    arrays = [Value(first._node)]
     for other in others:
         found = list(differences(first, other))
         if strict and found:
@@ -51,13 +102,13 @@ def joined(parts: Mapping[str, Array], decode: bool, stack: bool, strict: bool) 
         meaning = meaning.without(*disputed, *(_SAID if disputed & _SAID else ()))
     dtype = np.result_type(*(a.dtype for a in arrays))
     for at, a in enumerate(arrays):
-        if a.dtype != dtype and a.dtype.kind in "iuMm" and a.itemsize == 8:
-            arrays[at] = pointwise(cast_exactly, a, dtype, dtype)
-    result: Array = ooc.stack(arrays) if stack else ooc.concat(arrays)
-    return result._meaning_as(meaning.of_part((None,) * stack + meaning.dims))
+        if a.dtype != dtype and a.dtype.kind in "iuMm" and a.dtype.itemsize == 8:
+            arrays[at] = Value(pointwise(cast_exactly, a, dtype, dtype))
+    result = joining.stack(arrays) if stack else joining.concat(arrays)
+    return Value(result, meaning.of_part((None,) * stack + meaning.dims))
 
 
-def _check_kinds(parts: Mapping[str, Array]) -> None:
+def _check_kinds(parts: Mapping[str, Value]) -> None:
     """NumPy would turn the numbers of one part into text, to go with another's."""
     kinds = {re.sub("[biufc]", "n", a.dtype.kind): (name, a.dtype) for name, a in parts.items()}
     if len(kinds) > 1:

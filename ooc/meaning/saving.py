@@ -7,14 +7,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ooc.api.array import Array
-from ooc.api.opening import from_store
-from ooc.api.table import Table
 from ooc.errors import CorruptError, FormatError
+from ooc.functions.handles import Columns
 from ooc.meaning.agreeing import conformed, differences
-from ooc.storage.formats import find_format, json_attrs, open_store
+from ooc.meaning.attributes import PACKING, ZONE, Meaning
+from ooc.meaning.values import Value, by_column, meanings, stored, warn_of_zones
+from ooc.storage.formats import Format, find_format, json_attrs, open_store
 from ooc.storage.protocols import WriteOptions
-from ooc.values.attributes import PACKING, ZONE, with_own_attrs
 from ooc.warning import warn
 
 
@@ -24,48 +23,48 @@ def prepared(value: Any, path: Any, options: WriteOptions) -> tuple[Any, WriteOp
         return value, options
     if (old := appended_to(path, options)) is None:
         format = find_format(os.fspath(path), options.format)
-        if isinstance(value, Array) and format.has_attrs and "arrays" not in format.holds:
+        if isinstance(value, Value) and format.has_attrs and "arrays" not in format.holds:
             value = _as_columns(value)
-        return value, with_own_attrs(options, value, path)
+        return value, _with_own_attrs(options, value, format)
     return fitted(value, old, options)
 
 
-def _as_columns(array: Array) -> Array | Table:
+def _as_columns(array: Value) -> Value | Columns:
     """Parquet holds only tables, and the attributes of a table are not its columns'."""
     if array.ndim == 1 and array.attrs and not array.dtype.names:
-        return Table({"value": array}, array.attrs)
+        return Columns({"value": array}, array.attrs)
     array._meaning.warn_if_packed("its columns will not have them")
     return array
 
 
-def appended_to(path: Any, options: WriteOptions) -> Array | Table | None:
+def appended_to(path: Any, options: WriteOptions) -> Value | Columns | None:
     path = os.fspath(path)
     remote = {"storage_options": options.storage_options} if "://" in path else {}
     with contextlib.suppress(FileNotFoundError, KeyError, FormatError, CorruptError):
         # Writing sees to those. It also refuses CSV, which would be read whole to be opened.
         if options.append and find_format(path, options.format, existing=True).appends:
-            return from_store(open_store(path, options.member, format=options.format, **remote))
+            return stored(open_store(path, options.member, format=options.format, **remote))
     return None
 
 
 def fitted(
-    value: Any, old: Array | Table, options: WriteOptions, strict: bool = False
+    value: Any, old: Value | Columns, options: WriteOptions, strict: bool = False
 ) -> tuple[Any, WriteOptions]:
     """Rows that are to follow those of `old`. Attributes that are given describe the new rows."""
-    if isinstance(value, Array) and isinstance(old, Array):
+    if isinstance(value, Value) and isinstance(old, Value):
         value, attrs = _fitted(value, old, options.attrs, strict)
         return value, options._replace(attrs=attrs)
-    if isinstance(value, Table) and isinstance(old, Table):
-        given, columns = options.column_attrs or {}, {name: value[name] for name in value}
-        for name in filter(old.__contains__, value):
+    if isinstance(value, Columns) and isinstance(old, Columns):
+        given, columns = options.column_attrs or {}, by_column(value)
+        for name in filter(old.names.__contains__, value.names):
             columns[name] = _fitted(value[name], old[name], given.get(name), strict)[0]
-        value = Table(columns, value.attrs)
+        value = Columns(columns, value.attrs)
     return value, options
 
 
 def _fitted(
-    rows: Array, old: Array, given: Mapping[str, Any] | None, strict: bool
-) -> tuple[Array, Mapping[str, Any] | None]:
+    rows: Value, old: Value, given: Mapping[str, Any] | None, strict: bool
+) -> tuple[Value, Mapping[str, Any] | None]:
     if rows.shape[:1] == (0,) or rows.ndim != old.ndim:
         return rows, given
     meaning, said = rows._meaning, json_attrs(given or {})
@@ -88,3 +87,27 @@ def _fitted(
     if given and converted:
         given = {k: v for k, v in given.items() if k not in (*converted, "calendar")}
     return conformed(old, rows, found), given
+
+
+def _with_own_attrs(options: WriteOptions, value: Any, format: Format) -> WriteOptions:
+    """A new store gets the attributes of the Array or Table, unless others are given."""
+    own = meanings(value)
+    if not format.has_attrs:
+        for meaning in own.values():
+            meaning.warn_if_packed(f"{format.name} has no place for them")
+        warn_of_zones(value, format.name)
+        return options
+    if not isinstance(options.attrs, Mapping | None):
+        return options  # the output says why not
+    if None in own:
+        return options._replace(attrs=own[None].stored(format, options.attrs) or options.attrs)
+    if (given := options.column_attrs) is None or (given and isinstance(given, Mapping)):
+        columns = {
+            name: meaning._replace(dims=()).stored(format, (given or {}).get(name))
+            for name, meaning in own.items()
+            if name
+        }
+        options = options._replace(column_attrs={k: v for k, v in columns.items() if v} or None)
+    return options._replace(
+        attrs=Meaning(attrs=value.attrs).stored(format, options.attrs) or options.attrs
+    )

@@ -15,9 +15,9 @@ import ooc
 from ooc.api.array import Array
 from ooc.errors import FormatError
 from ooc.interop.xarray.variables import EngineArray, expression
+from ooc.meaning.attributes import Meaning
 from ooc.storage.conventions import Group
 from ooc.storage.formats import find_format
-from ooc.values.attributes import Meaning
 
 _DECODERS = (
     "mask_and_scale", "decode_times", "decode_timedelta", "concat_characters", "decode_coords",

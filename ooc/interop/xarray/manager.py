@@ -16,6 +16,7 @@ from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
 import ooc
 from ooc.api.array import Array
 from ooc.errors import MemoryBudgetError
+from ooc.functions.operands import as_node
 from ooc.graph.node import make
 from ooc.graph.rowwise import Pointwise
 from ooc.interop.xarray.groups import reduce_rows
@@ -146,7 +147,7 @@ class ChunkManager(ChunkManagerEntrypoint):
 
 def _by_element(ufunc: Any, args: Any, count: int, dtypes: Any) -> Any:
     """Only a ufunc is known not to look along the other axes, so that work can be cut on any."""
-    nodes = tuple(ooc.api.opening.as_node(x) for x in args)
+    nodes = tuple(as_node(x) for x in args)
     shape = np.broadcast_shapes(*(node.shape for node in nodes))
     samples = ufunc(*(np.empty(0, node.dtype) for node in nodes))
     results = []

@@ -20,8 +20,8 @@ import ooc
 from ooc.api.array import Array
 from ooc.api.opening import from_store
 from ooc.errors import Error
+from ooc.functions.elementwise import pointwise
 from ooc.graph.node import Limits
-from ooc.meaning.decoding import pointwise
 from ooc.storage.formats import open_store
 from ooc.storage.live import DatasetSource
 
@@ -133,7 +133,7 @@ def elementwise(function: Callable[..., Any], x: Array, dtype: Any) -> Array:
         dtype = np.asarray(function(np.ones((1,) * x.ndim, x.dtype))).dtype
     if np.dtype(dtype).hasobject:
         raise TypeError("ooc cannot compute with Python objects: load() this variable first")
-    return pointwise(_coded, x, dtype, function, np.dtype(dtype))
+    return Array(pointwise(_coded, x, dtype, function, np.dtype(dtype)))
 
 
 def _coded(block: np.ndarray, function: Callable[..., Any], dtype: np.dtype) -> np.ndarray:

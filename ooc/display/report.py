@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Iterator
 
+from ooc.display import html
 from ooc.errors import printable
 from ooc.options import format_size
 from ooc.runtime.accumulators import Kept, Written
@@ -138,9 +139,12 @@ class Plan:
         return "\n".join([*lines, self._totals()])
 
     def _repr_html_(self) -> str:
-        from ooc.display.html import plan_html
-
-        return plan_html(self)
+        rows = [
+            (number, summary, format_size(summary.bytes_read), format_size(summary.peak_memory))
+            for number, summary in enumerate(self.passes, 1)
+        ]
+        table = html.grid(rows, ["pass", "work", "reads", "peak memory"])
+        return html.view("Plan", self._totals(), table, {})
 
     def _totals(self) -> str:
         lines = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,8 +11,8 @@ import numpy as np
 
 from ooc.errors import Message, Option
 from ooc.storage.conventions import DIMENSIONS, FILL, TYPES, wanted
-from ooc.storage.formats import Format, find_format
-from ooc.storage.protocols import Source, WriteOptions
+from ooc.storage.formats import Format
+from ooc.storage.protocols import Source
 from ooc.warning import warn
 
 MARKERS = ("_FillValue", "missing_value")
@@ -121,49 +120,3 @@ def unapplied(attrs: Mapping[str, Any]) -> list[str]:
         if str(attrs.get(key, "nan")).lower() != "nan"
         and attrs[key] not in (None, _NEUTRAL.get(key))
     ]
-
-
-def unwarned(value: Any) -> Any:
-    """The Array or Table, for a caller who has told the user of its packing already."""
-    if hasattr(value, "_meaning"):
-        return value._meaning_as(value._meaning._replace(packing=()))
-    return type(value)({name: unwarned(value[name]) for name in value.names}, value.attrs)
-
-
-def meanings(value: Any) -> dict[str | None, Meaning]:
-    """By column of a Table. An Array's is under None."""
-    if hasattr(value, "_meaning"):
-        return {None: value._meaning}
-    return {name: value[name]._meaning for name in value.names}
-
-
-def warn_of_zones(value: Any, where: str) -> None:
-    """For an Array or Table that goes where its times will look local."""
-    for name, meaning in meanings(value).items():
-        zone = meaning.attrs.get(ZONE, "UTC")
-        if zone != "UTC" and (value if name is None else value[name]).dtype.kind == "M":
-            warn(f"{meaning.origin} has times of {zone}, which {where} gets in UTC, with no zone")
-
-
-def with_own_attrs(options: WriteOptions, value: Any, path: Any) -> WriteOptions:
-    """A new store gets the attributes of the Array or Table, unless others are given."""
-    format, own = find_format(os.fspath(path), options.format), meanings(value)
-    if not format.has_attrs:
-        for meaning in own.values():
-            meaning.warn_if_packed(f"{format.name} has no place for them")
-        warn_of_zones(value, format.name)
-        return options
-    if not isinstance(options.attrs, Mapping | None):
-        return options  # the output says why not
-    if None in own:
-        return options._replace(attrs=own[None].stored(format, options.attrs) or options.attrs)
-    if (given := options.column_attrs) is None or (given and isinstance(given, Mapping)):
-        columns = {
-            name: meaning._replace(dims=()).stored(format, (given or {}).get(name))
-            for name, meaning in own.items()
-            if name
-        }
-        options = options._replace(column_attrs={k: v for k, v in columns.items() if v} or None)
-    return options._replace(
-        attrs=Meaning(attrs=value.attrs).stored(format, options.attrs) or options.attrs
-    )

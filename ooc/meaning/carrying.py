@@ -1,0 +1,137 @@
+"""Hands an Array's meaning on through the public functions that leave it true.
+
+The functions themselves know nothing of it. Those that only move values are given bare nodes, and
+their results get the meaning back. Any other warns, as it takes its operands, of packed values.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ooc.functions.creation import zeros
+from ooc.functions.elementwise import UFUNCS
+from ooc.functions.handles import Columns
+from ooc.functions.operands import to_node
+from ooc.graph.node import Node
+from ooc.meaning.agreeing import differences, merged
+from ooc.meaning.attributes import NONE
+from ooc.meaning.values import Value
+from ooc.warning import warn
+
+_Function = Callable[..., Any]
+_SELECTING = (
+    "array_split", "broadcast_to", "diagonal", "expand_dims", "flip", "fliplr", "flipud", "ravel",
+    "repeat", "reshape", "roll", "sliding_window_view", "sort", "split", "squeeze", "take",
+    "take_along_axis", "tile", "unstack",
+)  # fmt: skip
+_PERMUTING = ("matrix_transpose", "moveaxis", "permute_dims", "swapaxes", "transpose")
+_STACKING = ("column_stack", "hstack", "stack", "vstack")
+_ELEMENTWISE = ("around", "clip", "round", "where")
+_SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
+
+
+def _means(x: Any) -> bool:
+    return isinstance(x, Value) and x._meaning is not NONE
+
+
+def _bare(x: Any) -> Any:
+    return x._node if _means(x) else x
+
+
+def _moving(
+    function: _Function, *args: Any, _at: int = 0, _permutes: bool = False, **options: Any
+) -> Any:
+    if len(args) <= _at or not _means(x := args[_at]):
+        return function(*args, **options)
+    before, after = args[:_at], args[_at + 1 :]
+    result, meaning = function(*before, x._node, *after, **options), x._meaning
+    if not isinstance(result, Node):
+        return type(result)(Value(part, meaning.of_part()) for part in result)
+    if _permutes and meaning.dims:  # the lengths of a stand-in show where its axes go
+        order = function(zeros(range(2, x.ndim + 2)), *after, **options).shape
+        return Value(result, meaning._replace(dims=tuple(meaning.dims[n - 2] for n in order)))
+    return Value(result, meaning if result is x._node else meaning.of_part())
+
+
+def _joining(
+    function: _Function, arrays: Any, /, *args: Any, _extends: bool = False, **options: Any
+) -> Any:
+    if not isinstance(arrays, list | tuple):
+        return function(arrays, *args, **options)
+    if _extends and arrays and all(isinstance(part, Columns) for part in arrays):
+        if any(set(part.names) != set(arrays[0].names) for part in arrays):
+            raise ValueError("the tables must all have the same columns")
+        columns = {
+            name: _joining(function, [t[name] for t in arrays], *args, _extends=True, **options)
+            for name in arrays[0].names
+        }
+        return Columns(columns, arrays[0].attrs)
+    result = function(list(map(_bare, arrays)), *args, **options)
+    return _joined(result, list(filter(_means, arrays)), _extends)
+
+
+def _appending(function: _Function, *args: Any, **options: Any) -> Any:
+    result = function(*map(_bare, args), **options)
+    return _joined(result, list(filter(_means, args[:2])), True)
+
+
+def _joined(result: Node, parts: list[Value], extends: bool) -> Node | Value:
+    """Parts that disagree are joined as asked, as features are, but the result claims nothing."""
+    if not parts:
+        return result
+    first = next((part for part in parts if part._meaning.origin), parts[0])
+    found = [difference for part in parts for difference in differences(first, part)]
+    if found or (first._meaning.packing and result.dtype.kind != first.dtype.kind):
+        if found and extends and result.shape[1:] == first.shape[1:]:
+            warn(found[0].message)
+        else:
+            for part in parts:
+                part._meaning.warn_if_packed()
+        return result
+    meaning = merged([part._meaning for part in (first, *parts)])
+    return Value(result, meaning.of_part(meaning.dims * (result.ndim == first.ndim)))
+
+
+def _elementwise(function: _Function, *args: Any, **options: Any) -> Any:
+    """The values mean something new, but their axes are the same."""
+    result, described = function(*args, **options), list(filter(_means, args))
+    if not described or type(result) is not Node:
+        return result
+    dims = {x._meaning.dims for x in described if x.shape == result.shape} - {()}
+    return Value(result, NONE.of_part(dims.pop())) if len(dims) == 1 else result
+
+
+def _converting(function: _Function, x: Any, /, *args: Any, **options: Any) -> Any:
+    if _means(x) and function(_bare(x), *args, **options) is x._node:
+        return Value(x._node, x._meaning)
+    return _elementwise(function, x, *args, **options)
+
+
+def _shape_only(function: _Function, x: Any, /, *args: Any, **options: Any) -> Any:
+    return function(_bare(x), *args, **options)
+
+
+def _cleaning(function: _Function, x: Any, copy: bool = True, *args: Any, **options: Any) -> Any:
+    """`nan_to_num`, the one function that can rebind its argument."""
+    result = _elementwise(function, x, True, *args, **options)
+    if copy or not isinstance(x, Value):
+        return result
+    x._node, x._meaning = to_node(result), getattr(result, "_meaning", NONE)
+    return x
+
+
+# Each is called with the function, and then its arguments.
+RULES: dict[str, _Function] = {
+    **dict.fromkeys((*UFUNCS, *_ELEMENTWISE), _elementwise),
+    **dict.fromkeys(("astype", "real"), _converting),
+    **dict.fromkeys(_SHAPE_ONLY, _shape_only),
+    **dict.fromkeys(_SELECTING, _moving),
+    **dict.fromkeys(_PERMUTING, functools.partial(_moving, _permutes=True)),
+    **dict.fromkeys(_STACKING, _joining),
+    **dict.fromkeys(("concat", "concatenate"), functools.partial(_joining, _extends=True)),
+    "compress": functools.partial(_moving, _at=1),
+    "append": _appending,
+    "nan_to_num": _cleaning,
+}
