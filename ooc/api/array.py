@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from types import ModuleType

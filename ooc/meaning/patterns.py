@@ -6,6 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
