@@ -8,7 +8,7 @@ from typing import Any
 
 from ooc.kernels import casts, memory, ops
 from ooc.kernels.calls import ArrayValue, Module
-from ooc.kernels.layout import POSITION, Line, Nest
+from ooc.kernels.layout import POSITION, Nest, Statement
 from ooc.kernels.reducers import Reducer, reducer
 from ooc.kernels.values import INDEX, LANES, Value, Variable, where
 
@@ -159,7 +159,7 @@ class _NestWriter:
                 for operand in line.stores:
                     memory.store(values[at], pointers[operand], self._lane_stride(operand))
 
-    def _compute(self, line: Line, args: list[Value]) -> Value:
+    def _compute(self, line: Statement, args: list[Value]) -> Value:
         if line.kind == "op":
             return ops.apply(line.detail[0], *args, output=line.detail[1])
         if line.kind == "cast":

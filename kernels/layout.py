@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.kernels.program import ROWS, Instruction, Stage, schedule
+from ooc.kernels.program import ROWS, Instruction, LoopGroup, schedule
 from ooc.kernels.reducers import reducer
 from ooc.kernels.values import INDEX, LANES
 
@@ -29,7 +29,7 @@ class Operand(NamedTuple):
     core: int = 0  # trailing axes that a row function receives whole
 
 
-class Line(NamedTuple):
+class Statement(NamedTuple):
     """An instruction within a nest. `args` are earlier lines and `stores` are operands."""
 
     kind: str  # as in Instruction, or "load" with an operand as its detail, or "fold"
@@ -49,7 +49,7 @@ class Nest(NamedTuple):
     kept: tuple[str, ...]
     reduced: tuple[str, ...]
     operands: tuple[Operand, ...]
-    lines: tuple[Line, ...]
+    lines: tuple[Statement, ...]
 
 
 class _Loop(NamedTuple):
@@ -103,13 +103,15 @@ class Arrangement:
 
 
 class _NestBuilder:
-    def __init__(self, whole: Arrangement, stage: Stage, inputs: Sequence[tuple[int, ...]]) -> None:
+    def __init__(
+        self, whole: Arrangement, stage: LoopGroup, inputs: Sequence[tuple[int, ...]]
+    ) -> None:
         self.whole, self.program, self.stage, self.inputs = whole, whole.program, stage, inputs
         self.operands: list[Operand] = []
         self.strides: list[tuple[int, ...]] = []  # of each operand, along each axis of the stage
         self.advances: list[int] = []
         self.cores: list[tuple[int, ...]] = []
-        self.lines: list[Line] = []
+        self.lines: list[Statement] = []
         self.line_of: dict[int, int] = {}
 
     def _operand(
@@ -136,17 +138,17 @@ class _NestBuilder:
     def _argument(self, index: int) -> int:
         if index not in self.line_of:
             self.line_of[index] = len(self.lines)
-            self.lines.append(Line("load", self._value(index), (), self.program[index].dtype))
+            self.lines.append(Statement("load", self._value(index), (), self.program[index].dtype))
         return self.line_of[index]
 
-    def _reduction(self, index: int) -> Line:
+    def _reduction(self, index: int) -> Statement:
         instruction, stage = self.program[index], self.stage
         name = instruction.detail[0]
         args: tuple[int, ...] = (self._argument(instruction.args[0]),)
         if name.startswith("arg"):
             shape = tuple(n if axis in stage.reduced else 1 for axis, n in enumerate(stage.shape))
             position = self._operand(POSITION, POSITION, np.dtype(np.uint8), shape)
-            self.lines.append(Line("load", position, (), INDEX))
+            self.lines.append(Statement("load", position, (), INDEX))
             args += (len(self.lines) - 1,)
         shape = tuple(1 if axis in stage.reduced else n for axis, n in enumerate(stage.shape))
         fields: Sequence[Any] = self.whole.start(index) if instruction.is_fold else [instruction]
@@ -154,11 +156,11 @@ class _NestBuilder:
             self._operand(index, array, field.dtype, shape)
             for array, field in zip(self.whole.arrays[index], fields)
         )
-        return Line(
+        return Statement(
             "fold" if instruction.is_fold else "reduce", name, args, instruction.dtype, stores
         )
 
-    def _line(self, index: int) -> Line:
+    def _line(self, index: int) -> Statement:
         kind, detail, args, _, dtype = self.program[index]
         if kind == "reduce":
             return self._reduction(index)
@@ -166,10 +168,12 @@ class _NestBuilder:
             snapshot, cores = detail
             for value, core in zip((*args, index), cores):
                 self._value(value, core)
-            return Line(kind, (snapshot, index), (), dtype)
+            return Statement(kind, (snapshot, index), (), dtype)
         lines = tuple(self._argument(arg) for arg in args)
         stores = (self._value(index),) if index in self.whole.arrays else ()
-        return Line(kind, (detail, index) if kind == "scalar" else detail, lines, dtype, stores)
+        return Statement(
+            kind, (detail, index) if kind == "scalar" else detail, lines, dtype, stores
+        )
 
     def _loops(self) -> list[_Loop]:
         """One loop for each run of axes that every operand steps through evenly."""

@@ -19,7 +19,7 @@ from ooc.kernels.values import Value, intrinsic, where
 NEGATIVE_POWER = -1  # a kernel's status; positive ones name the user code that raised
 
 
-class Op(NamedTuple):
+class OpRow(NamedTuple):
     numpy: Any
     kinds: str = ""
     code: Callable[..., Value] | None = None
@@ -69,61 +69,61 @@ def _logical(combine: Callable[[Value, Value], Value]) -> Callable[[Value, Value
 
 _VECTOR_MATHS = "exp expm1 exp2 log log1p log2 log10 sin cos tan tanh arctan arctan2"
 _ROWS = [
-    Op(np.add, "biuf", lambda a, b: a | b if a.dtype.kind == "b" else a + b),
-    Op(np.subtract, "iuf", operator.sub),
-    Op(np.multiply, "biuf", operator.mul),
-    Op(np.divide, "f", operator.truediv),
-    Op(np.power, "iuf", _power),
-    Op(np.negative, "iuf", operator.neg),
-    Op(np.positive, "iuf", lambda x: x),
-    Op(np.absolute, "biuf", abs),
-    Op(np.fabs, "f", abs),
-    Op(np.square, "iuf", lambda x: x * x),
-    Op(np.reciprocal, "f", lambda x: 1 / x),
-    Op(np.sign, "iuf", lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x)))),
-    Op(np.equal, "biuf", operator.eq),
-    Op(np.not_equal, "biuf", operator.ne),
-    Op(np.less, "biuf", operator.lt),
-    Op(np.less_equal, "biuf", operator.le),
-    Op(np.greater, "biuf", operator.gt),
-    Op(np.greater_equal, "biuf", operator.ge),
-    Op(np.maximum, "biuf", lambda a, b: where(a != a, a, where(a > b, a, b))),
-    Op(np.minimum, "biuf", lambda a, b: where(a != a, a, where(a < b, a, b))),
-    Op(np.fmax, "biuf", lambda a, b: where(b != b, a, where(a > b, a, b))),
-    Op(np.fmin, "biuf", lambda a, b: where(b != b, a, where(a < b, a, b))),
-    Op(np.logical_and, "biuf", _logical(operator.and_)),
-    Op(np.logical_or, "biuf", _logical(operator.or_)),
-    Op(np.logical_xor, "biuf", _logical(operator.xor)),
-    Op(np.logical_not, "biuf", lambda x: x == 0),
-    Op(np.bitwise_and, "biu", operator.and_),
-    Op(np.bitwise_or, "biu", operator.or_),
-    Op(np.bitwise_xor, "biu", operator.xor),
-    Op(np.invert, "biu", operator.invert),
-    Op(np.left_shift, "iu", _shift(operator.lshift)),
-    Op(np.right_shift, "iu", _shift(operator.rshift)),
-    Op(np.isnan, "biufcmM", is_nan),
-    Op(np.isnat, "mM", is_nan),
-    Op(np.isinf, "f", lambda x: abs(x) == np.inf),
-    Op(np.isfinite, "f", lambda x: abs(x) < np.inf),
-    Op(np.signbit, "f", lambda x: x.view(f"i{x.dtype.itemsize}") < 0),
+    OpRow(np.add, "biuf", lambda a, b: a | b if a.dtype.kind == "b" else a + b),
+    OpRow(np.subtract, "iuf", operator.sub),
+    OpRow(np.multiply, "biuf", operator.mul),
+    OpRow(np.divide, "f", operator.truediv),
+    OpRow(np.power, "iuf", _power),
+    OpRow(np.negative, "iuf", operator.neg),
+    OpRow(np.positive, "iuf", lambda x: x),
+    OpRow(np.absolute, "biuf", abs),
+    OpRow(np.fabs, "f", abs),
+    OpRow(np.square, "iuf", lambda x: x * x),
+    OpRow(np.reciprocal, "f", lambda x: 1 / x),
+    OpRow(np.sign, "iuf", lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x)))),
+    OpRow(np.equal, "biuf", operator.eq),
+    OpRow(np.not_equal, "biuf", operator.ne),
+    OpRow(np.less, "biuf", operator.lt),
+    OpRow(np.less_equal, "biuf", operator.le),
+    OpRow(np.greater, "biuf", operator.gt),
+    OpRow(np.greater_equal, "biuf", operator.ge),
+    OpRow(np.maximum, "biuf", lambda a, b: where(a != a, a, where(a > b, a, b))),
+    OpRow(np.minimum, "biuf", lambda a, b: where(a != a, a, where(a < b, a, b))),
+    OpRow(np.fmax, "biuf", lambda a, b: where(b != b, a, where(a > b, a, b))),
+    OpRow(np.fmin, "biuf", lambda a, b: where(b != b, a, where(a < b, a, b))),
+    OpRow(np.logical_and, "biuf", _logical(operator.and_)),
+    OpRow(np.logical_or, "biuf", _logical(operator.or_)),
+    OpRow(np.logical_xor, "biuf", _logical(operator.xor)),
+    OpRow(np.logical_not, "biuf", lambda x: x == 0),
+    OpRow(np.bitwise_and, "biu", operator.and_),
+    OpRow(np.bitwise_or, "biu", operator.or_),
+    OpRow(np.bitwise_xor, "biu", operator.xor),
+    OpRow(np.invert, "biu", operator.invert),
+    OpRow(np.left_shift, "iu", _shift(operator.lshift)),
+    OpRow(np.right_shift, "iu", _shift(operator.rshift)),
+    OpRow(np.isnan, "biufcmM", is_nan),
+    OpRow(np.isnat, "mM", is_nan),
+    OpRow(np.isinf, "f", lambda x: abs(x) == np.inf),
+    OpRow(np.isfinite, "f", lambda x: abs(x) < np.inf),
+    OpRow(np.signbit, "f", lambda x: x.view(f"i{x.dtype.itemsize}") < 0),
     *(
-        Op(getattr(np, name), "f", functools.partial(intrinsic, name))
+        OpRow(getattr(np, name), "f", functools.partial(intrinsic, name))
         for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
     ),
     *(
-        Op(getattr(np, name), "f", functools.partial(_vector_maths, name))
+        OpRow(getattr(np, name), "f", functools.partial(_vector_maths, name))
         for name in _VECTOR_MATHS.split()
     ),
-    Op(np.real, "c", lambda z: casts.complex_part(z, 0)),
-    Op(np.imag, "c", lambda z: casts.complex_part(z, 1)),
+    OpRow(np.real, "c", lambda z: casts.complex_part(z, 0)),
+    OpRow(np.imag, "c", lambda z: casts.complex_part(z, 1)),
 ]
 _UFUNCS = [f for f in vars(np).values() if isinstance(f, np.ufunc) and f.signature is None]
-OPS = {op.numpy.__name__: op for op in (*map(Op, _UFUNCS), *_ROWS)}
-OPS["complex"] = Op(_numpy_complex, "f", casts.make_complex)
-OPS["where"] = Op(np.where)
+OPS = {op.numpy.__name__: op for op in (*map(OpRow, _UFUNCS), *_ROWS)}
+OPS["complex"] = OpRow(_numpy_complex, "f", casts.make_complex)
+OPS["where"] = OpRow(np.where)
 
 
-def _has_code(op: Op, dtypes: tuple[np.dtype, ...]) -> bool:
+def _has_code(op: OpRow, dtypes: tuple[np.dtype, ...]) -> bool:
     return dtypes[0].kind in op.kinds and len(set(dtypes)) == 1
 
 

@@ -34,15 +34,15 @@ class Instruction(NamedTuple):
         return self.kind == "reduce" and 0 in self.detail[1]
 
 
-class Stage(NamedTuple):
+class LoopGroup(NamedTuple):
     shape: tuple[int, ...]  # that the loops run over
     reduced: tuple[int, ...]
     members: list[int]
 
 
-def schedule(program: Sequence[Instruction]) -> list[Stage]:
+def schedule(program: Sequence[Instruction]) -> list[LoopGroup]:
     """Put each instruction in the earliest stage of its shape that follows all it waits for."""
-    stages: list[Stage] = []
+    stages: list[LoopGroup] = []
     home: dict[int, int] = {}
     for index, instruction in enumerate(program):
         if instruction.kind == "input":
@@ -50,7 +50,7 @@ def schedule(program: Sequence[Instruction]) -> list[Stage]:
         if instruction.kind == "row":
             loops = len(instruction.shape) - instruction.detail[1][-1]
             home[index] = len(stages)
-            stages.append(Stage(instruction.shape[:loops], (), [index]))
+            stages.append(LoopGroup(instruction.shape[:loops], (), [index]))
             continue
         shape, axes = instruction.shape, ()
         if instruction.kind == "reduce":
@@ -64,7 +64,7 @@ def schedule(program: Sequence[Instruction]) -> list[Stage]:
                 break
         else:
             at = len(stages)
-            stages.append(Stage(shape, (), []))
+            stages.append(LoopGroup(shape, (), []))
         home[index] = at
-        stages[at] = Stage(shape, axes or stages[at].reduced, [*stages[at].members, index])
+        stages[at] = LoopGroup(shape, axes or stages[at].reduced, [*stages[at].members, index])
     return stages

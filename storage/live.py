@@ -1,4 +1,4 @@
-"""Sources for other libraries' open objects, recognised without importing those libraries."""
+"""Sources for other libraries' open objects."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ooc.errors import Error, FormatError
 from ooc.storage.containers import MemberSource, Region, Tiling
-from ooc.storage.protocols import Corner, Source, TableSource
+from ooc.storage.protocols import Corner
 
 _bcolz_lock = threading.Lock()  # bcolz keeps caches in each array, and Blosc's state in globals
 os.register_at_fork(
@@ -25,31 +25,6 @@ os.register_at_fork(
 
 def is_instance(obj: Any, module: str, name: str) -> bool:
     return isinstance(obj, getattr(sys.modules.get(module), name, ()))
-
-
-def wrap(obj: Any) -> Source | TableSource | None:
-    """A source that reads through `obj`, or None if it is of no kind known here."""
-    if is_instance(obj, "bcolz", "carray"):
-        return CarraySource(obj, "carray")
-    if is_instance(obj, "bcolz", "ctable"):
-        columns: dict[str, Source] = {
-            name: CarraySource(obj.cols[name], f"ctable::{name}") for name in obj.names
-        }
-        if len({column.shape[0] for column in columns.values()}) > 1:
-            raise FormatError("the ctable's columns differ in length")
-        return TableSource(columns, dict(obj.attrs.getall()))
-    if is_instance(obj, "zarr", "Array"):
-        from ooc.storage.zarr.metadata import attrs_of_live
-
-        attrs = attrs_of_live(obj) if hasattr(obj, "metadata") else dict(obj.attrs)
-        return DatasetSource(obj, "zarr.Array", obj.chunks, obj.dtype, attrs)
-    if is_instance(obj, "dask.array", "Array"):
-        return DaskSource(obj)
-    if is_instance(obj, "h5py", "Dataset"):
-        from ooc.storage.hdf5.source import wrap_dataset
-
-        return wrap_dataset(obj)
-    return None
 
 
 class DatasetSource(MemberSource):

@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.chunks.files import Files
-from ooc.storage.chunks.flat import TILE_BYTES, Flat, FlatSource
+from ooc.storage.flat import TILE_BYTES, Flat, FlatSource
 from ooc.storage.formats import cast_memory, check_appendable
 from ooc.storage.protocols import Grid, Sink, Source
 from ooc.storage.spool import Spool

@@ -10,7 +10,7 @@ import numpy as np
 
 from ooc.errors import Error
 from ooc.storage.chunks.files import DamageError, bytes_of, fill
-from ooc.storage.chunks.flat import Flat
+from ooc.storage.flat import Flat
 from ooc.storage.protocols import Corner, Sink
 from ooc.storage.staging import write_at
 from ooc.storage.system import StrPath, descriptor

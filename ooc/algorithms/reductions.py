@@ -90,7 +90,9 @@ class FoldReduction(Reduction, Fold):
             source = x.op.data
             if isinstance(source, Source) and x.nbytes and _has_statistics(source):
                 chunks = -(-x.rows // source.chunklen)
-                extremes = mapped(Statistics, [], (chunks,), x.dtype, source, self.name, cost=256)
+                extremes = mapped(
+                    ChunkExtremes, [], (chunks,), x.dtype, source, self.name, cost=256
+                )
                 return reduced(self.name, extremes, (0,), node.shape)
         return node
 
@@ -110,7 +112,7 @@ def _has_statistics(source: Source) -> bool:
     return first is not None and bool(first.known[0])
 
 
-class Statistics(Reader):
+class ChunkExtremes(Reader):
     """The minimum or maximum of each chunk. Only chunks that have none recorded are decoded."""
 
     coverage = 0.0

@@ -34,7 +34,7 @@ def _kernel(name: str, statistic: str, dtype: str) -> Entry:
     return link(f"{name} {statistic} {dtype}", write_modules)
 
 
-class Window(NamedTuple):
+class MovingWindow(NamedTuple):
     statistic: str
     length: int
     ahead: int  # rows of the window that follow the row it belongs to
@@ -66,7 +66,7 @@ class Window(NamedTuple):
 class Rolling(Chunked):
     """It reads its input twice, so that a chunk and the rows before it need not be joined."""
 
-    def __init__(self, node: Node, inputs: list[Reader], window: Window, step: int) -> None:
+    def __init__(self, node: Node, inputs: list[Reader], window: MovingWindow, step: int) -> None:
         super().__init__(node, inputs, -(-window.length // step) * step)
         self.window = window
 
@@ -91,7 +91,7 @@ class Sweep(Ordered):
     """The carry is a partial result, and how many rows into its block that is."""
 
     kernel: str
-    window: Window
+    window: MovingWindow
 
     def label(self) -> str:
         return f"rolling {self.window.statistic}"
@@ -110,7 +110,7 @@ class Sweep(Ordered):
         return (rows + 1) * sum(arg.row_bytes for arg in node.args)
 
 
-def _swept(x: Node, window: Window) -> Node:
+def _swept(x: Node, window: MovingWindow) -> Node:
     def missing(rows: int) -> Node:
         return constant(np.nan, (rows, *x.shape[1:]), x.dtype)
 
@@ -125,21 +125,21 @@ def _swept(x: Node, window: Window) -> Node:
     return sliced(windows, window.ahead, x.rows)
 
 
-def _choose_rolling(node: Node, limits: Limits, window: Window) -> Node:
+def _choose_rolling(node: Node, limits: Limits, window: MovingWindow) -> Node:
     (x,), step = node.args, limits.step(node)
     if window.length > step and window.length * x.row_bytes > 2 * limits.band_bytes:
         return _swept(x, window)
     return mapped(Rolling, [x, x], node.shape, node.dtype, window, step)
 
 
-def _rolling(rows: np.ndarray, window: Window, axis: int) -> np.ndarray:
+def _rolling(rows: np.ndarray, window: MovingWindow, axis: int) -> np.ndarray:
     rows = np.moveaxis(rows, axis, 0)
     out = np.empty(rows.shape, rows.dtype)
     window.fill(out, 0, rows[:0], rows)
     return np.moveaxis(out, 0, axis)
 
 
-def rolling(x: Node, window: Window, axis: int) -> Node:
+def rolling(x: Node, window: MovingWindow, axis: int) -> Node:
     """Of float32 or float64, and not empty."""
     length = x.shape[axis]
     behind, ahead = min(window.length - window.ahead, length), min(window.ahead, length)

@@ -27,7 +27,7 @@ from ooc.jobs.dask import to_dask
 from ooc.jobs.streaming import blocks
 from ooc.meaning.agreeing import assignable
 from ooc.meaning.attributes import NONE
-from ooc.meaning.values import Value
+from ooc.meaning.described import Described
 from ooc.options import format_size, resolve
 from ooc.warning import warn
 
@@ -64,7 +64,7 @@ def _method(name: str) -> Callable[..., Array]:
 
 
 def _is_float(value: Any) -> bool:
-    return (value if isinstance(value, Value) else np.asarray(value)).dtype.kind == "f"
+    return (value if isinstance(value, Described) else np.asarray(value)).dtype.kind == "f"
 
 
 def warn_of_loading(nodes: list[Node]) -> None:
@@ -79,7 +79,7 @@ def warn_of_loading(nodes: list[Node]) -> None:
         )
 
 
-class Array(Value):
+class Array(Described):
     """A value that is computed when it is asked for. Make one with `ooc.open` or `ooc.asarray`."""
 
     __slots__ = ("__weakref__",)
@@ -304,4 +304,4 @@ class Array(Value):
 
 
 face.register(Node, Array)
-face.register(Value, lambda x: x if type(x) is Array else Array(x._node, x._meaning))
+face.register(Described, lambda x: x if type(x) is Array else Array(x._node, x._meaning))

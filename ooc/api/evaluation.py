@@ -9,8 +9,8 @@ from ooc.api.faces import face
 from ooc.display.report import Plan
 from ooc.jobs import evaluation
 from ooc.jobs.evaluation import Result
+from ooc.meaning.described import by_column, stored
 from ooc.meaning.saving import prepared
-from ooc.meaning.values import by_column, stored
 from ooc.meaning.wrapping import asarray
 from ooc.options import resolve, warn_of_writing
 from ooc.storage.protocols import WriteOptions

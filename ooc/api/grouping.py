@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ooc.algorithms.windows import Window
+from ooc.algorithms.windows import MovingWindow
 from ooc.api.array import Array
 from ooc.api.namespace import FUNCTIONS
 from ooc.functions.elementwise import without_nan
@@ -113,7 +113,7 @@ class rolling:
         self._window = length, (length - 1) // 2 * bool(center), needed
 
     def _statistic(self, name: str, ddof: int = 0) -> Array:
-        return Array(windowed(self._x, Window(name, *self._window, ddof), self._axis))
+        return Array(windowed(self._x, MovingWindow(name, *self._window, ddof), self._axis))
 
     def sum(self) -> Array:
         return self._statistic("sum")

@@ -38,7 +38,7 @@ def _public(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
     public.__module__, public.__qualname__ = "ooc", name  # where pickle finds it
     returns = getattr(function, "__annotations__", {}).get("return", "")
-    if (shown := returns.replace("Node", "Array").replace("Value", "Array")) != returns:
+    if (shown := returns.replace("Node", "Array").replace("Described", "Array")) != returns:
         signature = inspect.signature(function).replace(return_annotation=shown)
         public.__signature__ = signature  # type: ignore[attr-defined]
     return public

@@ -7,8 +7,8 @@ from typing import Any
 
 from ooc.api.faces import face
 from ooc.errors import CorruptError
+from ooc.meaning.described import stored
 from ooc.meaning.patterns import join, matches
-from ooc.meaning.values import stored
 from ooc.storage.formats import open_store
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.tables.partitions import parts as with_partitions

@@ -14,7 +14,7 @@ from ooc.api.faces import face
 from ooc.display.html import table_html
 from ooc.errors import printable, require, suggestion
 from ooc.functions.handles import Columns
-from ooc.meaning.values import warn_of_zones
+from ooc.meaning.described import warn_of_zones
 from ooc.meaning.wrapping import as_columns, as_value, asarray
 
 

@@ -11,8 +11,8 @@ from ooc.api.faces import face
 from ooc.api.opening import from_store
 from ooc.api.table import Table
 from ooc.jobs.streaming import blocks
+from ooc.meaning.described import by_column
 from ooc.meaning.saving import appended_to, fitted, prepared
-from ooc.meaning.values import by_column
 from ooc.meaning.wrapping import asarray
 from ooc.options import resolve
 from ooc.storage.writer import Writer

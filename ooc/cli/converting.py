@@ -9,8 +9,8 @@ import numpy as np
 
 import ooc
 from ooc.cli.job import Invocation, split_member
+from ooc.meaning.described import meanings, unwarned
 from ooc.meaning.saving import appended_to, fitted
-from ooc.meaning.values import meanings, unwarned
 from ooc.storage.formats import find_format, json_attrs
 from ooc.storage.protocols import WriteOptions
 from ooc.warning import warn

@@ -18,8 +18,8 @@ from ooc.cli import expression, printing
 from ooc.cli.parameters import CSV_DIALECT, DECODING, RUNNING, WRITING, flag, given
 from ooc.errors import FormatError, require
 from ooc.meaning.attributes import unapplied
+from ooc.meaning.described import unwarned
 from ooc.meaning.patterns import join, matches
-from ooc.meaning.values import unwarned
 from ooc.storage.formats import Format, find_format, open_store, refuse_dash
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.tables.partitions import parts

@@ -9,7 +9,7 @@ from typing import Any
 from ooc.functions.handles import Columns
 from ooc.graph.kinds import Input, source_in
 from ooc.graph.node import postorder
-from ooc.meaning.values import Value
+from ooc.meaning.described import Described
 from ooc.options import format_size
 
 _MOST_ROWS, _LONGEST_TEXT = 100, 2000
@@ -37,11 +37,11 @@ def view(title: str, summary: str, body: str, attrs: Mapping[str, Any]) -> str:
     return f"<div><p><strong>{title}</strong> {escape(summary)}</p>{body}</div>"
 
 
-def _size(array: Value) -> str:
+def _size(array: Described) -> str:
     return "depends on the data" if None in array.shape else format_size(array._node.nbytes)
 
 
-def _origin(array: Value) -> str:
+def _origin(array: Described) -> str:
     nodes = postorder([array._node])
     inputs = [node.op.data for node in nodes if isinstance(node.op, Input)]
     names = list(dict.fromkeys(getattr(data, "name", "memory") for data in inputs))
@@ -51,7 +51,7 @@ def _origin(array: Value) -> str:
     return f"a lazy expression of {listed}" if names else "a lazy expression"
 
 
-def array_html(array: Value) -> str:
+def array_html(array: Described) -> str:
     facts = [("size", _size(array)), ("source", _origin(array))]
     if source := source_in(array._node):
         facts.append(("rows in a chunk", f"{source.chunklen:,}"))

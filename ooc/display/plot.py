@@ -23,14 +23,14 @@ from ooc.functions.manipulation import reshape
 from ooc.functions.operands import as_node
 from ooc.functions.padding import pad
 from ooc.graph.node import Node
-from ooc.meaning.values import Value
+from ooc.meaning.described import Described
 from ooc.options import warn_of_writing
 
 Range = tuple[float, float] | None
 
 
 def plot(
-    array: Value,
+    array: Described,
     kind: str | None = None,
     *,
     path: Any = None,
@@ -115,7 +115,7 @@ def _as_numbers(x: Term, dtype: np.dtype) -> Term:
     return x
 
 
-def _label(array: Value) -> str:
+def _label(array: Described) -> str:
     attrs = array.attrs
     units = "seconds" if array.dtype.kind == "m" else attrs.get("units")
     name = attrs.get("long_name") or attrs.get("standard_name") or "value"

@@ -16,7 +16,7 @@ from ooc.graph.kinds import leaf, scalar
 from ooc.graph.node import Node
 from ooc.graph.rowwise import cast
 from ooc.kernels.snapshot import describe
-from ooc.storage import live
+from ooc.storage import foreign
 from ooc.storage.live import is_instance
 from ooc.storage.protocols import Source, TableSource
 
@@ -47,7 +47,7 @@ def to_node(
         node = obj._node if isinstance(obj, Handle) else obj
     elif isinstance(obj, list | tuple) and any(isinstance(item, Lazy) for item in obj):
         node = _stacked(obj)
-    elif type(obj) is np.ndarray or (store := live.wrap(obj)) is None:
+    elif type(obj) is np.ndarray or (store := foreign.wrap(obj)) is None:
         return _from_numpy(obj, dtype, chunklen, copy)
     elif isinstance(store, TableSource):
         raise TypeError(_NOT_AN_ARRAY)

@@ -100,5 +100,5 @@ def ewm_mean(x: Any, /, alpha: float) -> Node:
 
 
 @defers
-def windowed(x: Node, window: windows.Window, axis: int) -> Node:
+def windowed(x: Node, window: windows.MovingWindow, axis: int) -> Node:
     return windows.rolling(x, window, axis) if x.size else x

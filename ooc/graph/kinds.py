@@ -8,15 +8,12 @@ from __future__ import annotations
 import dataclasses
 import weakref
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ooc.graph.node import Limits, Link, Links, Node, Op, Shape, make, postorder
 from ooc.storage.protocols import Source
-
-if TYPE_CHECKING:
-    from ooc.runtime.readers import Reader, Slot
 
 State = list[np.ndarray]  # plain arrays, so that it can cross a network or be checkpointed
 Axes = tuple[int | None, ...]  # for each axis of a result, the argument's axis that runs with it
@@ -26,7 +23,7 @@ _costs: weakref.WeakKeyDictionary[Node, int] = weakref.WeakKeyDictionary()
 class Input(Op):
     """Stored rows or a NumPy array. Within a panel, also what an earlier pass left."""
 
-    data: Source | np.ndarray | Slot
+    data: Any
 
     def key(self) -> Any:
         return type(self), id(self.data)
@@ -132,7 +129,7 @@ def all_but(ndim: int, *mixed: int) -> Axes:
 class RowMapped(Separable):
     """Output rows need some set of input rows: `reader(node, inputs, *parameters)` fetches them."""
 
-    reader: type[Reader]
+    reader: Callable[..., Any]
     parameters: tuple[Any, ...]
     cost: int
     kept: tuple[Axes, ...] = ()

@@ -15,7 +15,7 @@ from ooc.runtime.readers import spans
 from ooc.runtime.worker import Crew, Worker
 
 
-class Rows(Session):
+class RowsOnDemand(Session):
     """Runs the passes that the nodes depend on, such as a mean, and then has `readers` for them.
 
     Any thread may read, with a Worker of its own. `reserved` bytes stay held until it is closed.
@@ -34,7 +34,7 @@ class Rows(Session):
 
 def blocks(nodes: Sequence[Node], **options: Any) -> Iterator[list[np.ndarray]]:
     """Consecutive blocks of values that have the same rows. The caller may keep them."""
-    with Rows(nodes, **options) as rows:
+    with RowsOnDemand(nodes, **options) as rows:
         step = min(map(Limits(rows.options.chunk_bytes, 0).step, rows.nodes))
         worker = Worker(Crew(), sum(reader.memory(step) for reader in rows.readers))
         for start, stop in spans(0, rows.nodes[0].rows, step):

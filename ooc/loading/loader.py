@@ -10,7 +10,7 @@ from typing import Any
 
 from ooc.algorithms.once import never_held
 from ooc.errors import Error, MemoryBudgetError, Message, Option
-from ooc.jobs.streaming import Rows
+from ooc.jobs.streaming import RowsOnDemand
 from ooc.loading.arguments import at_least, class_labels, field_nodes, ranks, subset
 from ooc.loading.assembly import Recipe, field_of
 from ooc.loading.augmenting import augmentations
@@ -79,7 +79,7 @@ class Loader:
         options = {name: value for name, value in given.items() if value is not None}
 
         with contextlib.ExitStack() as resources:
-            source = resources.enter_context(Rows(list(nodes.values()), **options))
+            source = resources.enter_context(RowsOnDemand(list(nodes.values()), **options))
             nodes, length = dict(zip(nodes, source.nodes)), source.nodes[0].rows
             if any(node.rows != length for node in nodes.values()):
                 lengths = ", ".join(f"{name} {node.rows}" for name, node in nodes.items())
@@ -185,7 +185,7 @@ def _batches_bytes(workers: int, recipe: Recipe, fields: Fields) -> int:
     return (_DEPTH * workers + 2) * recipe.batch_size * (row_bytes(fields) + 9)
 
 
-def _fit(counts: Any, source: Rows, order: Order, recipe: Recipe, fields: Fields) -> int:
+def _fit(counts: Any, source: RowsOnDemand, order: Order, recipe: Recipe, fields: Fields) -> int:
     """The first of these numbers of workers that the budget allows."""
     each = recipe.worker_bytes + recipe.batch_size * row_bytes(fields)
     for workers in counts:

@@ -16,7 +16,7 @@ from ooc.functions.manipulation import transpose
 from ooc.meaning import units
 from ooc.meaning.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
 from ooc.meaning.decoding import meant_dtype, numbers
-from ooc.meaning.values import Value
+from ooc.meaning.described import Described
 from ooc.storage.conventions import VALID, representable
 from ooc.warning import warn
 
@@ -50,7 +50,7 @@ def _time_axes(ours: Meaning, theirs: Meaning) -> list[tuple[Fraction, Fraction]
     ]
 
 
-def differences(first: Value, other: Value) -> Iterator[Difference]:
+def differences(first: Described, other: Described) -> Iterator[Difference]:
     """By which the attributes of `first` would give the values of `other` the wrong meaning."""
     ours, theirs = first._meaning, other._meaning
 
@@ -132,7 +132,7 @@ def _recoded(
     return np.where(missing, dtype.type(marker), result) if np.any(missing) else result
 
 
-def conformed(first: Value, other: Value, found: list[Difference]) -> Value:
+def conformed(first: Described, other: Described, found: list[Difference]) -> Described:
     """The values of `other`, in the terms of `first`."""
     ours, theirs, result = first._meaning, other._meaning, other._node
     for difference in found:
@@ -145,7 +145,7 @@ def conformed(first: Value, other: Value, found: list[Difference]) -> Value:
     if convert.pop("dimensions", None):
         result = transpose(result, [theirs.dims.index(name) for name in ours.dims])
     if not convert:
-        return Value(result)
+        return Described(result)
     line = (1, 0, 1)
     if "units" in convert:
         (step, origin), (their_step, their_origin) = _time_axes(ours, theirs)  # type: ignore[misc]
@@ -154,10 +154,10 @@ def conformed(first: Value, other: Value, found: list[Difference]) -> Value:
         line = (int(a * c), int(b * c), c)
     dtype, problem = np.result_type(first.dtype, other.dtype), next(iter(convert.values()))
     parameters = dtype, line, _markers(theirs), _markers(ours), problem
-    return Value(pointwise(_recoded, result, dtype, *parameters))
+    return Described(pointwise(_recoded, result, dtype, *parameters))
 
 
-def assignable(target: Value, value: Value) -> Value:
+def assignable(target: Described, value: Described) -> Described:
     """A value for part of `target`, in its terms. NumPy's rules decide which axes meet."""
     found = [d for d in differences(target, value) if d.key != "dimensions"]
     doubted = [d._replace(kind="doubtful") if d.kind == "wrong" else d for d in found]

@@ -17,7 +17,7 @@ from ooc.functions.operands import to_node
 from ooc.graph.node import Node
 from ooc.meaning.agreeing import differences, merged
 from ooc.meaning.attributes import NONE
-from ooc.meaning.values import Value
+from ooc.meaning.described import Described
 from ooc.warning import warn
 
 _Function = Callable[..., Any]
@@ -33,7 +33,7 @@ _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
 
 
 def _means(x: Any) -> bool:
-    return isinstance(x, Value) and x._meaning is not NONE
+    return isinstance(x, Described) and x._meaning is not NONE
 
 
 def _bare(x: Any) -> Any:
@@ -48,11 +48,11 @@ def _moving(
     before, after = args[:_at], args[_at + 1 :]
     result, meaning = function(*before, x._node, *after, **options), x._meaning
     if not isinstance(result, Node):
-        return type(result)(Value(part, meaning.of_part()) for part in result)
+        return type(result)(Described(part, meaning.of_part()) for part in result)
     if _permutes and meaning.dims:  # the lengths of a stand-in show where its axes go
         order = function(zeros(range(2, x.ndim + 2)), *after, **options).shape
-        return Value(result, meaning._replace(dims=tuple(meaning.dims[n - 2] for n in order)))
-    return Value(result, meaning if result is x._node else meaning.of_part())
+        return Described(result, meaning._replace(dims=tuple(meaning.dims[n - 2] for n in order)))
+    return Described(result, meaning if result is x._node else meaning.of_part())
 
 
 def _joining(
@@ -77,7 +77,7 @@ def _appending(function: _Function, *args: Any, **options: Any) -> Any:
     return _joined(result, list(filter(_means, args[:2])), True)
 
 
-def _joined(result: Node, parts: list[Value], extends: bool) -> Node | Value:
+def _joined(result: Node, parts: list[Described], extends: bool) -> Node | Described:
     """Parts that disagree are joined as asked, as features are, but the result claims nothing."""
     if not parts:
         return result
@@ -91,7 +91,7 @@ def _joined(result: Node, parts: list[Value], extends: bool) -> Node | Value:
                 part._meaning.warn_if_packed()
         return result
     meaning = merged([part._meaning for part in (first, *parts)])
-    return Value(result, meaning.of_part(meaning.dims * (result.ndim == first.ndim)))
+    return Described(result, meaning.of_part(meaning.dims * (result.ndim == first.ndim)))
 
 
 def _elementwise(function: _Function, *args: Any, **options: Any) -> Any:
@@ -100,12 +100,12 @@ def _elementwise(function: _Function, *args: Any, **options: Any) -> Any:
     if not described or type(result) is not Node:
         return result
     dims = {x._meaning.dims for x in described if x.shape == result.shape} - {()}
-    return Value(result, NONE.of_part(dims.pop())) if len(dims) == 1 else result
+    return Described(result, NONE.of_part(dims.pop())) if len(dims) == 1 else result
 
 
 def _converting(function: _Function, x: Any, /, *args: Any, **options: Any) -> Any:
     if _means(x) and function(_bare(x), *args, **options) is x._node:
-        return Value(x._node, x._meaning)
+        return Described(x._node, x._meaning)
     return _elementwise(function, x, *args, **options)
 
 
@@ -116,7 +116,7 @@ def _shape_only(function: _Function, x: Any, /, *args: Any, **options: Any) -> A
 def _cleaning(function: _Function, x: Any, copy: bool = True, *args: Any, **options: Any) -> Any:
     """`nan_to_num`, the one function that can rebind its argument."""
     result = _elementwise(function, x, True, *args, **options)
-    if copy or not isinstance(x, Value):
+    if copy or not isinstance(x, Described):
         return result
     x._node, x._meaning = to_node(result), getattr(result, "_meaning", NONE)
     return x

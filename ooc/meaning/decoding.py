@@ -13,7 +13,7 @@ from ooc.errors import FormatError
 from ooc.functions.elementwise import Term, add, astype, multiply, pointwise, where
 from ooc.jobs.evaluation import value_of
 from ooc.meaning.attributes import MARKERS, PACKING, Meaning
-from ooc.meaning.values import Value
+from ooc.meaning.described import Described
 from ooc.storage.conventions import VALID, default_fill
 from ooc.warning import warn
 
@@ -77,7 +77,7 @@ def _exact_floats(values: np.ndarray, name: str) -> np.ndarray:
     return floats
 
 
-def decoded(array: Value) -> Value:
+def decoded(array: Described) -> Described:
     meaning, raw = array._meaning, array._node
     if raw.dtype.kind not in "iuf":
         return array
@@ -118,4 +118,4 @@ def decoded(array: Value) -> Value:
     stale = [*PACKING, *(VALID if scale or offset or meant != raw.dtype else ())]
     if (scale or offset) and np.asarray(attrs.get("actual_range", 0.0)).dtype.kind != "f":
         stale.append("actual_range")  # CF gives it unpacked, but these are the stored integers
-    return Value(values, meaning.without(*stale)._replace(fill=None))
+    return Described(values, meaning.without(*stale)._replace(fill=None))

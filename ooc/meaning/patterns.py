@@ -18,7 +18,7 @@ from ooc.jobs.evaluation import value_of
 from ooc.meaning.agreeing import conformed, differences, merged
 from ooc.meaning.attributes import PACKING
 from ooc.meaning.decoding import decoded
-from ooc.meaning.values import Value, stored
+from ooc.meaning.described import Described, stored
 from ooc.storage.formats import cast_exactly, open_store
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.tables.partitions import natural
@@ -47,7 +47,7 @@ def join(
     for path, part in parts.items():
         if odd := set(getattr(part, "names", ())) ^ set(names):
             raise ValueError(f"{first} and {path} do not have the same columns: see {min(odd)!r}")
-    if isinstance(parts[first], Value):
+    if isinstance(parts[first], Described):
         if len(parts) > 1 and not stack:
             _check_continued(parts)
         return _joined(parts, decode, stack, strict)
@@ -60,7 +60,7 @@ def join(
     return Columns(columns, parts[first].attrs)
 
 
-def _check_continued(parts: Mapping[str, Value]) -> None:
+def _check_continued(parts: Mapping[str, Described]) -> None:
     """Files that each hold one map have no axis of time to be joined along. Tiles do continue."""
     (path, first), (other, _), *_ = parts.items()
     dimension = next(iter(first._meaning.dims), None) or ""
@@ -78,7 +78,7 @@ def _check_continued(parts: Mapping[str, Value]) -> None:
         raise ValueError(Message(problem, remedy))
 
 
-def _joined(parts: Mapping[str, Value], decode: bool, stack: bool, strict: bool) -> Value:
+def _joined(parts: Mapping[str, Described], decode: bool, stack: bool, strict: bool) -> Described:
     """Along axis 0, or a new one. With `strict`, any difference of meaning is refused."""
     if not stack:  # a CSV with no rows has no types to speak of
         parts = {name: a for name, a in parts.items() if a.shape[:1] != (0,)} or parts
@@ -88,7 +88,7 @@ def _joined(parts: Mapping[str, Value], decode: bool, stack: bool, strict: bool)
     first, *others = (a._meaning_as(a._meaning._replace(origin=n)) for n, a in zip(parts, arrays))
     if not others and not stack:
         return first if strict else arrays[0]
-    arrays = [Value(first._node)]
+    arrays = [Described(first._node)]
     for other in others:
         found = list(differences(first, other))
         if strict and found:
@@ -104,12 +104,12 @@ def _joined(parts: Mapping[str, Value], decode: bool, stack: bool, strict: bool)
     dtype = np.result_type(*(a.dtype for a in arrays))
     for at, a in enumerate(arrays):
         if a.dtype != dtype and a.dtype.kind in "iuMm" and a.dtype.itemsize == 8:
-            arrays[at] = Value(pointwise(cast_exactly, a, dtype, dtype))
+            arrays[at] = Described(pointwise(cast_exactly, a, dtype, dtype))
     result = joining.stack(arrays) if stack else joining.concat(arrays)
-    return Value(result, meaning.of_part((None,) * stack + meaning.dims))
+    return Described(result, meaning.of_part((None,) * stack + meaning.dims))
 
 
-def _check_kinds(parts: Mapping[str, Value]) -> None:
+def _check_kinds(parts: Mapping[str, Described]) -> None:
     """NumPy would turn the numbers of one part into text, to go with another's."""
     kinds = {re.sub("[biufc]", "n", a.dtype.kind): (name, a.dtype) for name, a in parts.items()}
     if len(kinds) > 1:

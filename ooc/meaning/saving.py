@@ -11,7 +11,7 @@ from ooc.errors import CorruptError, FormatError
 from ooc.functions.handles import Columns
 from ooc.meaning.agreeing import conformed, differences
 from ooc.meaning.attributes import PACKING, ZONE, Meaning
-from ooc.meaning.values import Value, by_column, meanings, stored, warn_of_zones
+from ooc.meaning.described import Described, by_column, meanings, stored, warn_of_zones
 from ooc.storage.formats import Format, find_format, json_attrs, open_store
 from ooc.storage.protocols import WriteOptions
 from ooc.warning import warn
@@ -23,13 +23,13 @@ def prepared(value: Any, path: Any, options: WriteOptions) -> tuple[Any, WriteOp
         return value, options
     if (old := appended_to(path, options)) is None:
         format = find_format(os.fspath(path), options.format)
-        if isinstance(value, Value) and format.has_attrs and "arrays" not in format.holds:
+        if isinstance(value, Described) and format.has_attrs and "arrays" not in format.holds:
             value = _as_columns(value)
         return value, _with_own_attrs(options, value, format)
     return fitted(value, old, options)
 
 
-def _as_columns(array: Value) -> Value | Columns:
+def _as_columns(array: Described) -> Described | Columns:
     """Parquet holds only tables, and the attributes of a table are not its columns'."""
     if array.ndim == 1 and array.attrs and not array.dtype.names:
         return Columns({"value": array}, array.attrs)
@@ -37,7 +37,7 @@ def _as_columns(array: Value) -> Value | Columns:
     return array
 
 
-def appended_to(path: Any, options: WriteOptions) -> Value | Columns | None:
+def appended_to(path: Any, options: WriteOptions) -> Described | Columns | None:
     path = os.fspath(path)
     remote = {"storage_options": options.storage_options} if "://" in path else {}
     with contextlib.suppress(FileNotFoundError, KeyError, FormatError, CorruptError):
@@ -48,10 +48,10 @@ def appended_to(path: Any, options: WriteOptions) -> Value | Columns | None:
 
 
 def fitted(
-    value: Any, old: Value | Columns, options: WriteOptions, strict: bool = False
+    value: Any, old: Described | Columns, options: WriteOptions, strict: bool = False
 ) -> tuple[Any, WriteOptions]:
     """Rows that are to follow those of `old`. Attributes that are given describe the new rows."""
-    if isinstance(value, Value) and isinstance(old, Value):
+    if isinstance(value, Described) and isinstance(old, Described):
         value, attrs = _fitted(value, old, options.attrs, strict)
         return value, options._replace(attrs=attrs)
     if isinstance(value, Columns) and isinstance(old, Columns):
@@ -63,8 +63,8 @@ def fitted(
 
 
 def _fitted(
-    rows: Value, old: Value, given: Mapping[str, Any] | None, strict: bool
-) -> tuple[Value, Mapping[str, Any] | None]:
+    rows: Described, old: Described, given: Mapping[str, Any] | None, strict: bool
+) -> tuple[Described, Mapping[str, Any] | None]:
     if rows.shape[:1] == (0,) or rows.ndim != old.ndim:
         return rows, given
     meaning, said = rows._meaning, json_attrs(given or {})

@@ -12,8 +12,8 @@ from ooc.functions.handles import Columns
 from ooc.functions.indexing import index
 from ooc.functions.operands import as_node, to_node, unloaded
 from ooc.meaning.attributes import NONE, PACKING, ZONE, Meaning, unapplied
-from ooc.meaning.values import Value, stored
-from ooc.storage import live
+from ooc.meaning.described import Described, stored
+from ooc.storage import foreign
 from ooc.storage.conventions import VALID
 from ooc.storage.formats import json_attrs
 from ooc.storage.live import is_instance
@@ -34,29 +34,29 @@ def asarray(
         obj = _from_data_array(obj, chunklen, copy)
     elif is_instance(obj, "pandas", "DataFrame"):
         obj = _from_data_frame(obj)
-    elif not isinstance(obj, Value | np.ndarray) and (store := live.wrap(obj)) is not None:
+    elif not isinstance(obj, Described | np.ndarray) and (store := foreign.wrap(obj)) is not None:
         obj = stored(store)
     if isinstance(obj, Columns):
         return obj
     node = to_node(obj, dtype, chunklen, copy)
     if is_instance(obj, "pandas", "Series"):
-        return _zoned(Value(node), obj.dtype, "the Series")
-    if not isinstance(obj, Value):
-        return Value(node)
+        return _zoned(Described(node), obj.dtype, "the Series")
+    if not isinstance(obj, Described):
+        return Described(node)
     if node is obj._node:
         return obj._meaning_as(obj._meaning) if copy else obj
     obj._meaning.warn_if_packed()
-    return Value(node, NONE.of_part(obj._meaning.dims))
+    return Described(node, NONE.of_part(obj._meaning.dims))
 
 
-def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Value:
-    return asarray(x if isinstance(x, Value) else np.from_dlpack(x), device=device, copy=copy)
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Described:
+    return asarray(x if isinstance(x, Described) else np.from_dlpack(x), device=device, copy=copy)
 
 
-def as_value(obj: Any) -> Value:
+def as_value(obj: Any) -> Described:
     """As an operand is taken, but with its meaning."""
     value = obj if type(obj) is np.ndarray else asarray(obj)
-    return value if isinstance(value, Value) else Value(as_node(value))
+    return value if isinstance(value, Described) else Described(as_node(value))
 
 
 def as_columns(obj: Any) -> Columns:
@@ -65,16 +65,16 @@ def as_columns(obj: Any) -> Columns:
         return value
     if value.dtype.names is None:
         raise TypeError(f"a Table needs named columns, which {type(obj).__name__} does not have")
-    fields = {name: Value(index(value._node, name)) for name in value.dtype.names}
+    fields = {name: Described(index(value._node, name)) for name in value.dtype.names}
     return Columns(fields, value.attrs)
 
 
-def _from_data_array(labelled: Any, chunklen: int | None, copy: bool | None) -> Value:
+def _from_data_array(labelled: Any, chunklen: int | None, copy: bool | None) -> Described:
     value = asarray(unloaded(labelled.variable, copy), chunklen=chunklen, copy=copy)
     meaning, keys = value._meaning, (*PACKING, *VALID, "units", "calendar")
     if attrs := json_attrs({key: labelled.attrs[key] for key in keys if key in labelled.attrs}):
         meaning = Meaning("the DataArray", attrs, packing=tuple(unapplied(attrs)))
-    return Value(value._node, meaning._replace(dims=tuple(map(str, labelled.dims))))
+    return Described(value._node, meaning._replace(dims=tuple(map(str, labelled.dims))))
 
 
 def _from_data_frame(frame: Any) -> Columns:
@@ -90,7 +90,7 @@ def _from_data_frame(frame: Any) -> Columns:
     return Columns(columns, frame.attrs)
 
 
-def _zoned(values: Value, dtype: Any, name: str) -> Value:
+def _zoned(values: Described, dtype: Any, name: str) -> Described:
     """pandas says whether times have a zone, where NumPy leaves it open."""
     if values.dtype.kind != "M":
         return values

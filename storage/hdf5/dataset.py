@@ -15,10 +15,10 @@ import numpy as np
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.chunks.coding import Coding
 from ooc.storage.chunks.files import Files
-from ooc.storage.chunks.flat import Flat, FlatSource
 from ooc.storage.chunks.grid import new_chunks
 from ooc.storage.chunks.reading import ChunkedSource, Extent, Index
 from ooc.storage.containers import Tiling, file_stamp
+from ooc.storage.flat import Flat, FlatSource
 from ooc.storage.hdf5 import attributes, dimensions, encoding, filters
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.files import LIBRARY_BYTES, limit_cache, opened, virtual_files

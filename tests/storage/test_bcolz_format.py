@@ -11,7 +11,7 @@ import pytest
 from stores import files_in, get, identical, joined, put, unpack
 
 from ooc.errors import FormatError
-from ooc.storage import live
+from ooc.storage import foreign
 from ooc.storage.bcolz import chunks
 from ooc.storage.chunks import blosc
 from ooc.storage.formats import create_output, open_store
@@ -245,8 +245,10 @@ def test_live_objects_include_unflushed_rows(tmp_path):
     carray = bcolz.carray(values[:10], chunklen=4, rootdir=str(tmp_path / "a"))
     carray.attrs["units"] = "m"
     carray.append(values[10:])
-    assert identical(get(live.wrap(carray)), values)
-    assert live.wrap(carray).attrs == {"units": "m"}
+    assert identical(get(foreign.wrap(carray)), values)
+    assert foreign.wrap(carray).attrs == {"units": "m"}
     columns = {"x": sample("i4", 9), "s": sample("S2", 9)}
-    assert identical(get(live.wrap(bcolz.ctable(list(columns.values()), list(columns)))), columns)
-    assert live.wrap(values) is None
+    assert identical(
+        get(foreign.wrap(bcolz.ctable(list(columns.values()), list(columns)))), columns
+    )
+    assert foreign.wrap(values) is None

@@ -13,7 +13,7 @@ from samples import NUMBERS, OTHERS, sample, scatter
 from stores import box, get, identical, put
 
 from ooc.errors import CorruptError, Error, FormatError
-from ooc.storage import live
+from ooc.storage import foreign
 from ooc.storage.formats import create_output, open_store
 from ooc.storage.protocols import WriteOptions
 from ooc.storage.writer import Writer
@@ -47,9 +47,9 @@ def test_reads_what_h5py_wrote(path, layout, dtype):
     values = np.arange(19 * 7).reshape(19, 7).astype(dtype)
     with h5py.File(path, "w") as file:
         dataset = file.create_dataset("g/x", data=values, **layout)
-        assert identical(get(live.wrap(dataset)), values)
+        assert identical(get(foreign.wrap(dataset)), values)
     with h5py.File(path) as file:
-        assert identical(get(pickle.loads(pickle.dumps(live.wrap(file["g/x"])))), values)
+        assert identical(get(pickle.loads(pickle.dumps(foreign.wrap(file["g/x"])))), values)
     source = open_store(path)
     assert identical(box(source, slice(None), slice(2, 6)), values[:, 2:6])
     with h5py.File(path, "r+"):  # nothing holds it open

@@ -16,7 +16,7 @@ import zarr
 from stores import box, get, identical, put, run_apart, unpack
 
 from ooc.errors import CorruptError, Error, FormatError
-from ooc.storage import live
+from ooc.storage import foreign
 from ooc.storage.formats import open_store
 from ooc.storage.verify import verify
 
@@ -284,7 +284,7 @@ def test_a_virtual_dataset_needs_its_sources(tmp_path):
     assert identical(get(source), NOISE)
     (tmp_path / "part.h5").unlink()
     with h5py.File(tmp_path / "a.h5", "r+") as file, pytest.raises(Error, match=r"part\.h5"):
-        live.wrap(file["v"])
+        foreign.wrap(file["v"])
     with pytest.raises(Error):
         get(source)
     put(tmp_path / "part.h5", NOISE, member="other")

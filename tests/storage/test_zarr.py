@@ -12,7 +12,7 @@ from samples import NUMBERS, OTHERS, sample, scatter
 from stores import box, files_in, get, identical, put
 
 from ooc.errors import CorruptError, Error, FormatError
-from ooc.storage import live
+from ooc.storage import foreign
 from ooc.storage.formats import create_output, open_store
 from ooc.storage.protocols import WriteOptions
 from ooc.storage.writer import Writer
@@ -34,7 +34,7 @@ def test_both_ways_with_zarr_python(tmp_path, version, dtype, shape):
     chunks = (4, 2, 2)[: len(shape)]
     theirs = zarr.create_array(tmp_path / "t", data=values, chunks=chunks, zarr_format=version)
     assert identical(get(tmp_path / "t"), values)
-    assert identical(get(live.wrap(theirs)), values)
+    assert identical(get(foreign.wrap(theirs)), values)
     assert identical(get(put(tmp_path / "o.zarr", values, chunklen=4, zarr_format=version)), values)
     assert identical(np.asarray(zarr.open_array(tmp_path / "o.zarr")[...], dtype), values)
 

@@ -14,7 +14,7 @@ from ooc.storage.protocols import Source, TableSource
 from ooc.warning import warn
 
 
-class Value(Handle):
+class Described(Handle):
     __slots__ = ("_meaning",)
 
     def __init__(self, node: Node, meaning: Meaning = NONE) -> None:
@@ -49,26 +49,26 @@ class Value(Handle):
 def stored(store: Source | TableSource) -> Any:
     if isinstance(store, TableSource):
         return Columns({name: stored(part) for name, part in store.columns.items()}, store.attrs)
-    return Value(leaf(store), Meaning.of(store))
+    return Described(leaf(store), Meaning.of(store))
 
 
-def by_column(value: Value | Columns) -> dict[Any, Value]:
+def by_column(value: Described | Columns) -> dict[Any, Described]:
     """An array is under None."""
-    return {None: value} if isinstance(value, Value) else dict(value._columns)
+    return {None: value} if isinstance(value, Described) else dict(value._columns)
 
 
-def meanings(value: Value | Columns) -> dict[str | None, Meaning]:
+def meanings(value: Described | Columns) -> dict[str | None, Meaning]:
     return {name: column._meaning for name, column in by_column(value).items()}
 
 
 def unwarned(value: Any) -> Any:
     """The Array or Table, for a caller who has told the user of its packing already."""
-    if isinstance(value, Value):
+    if isinstance(value, Described):
         return value._meaning_as(value._meaning._replace(packing=()))
     return type(value)({name: unwarned(value[name]) for name in value.names}, value.attrs)
 
 
-def warn_of_zones(value: Value | Columns, where: str) -> None:
+def warn_of_zones(value: Described | Columns, where: str) -> None:
     """For values that go where their times will look local."""
     for column in by_column(value).values():
         origin, zone = column._meaning.origin, column._meaning.attrs.get(ZONE, "UTC")
