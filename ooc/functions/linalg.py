@@ -140,6 +140,7 @@ def cov(
     return squeeze(divide(matmul(transpose(centred), other), freedom))
 
 
+@defers
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Node:
     matrix = cov(x, y, rowvar)
     if not matrix.ndim:

@@ -94,7 +94,7 @@ def chunking(x: Node) -> list[tuple[int, int]]:
     op: Any = x.op
     if not isinstance(op, Window):
         return [(max(1, size), 0) for size in op.data.chunk_shape]
-    pairs = zip(op.data.chunk_shape, op.box)  # type: ignore[union-attr]
+    pairs = zip(op.data.chunk_shape, op.box)
     return [(size, side.start % size) for size, side in pairs][op.dropped :]
 
 

@@ -129,7 +129,7 @@ def all_but(ndim: int, *mixed: int) -> Axes:
 class RowMapped(Separable):
     """Output rows need some set of input rows: `reader(node, inputs, *parameters)` fetches them."""
 
-    reader: Callable[..., Any]
+    reader: Any  # a class of Reader
     parameters: tuple[Any, ...]
     cost: int
     kept: tuple[Axes, ...] = ()

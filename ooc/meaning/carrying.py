@@ -28,7 +28,7 @@ _SELECTING = (
 )  # fmt: skip
 _PERMUTING = ("matrix_transpose", "moveaxis", "permute_dims", "swapaxes", "transpose")
 _STACKING = ("column_stack", "hstack", "stack", "vstack")
-_ELEMENTWISE = ("around", "clip", "round", "where")
+_ELEMENTWISE = ("around", "clip", "gradient", "round", "where")
 _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
 
 

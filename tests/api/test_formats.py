@@ -132,3 +132,15 @@ def test_series_and_the_attributes_of_dataframes():
     with pytest.raises(ooc.FormatError, match="lose digits"):
         ooc.asarray(frame["id"])
     assert ooc.Table(frame[["city"]]).to_pandas().attrs == {"by": "me"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_write_options_warn_when_nothing_is_stored(tmp_path):
+    x = ooc.arange(5)
+    with pytest.warns(UserWarning, match="codec has no effect") as caught:
+        assert x.compute(codec="zstd").tolist() == [0, 1, 2, 3, 4]
+    assert caught[0].filename == __file__
+    x.compute(chunk_bytes=16, overwrite=False, attrs=None)
+    ooc.evaluate(x, x, storage=[None, tmp_path / "x"], codec="zstd")
+    with ooc.config(codec="zstd"):
+        x.compute()

@@ -1,5 +1,6 @@
 # ruff: noqa: SIM905
 import contextlib
+import inspect
 import random
 
 import numpy as np
@@ -127,9 +128,9 @@ def test_only_array_functions_are_reachable():
     others = {
         name
         for name, value in expression.NAMES.items()
-        if callable(value) and value.__module__ != "ooc" and not value.__module__.startswith(homes)
+        if callable(value) and not inspect.unwrap(value).__module__.startswith(homes)
     }
-    assert others == {"Table", "array", "asarray"}
+    assert others == {"Table", "array", "asarray", "groupby", "rolling"}
 
 
 def _random_expression(rng, depth):
