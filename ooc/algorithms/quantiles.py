@@ -54,12 +54,15 @@ class Quantiles(NamedTuple):
     skip_nan: bool
     dtype: np.dtype
 
+    def ranks(self, valid: np.ndarray) -> np.ndarray:
+        rank = METHODS.get(self.method, METHODS["linear"])(valid, np.array(self.q))
+        return np.clip(rank, 0, np.maximum(valid - 1, 0))
+
     def of(
         self, fetch: Callable[[np.ndarray], np.ndarray], valid: np.ndarray, length: int
     ) -> np.ndarray:
         """`valid` counts what is not NaN in each sorted series, and has a last axis of length 1."""
-        rank = METHODS.get(self.method, METHODS["linear"])(valid, np.array(self.q))
-        rank = np.clip(rank, 0, np.maximum(valid - 1, 0))
+        rank = self.ranks(valid)
         below = np.floor(rank).astype(INDEX)
         low, weight = fetch(below), rank - below
         if self.method in _PICKING or self.dtype.kind in "biu":  # `q` is then 0 or 1
@@ -85,10 +88,18 @@ class Quantiles(NamedTuple):
 
 
 def _quantiles(rows: np.ndarray, wanted: Quantiles) -> np.ndarray:
-    ordered = rows.copy()
+    ordered, length = rows.copy(), rows.shape[-1]
+    if len(wanted.q) == 1 and rows.dtype.char in "fdiIlL":
+        # Only two ranks matter. NaN sorts last, and spreads through `min`.
+        rank = int(wanted.ranks(np.array(length))[0])
+        ordered.partition(rank)
+        picked, following = ordered[..., rank, None], min(rank + 1, length - 1)
+        after = ordered[..., following:].min(-1, keepdims=True)
+        if not np.isnan(after).any():
+            return wanted.of(lambda at: picked if at == rank else after, np.array([length]), length)
     sort_unstably(ordered)
     valid = np.count_nonzero(ordered == ordered, axis=-1, keepdims=True)
-    return wanted.of(lambda ranks: np.take_along_axis(ordered, ranks, -1), valid, rows.shape[-1])
+    return wanted.of(lambda ranks: np.take_along_axis(ordered, ranks, -1), valid, length)
 
 
 def along_last_axis(x: Node, wanted: Quantiles) -> Node:

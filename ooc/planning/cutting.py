@@ -24,6 +24,7 @@ from ooc.storage.protocols import Grid, Sink
 
 _HUGE_ROW = 16  # in `chunk_bytes`
 _SMALL_VALUE = 8  # in `chunk_bytes`; holding it is taken to be free
+_HOLDING = 4  # what keeping a byte for a later pass costs
 _OWN_PASS = 1.3  # what reading a byte for a barrier costs; a little more than doing so in a panel
 
 
@@ -87,6 +88,10 @@ class Cutting:
             return root.with_args([(yield root.args[0])])
         order = postorder([root], lambda node: () if self._is_marked(node) else node.args)
         layout = self._choose(root, order, sink)
+        if sink and layout.cost > _HOLDING * root.nbytes:  # its chunks may force poor cuts
+            held = self._choose(root, order, None)
+            if held.cost + _HOLDING * root.nbytes < layout.cost:
+                layout, direct = held, False
         if any(cut.panels > 1 for cut in layout.cuts):
             args = []
             for barrier in layout.trace.barriers:
@@ -160,7 +165,9 @@ class Cutting:
         computed = [node for node in trace.barriers if not self._is_marked(node)]
         below = postorder(computed, lambda node: () if self._is_marked(node) else node.args)
         large = [n.nbytes for n in computed if n.nbytes > _SMALL_VALUE * self._chunk_bytes]
-        return _OWN_PASS * sum([node.nbytes for node in below if source_in(node)]) + 4 * sum(large)
+        return _OWN_PASS * sum([node.nbytes for node in below if source_in(node)]) + _HOLDING * sum(
+            large
+        )
 
     def _trace(self, root: Node, order: list[Node], axes: tuple[int, ...], apart: bool) -> _Trace:
         """With `apart`, whatever shrinks its input is a barrier too."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ooc.algorithms.reductions import Reduction
 from ooc.graph.boxes import Window, chunking
 from ooc.graph.kinds import Input, RowMapped, known_value, source_in, streamed_nodes
 from ooc.graph.node import Limits, Node, postorder, power_of_two
@@ -23,6 +24,8 @@ from ooc.storage.scratch import Scratch
 Values = dict[Node, Slot | Scratch]  # where the results of jobs are held
 PanelPass = Callable[[Sequence[tuple[Node, Slot | Sink]], Values, int], Pass]
 _MOST_RUN_STEPS = 64
+_PANEL_RUN_STEPS = 4  # at least; the threads mostly have panels of their own
+_FOLD_ROWS = 4  # at least, where the state is as large as a row and each step goes over all of it
 
 
 class Request(NamedTuple):
@@ -54,10 +57,13 @@ class PassBuilder:
         self.origin, self.panel_pass = origin, panel_pass
         self.shared: dict[Node, Reader] = {}  # within one pass
         self.work = Pass(0, 1)
+        self._chunklens: list[int] = []  # of a panel's inputs
 
     def build(self, requests: Sequence[Request], last: bool) -> Phase:
         """New intermediate values are kept for later phases, unless this is the `last`."""
         lowering = Lowering(self.limits, self.held)
+        if not self.panel_pass:  # before lowering, which may hide them behind staged values
+            self._chunklens = _chunklens(postorder([node for node, _ in requests]))
         jobs = [Job(lowering.lower(node), to) for node, to in requests if to is not None]
         reads = [lowering.lower_for_reading(node) for node, to in requests if to is None]
         below = postorder(reads, lambda node: () if ends_pass(node) else node.args)
@@ -104,22 +110,38 @@ class PassBuilder:
             else:
                 targets.setdefault(job.value, []).append(target)
         nodes = streamed_nodes([job.value for job in jobs], folds)
-        step = self.limits.rows_per_step(max([job.width for job in jobs]))
-        if not folds:  # no result depends on where tasks end, so they may follow the layouts
-            sinks = [t for ts in targets.values() for t in ts if isinstance(t, Sink)]
-            sizes = [sink.chunklen for sink in sinks]
-            sizes += [chunking(node)[0][0] for node in nodes if node.ndim and source_in(node)]
-            size = next((size for size in sizes if 1 < size <= 2 * step), 1)
-            step = max(size, step - step % size)
+        step = self._step(jobs, nodes, targets, folds)
         self.shared, self.work = {}, Pass(jobs[0].rows, step)
         work = self.work
         work.program, _ = ProgramBuilder(work, self.reader).build(nodes, targets, folds)
         if not work.carried:  # a long run would hold the carry up
-            steps = math.isqrt(work.rows // step) // 2
+            steps = max(
+                math.isqrt(work.rows // step) // 2, 1 if self.panel_pass else _PANEL_RUN_STEPS
+            )
             work.run_rows *= min(_MOST_RUN_STEPS, power_of_two(steps))
             if not folds:
                 work.run_rows = max(work.run_rows, work.band + -work.band % step)
         return work
+
+    def _step(
+        self,
+        jobs: list[Job],
+        nodes: list[Node],
+        targets: dict[Node, list[Slot | Sink]],
+        folds: dict[Node, Slot],
+    ) -> int:
+        """Whole chunks where that is near enough. A fold's must not follow the budget."""
+        width = max([job.width for job in jobs])
+        step = self.limits.rows_per_step(width)
+        if folds:
+            wide = all(isinstance(node.op, Reduction) and node.nbytes >= width for node in folds)
+            step = max(step, _FOLD_ROWS) if wide and width <= self.limits.chunk_bytes else step
+            sizes, most = self._chunklens, 4 * step
+        else:
+            sinks = [t for ts in targets.values() for t in ts if isinstance(t, Sink)]
+            sizes, most = [sink.chunklen for sink in sinks] + _chunklens(nodes), 2 * step
+        size = next((size for size in sizes if 1 < size <= most), 1)
+        return max(size, step - step % size)
 
     def reader(self, node: Node) -> Reader:
         reader = self.shared.get(node) or self._new_reader(node)
@@ -156,6 +178,11 @@ class PassBuilder:
             return Temporary(data) if isinstance(data, Scratch) else Stored(data, op.key())
         assert isinstance(data, Slot)
         return data
+
+
+def _chunklens(nodes: Iterable[Node]) -> list[int]:
+    stored = [node for node in nodes if node.ndim and (data := source_in(node)) and not data.flat]
+    return [chunking(node)[0][0] for node in stored]
 
 
 def _sizes(values: Iterable[Held]) -> tuple[int, int]:

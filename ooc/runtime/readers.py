@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
@@ -315,12 +314,14 @@ class Cursor(Reader):
                 start - first * size : stop - first * size
             ]
         out = self.empty(stop - start, worker)
-        for index, (low, high) in zip(itertools.count(first), spans(start, stop, size)):
-            if index not in ends:
-                chunked.fill_chunks(low, high, out[low - start : high - start], worker)
-            else:
-                rows = self._rows(ends[index], index, worker)
-                out[low - start : high - start] = rows[low - index * size : high - index * size]
+        for index, chunk in ends.items():
+            offset = index * size
+            low, high = max(start, offset), min(stop, offset + size)
+            rows = self._rows(chunk, index, worker)
+            out[low - start : high - start] = rows[low - offset : high - offset]
+            if alone and index == first and last > first + 1:
+                middle = out[high - start : last * size - start]
+                chunked.fill_chunks(high, last * size, middle, worker)
         return out
 
     def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:

@@ -17,7 +17,7 @@ _NUMBERED = dict(enumerate(["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"]
 MAX_BYTES = 2**31 - 17
 HEADER = struct.Struct("<2xBBIII")  # flags, typesize, decoded size, block size, frame size
 _MAX_BLOCK = 1 << 20  # of the sizes that Blosc chooses
-_STORED_RAW = 0x02
+_STORED_RAW, _UNSPLIT = 0x02, 0x10
 _library: Any = imagecodecs
 
 
@@ -68,8 +68,9 @@ def decode_part(
         return decode(frame, out)
     offsets = bytes(frame[HEADER.size : HEADER.size + 4 * count])
     for first, stop in _stretches(box, shape, nbytes, block):
-        first = min(first, nbytes // block - 1)  # Blosc refuses a frame of less than one block
         part = out[first * block : stop * block]
+        if len(part) < block:  # Blosc refuses that, but reads a short block as an unsplit one
+            frame[2], frame[8:12] = flags | _UNSPLIT, len(part).to_bytes(4, "little")
         frame[4:8] = len(part).to_bytes(4, "little")
         frame[HEADER.size : HEADER.size + 4 * (stop - first)] = offsets[4 * first : 4 * stop]
         if len(decode(frame, part)) != len(part):

@@ -11,6 +11,7 @@ import numpy as np
 
 _READ = os.O_RDONLY | os.O_NONBLOCK  # a pipe in a chunk's place must not hang the job
 _MOST_OPEN = 16
+_PAGE = 4096
 _LARGEST_KEPT = 128 << 20
 
 
@@ -30,7 +31,10 @@ def workspace(nbytes: int) -> memoryview:
     memory = _kept.memory
     if len(memory) < nbytes:
         memory = _kept.memory = memoryview(b"")
-        memory = np.empty(nbytes, np.uint8).data
+        # Some CPUs copy from the page cache at a third of the speed to just past a page's start,
+        # which is where malloc puts a large block.
+        block = np.empty(nbytes + _PAGE, np.uint8)
+        memory = block[-block.ctypes.data % _PAGE :].data
         if nbytes <= _LARGEST_KEPT:
             _kept.memory = memory
     return memory[:nbytes]
