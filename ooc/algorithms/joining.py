@@ -67,14 +67,16 @@ def concatenated(parts: Sequence[Node], axis: int = 0) -> Node:
     filled = [part for part in parts if part.shape[axis]]
     if len(filled) < 2:
         return filled[0] if filled else parts[0]
-    flat = [piece for part in filled for piece in (part.args if _joins(part, axis) else [part])]
-    counts = [_pieces(part, axis) for part in flat]
-    total = sum(counts)
+    total = sum([_pieces(part, axis) for part in filled])
+    heavy = total // 2 if total > _MOST_PARTS else 1  # opening lighter ones would rebuild the tree
+    flat = [
+        piece for part in filled for piece in (part.args if _pieces(part, axis) > heavy else [part])
+    ]
     if len(flat) > _MOST_PARTS:
         groups: list[list[Node]] = []
         room = 0
-        for part, count in zip(flat, counts):
-            if count > room:
+        for part in flat:
+            if (count := _pieces(part, axis)) > room:
                 groups.append([])
                 room = 4 * total // _MOST_PARTS
             groups[-1].append(part)

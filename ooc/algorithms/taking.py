@@ -27,6 +27,7 @@ class Take(Reader):
         self.rows, self.index = inputs
         self.per_row = math.prod(self.index.shape[1:])
         self.band = max(self.index.band, self.rows.band if self.index.ascends else 1)
+        self._below: dict[int, int] = {}  # or each filter of a chain would double the questions
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
         if start < stop and (first := self.index.counts_from(start, stop)) is not None:
@@ -37,8 +38,10 @@ class Take(Reader):
         return self.rows.gather(wanted, worker).reshape(stop - start, *self.shape[1:])
 
     def memory(self, rows: int, aligned: bool = False) -> int:
-        gathered = self.rows.gather_memory(rows * self.per_row)
-        return self.index.memory(rows, aligned) + max(gathered, self.rows.memory(rows))
+        if rows not in self._below:
+            gathered = self.rows.gather_memory(rows * self.per_row)
+            self._below[rows] = max(gathered, self.rows.memory(rows))
+        return self.index.memory(rows, aligned) + self._below[rows]
 
 
 def _columns(x: Node, index: Node) -> tuple[Axes]:

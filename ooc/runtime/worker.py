@@ -59,6 +59,7 @@ class Worker:
         self._buffers: list[tuple[int, mmap.mmap, weakref.ref[np.ndarray]]] = []
         self.pins: Pins = {}
         self.older_pins: Pins = {}
+        self._released: list[dict[int, Chunk]] = []
 
     def check(self) -> None:
         crew = self.crew
@@ -76,12 +77,13 @@ class Worker:
     def next_step(self) -> None:
         """Let go of chunks whose cursors have sat out a whole step."""
         self.check()
-        self.older_pins, self.pins = self.pins, {}
+        self.older_pins, self.pins, self._released = self.pins, {}, []
 
     def release(self, cursors: Iterable[Any]) -> None:
-        for cursor in cursors:
-            self.pins.pop(cursor, None)
-            self.older_pins.pop(cursor, None)
+        """Their chunks last until the next are released, as other cursors may go on with them."""
+        tables = self.pins, self.older_pins
+        ends = [pins.pop(cursor) for cursor in cursors for pins in tables if cursor in pins]
+        self._released = ends or self._released
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """An array in the warmest of the best-fitting free buffers. Its views keep that in use."""
