@@ -19,6 +19,7 @@ from ooc.runtime.windows import Origin
 from ooc.storage.protocols import Grid, Sink
 
 _BAND_SHARES = (16, 32, 64, 256)  # of the budget; several sorts at once need the small ones
+_RESERVE = 6  # one part in so many stays free if it can, as each thread's allocator keeps some
 
 
 class Planner:
@@ -41,7 +42,9 @@ class Planner:
             panels = functools.partial(panel_pass, within)
             return fit(placed, within, self.held, last, _BAND_SHARES, Origin(), panels)
 
-        phase = attempt(options.memory)
+        roomy = options.memory - options.memory // _RESERVE
+        if (phase := attempt(roomy)).peak_memory > roomy:
+            phase = attempt(options.memory)
         if (needed := phase.peak_memory) > options.memory:
             enough = options.memory
             while needed > enough:
