@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import errno
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
+
+from ooc.kernels.transfers import transfer
 
 _READ = os.O_RDONLY | os.O_NONBLOCK  # a pipe in a chunk's place must not hang the job
 _MOST_OPEN = 16
@@ -109,3 +113,19 @@ class Files:
         data = into[:size] if size <= len(into) else np.empty(size, np.uint8).data
         fill(fd, data, offset)
         return data
+
+    def read_together(self, extents: Sequence[Any], into: memoryview) -> list[memoryview | None]:
+        """Ranges of files, in one call for each file. None for any that `read` must see to."""
+        found: list[memoryview | None] = [None] * len(extents)
+        by_path = collections.defaultdict(list)
+        for at, extent in enumerate(extents if len(extents) > 1 else ()):
+            if extent and extent.size and 0 <= extent.offset < 1 << 62:
+                by_path[extent.path].append((at, extent.offset, extent.size))
+        for path, ranges in by_path.items():
+            places, offsets, sizes = zip(*ranges)
+            if sum(sizes) <= len(into) and self.version(path):
+                arrays = np.asarray(into), np.array(offsets), np.array(sizes)
+                if transfer("pread", self.descriptor(path)[0], *arrays):
+                    for at, size in zip(places, sizes):
+                        found[at], into = into[:size], into[size:]
+        return found

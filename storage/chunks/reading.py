@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,6 +19,7 @@ from ooc.storage.protocols import BoxSource, Corner
 from ooc.storage.system import ReadAhead
 
 Index = tuple[int, ...]  # of a chunk in its grid
+_BATCH_BYTES, _MOST_BATCHED = 1 << 20, 16
 
 
 class Extent(NamedTuple):
@@ -36,6 +38,7 @@ class ChunkedSource(BoxSource):
     fill: np.ndarray | None = None  # the value of an absent chunk; None if that is damage
     signs_chunks = False  # whether a chunk's checksum also proves which store it is of
     lanes = 1  # chunks that one call fetches at once
+    _batch = 1
 
     @abstractmethod
     def chunk_path(self, index: Index) -> str: ...
@@ -66,26 +69,46 @@ class ChunkedSource(BoxSource):
             return False
         return self._read_cells(todo, out) and self.signs_chunks
 
+    def fetch_in_batches(self) -> None:
+        """For chunks that share local files. Each read would cost a turn of the GIL."""
+        self._batch = max(1, min(_BATCH_BYTES // self.coding.room, _MOST_BATCHED))
+        self.read_overhead += self._batch * self.coding.room * (self._batch > 1)
+
     def _read_cells(self, todo: Iterable[Cell], out: np.ndarray) -> bool:
         """True if checksums covered all of them."""
-        buffers, checked = workspace(2 * self.coding.room), True
+        room, todo, checked = self.coding.room, iter(todo), True
+        memory = workspace((2 + self._batch * (self._batch > 1)) * room)
+        buffers, spare = memory[: 2 * room], memory[2 * room :]
         with self.open_files() as files:
-            for index, box, place in todo:
-                try:
-                    checked &= self._read_chunk(files, buffers, index, box, out[place])
-                except DamageError as problem:
-                    raise self.damage(index, str(problem)) from None
-                except FormatError as problem:
-                    raise FormatError(f"{self.chunk_path(index)}: {problem}") from None
+            try:
+                while batch := list(itertools.islice(todo, self._batch)):
+                    extents = []
+                    for index, _, _ in batch:
+                        extents.append(self.locate(files, index))
+                    fetched = files.read_together(extents, spare)
+                    for (index, box, place), extent, data in zip(batch, extents, fetched):
+                        part = out[place]
+                        checked &= self._read_chunk(files, buffers, index, extent, data, box, part)
+            except DamageError as problem:
+                raise self.damage(index, str(problem)) from None
+            except FormatError as problem:
+                raise FormatError(f"{self.chunk_path(index)}: {problem}") from None
         return checked
 
     def _read_chunk(
-        self, files: Files, buffers: memoryview, index: Index, box: Cell, out: np.ndarray
+        self,
+        files: Files,
+        buffers: memoryview,
+        index: Index,
+        extent: Extent | None,
+        data: memoryview | None,
+        box: Cell,
+        out: np.ndarray,
     ) -> bool:
-        data = None
-        if extent := self.locate(files, index):
-            coding = extent.coding or self.coding
-            in_place = not coding.coders and coding.is_plain(out)
+        """`data` is what the extent holds, if that is fetched already."""
+        coding = (extent and extent.coding) or self.coding
+        in_place = data is None and not coding.coders and coding.is_plain(out)
+        if extent and data is None:
             into = bytes_of(out) if in_place else buffers[: self.coding.room]
             data = files.read(extent.path, extent.offset, extent.size, into, self.limit)
         if data is None:

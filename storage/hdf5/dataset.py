@@ -133,6 +133,7 @@ class Hdf5Source(ChunkedSource, FlatSource):
         ):
             self.fill = np.array(dataset.fillvalue, dataset.dtype.base).view(self.dtype)
         self.read_overhead = coding.memory() + LIBRARY_BYTES
+        self.fetch_in_batches()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_index": None}

@@ -47,6 +47,8 @@ class ZarrSource(ChunkedSource, MemberSource):
         if location.remote:
             self.lanes = lanes_for(self.coding.nbytes)
             self.read_overhead = self.lanes * (self.read_overhead + 2 * self.coding.room)
+        elif layout.shards:
+            self.fetch_in_batches()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_indexes": {}}

@@ -297,8 +297,9 @@ def test_part_of_a_bcolz_chunk_is_decoded_and_checked(tmp_path, decoded):
 def test_a_box_reads_only_the_inner_chunks_that_it_touches(tmp_path, monkeypatch):
     values = np.random.default_rng(0).random((40, 40))
     zarr.create_array(tmp_path, data=values, chunks=(4, 4), shards=(40, 40))
-    source, sizes, fill = open_store(tmp_path), [], files.fill
+    source, sizes, fill, transfer = open_store(tmp_path), [], files.fill, files.transfer
     monkeypatch.setattr(files, "fill", lambda fd, *to: sizes.append(len(to[0])) or fill(fd, *to))
+    monkeypatch.setattr(files, "transfer", lambda *call: sizes.extend(call[-1]) or transfer(*call))
     for column in 5, 9:
         assert identical(box(source, slice(None), slice(column, column + 1)), values[:, [column]])
     assert len(sizes) == 1 + 2 * 10 and sizes[0] == 100 * 16 + 4 and max(sizes[1:]) < 200
