@@ -1,4 +1,4 @@
-"""LLVM IR for a kernel: every nest in turn over one tile of rows, then the next tile."""
+"""LLVM IR for a kernel: every nest in turn over the rows that fit the cache, then the next."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ def emit(nests: Sequence[Nest]) -> list[str]:
     module = Module()
     function = module.function
     numbers = (memory.word(function, "%numbers", index) for index in count())
-    tile, rows = next(numbers), Value(function, "%rows", INDEX, 1)
-    with function.loop(rows.like(0), rows, tile) as first:
+    cache_rows, rows = next(numbers), Value(function, "%rows", INDEX, 1)
+    with function.loop(rows.like(0), rows, cache_rows) as first:
         for nest in nests:
-            tile_rows = where(rows - first < tile, rows - first, tile)
-            _NestWriter(module, nest, numbers, tile_rows).write(first)
+            these_rows = where(rows - first < cache_rows, rows - first, cache_rows)
+            _NestWriter(module, nest, numbers, these_rows).write(first)
     return module.finish()
 
 

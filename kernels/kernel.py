@@ -36,8 +36,8 @@ class Kernel:
         return fuse, (self.program, self.outputs)
 
     def scratch_bytes(self, rows: int) -> int:
-        tile = min(rows, self._arrangement.tile)
-        return tile * sum(row_bytes(self.program[index]) for index in self._arrangement.scratch)
+        held = min(rows, self._arrangement.cache_rows)
+        return held * sum(row_bytes(self.program[index]) for index in self._arrangement.scratch)
 
     def __call__(
         self,
@@ -58,8 +58,8 @@ class Kernel:
             empty((rows, *shape), dtype) if given is None else given
             for (shape, dtype), given in zip(self._results, out or [None] * len(self._results))
         ]
-        tile = min(rows, self._arrangement.tile)
-        scratch = [empty((tile, *shape), dtype) for shape, dtype in self._scratch]
+        held = min(rows, self._arrangement.cache_rows)
+        scratch = [empty((held, *shape), dtype) for shape, dtype in self._scratch]
         status = entry((*inputs, *results, *states, *scratch), numbers, rows, first_row)
         if status == NEGATIVE_POWER:
             raise ValueError("Integers to negative integer powers are not allowed.")

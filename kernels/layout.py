@@ -1,8 +1,8 @@
-"""Loop nests for a program's stages, given the strides of its inputs.
+"""Loop nests for a program's groups, given the strides of its inputs.
 
 The result is split into a structure, which keys the compiled code, and the lengths and strides
 that the code reads when it runs. A kernel's arrays are its inputs, outputs, the fields of its
-folds' states, and one tile of scratch for each other value that passes between stages.
+folds' states, and `cache_rows` of scratch for each other value that passes between groups.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from ooc.kernels.program import ROWS, Instruction, LoopGroup, schedule
 from ooc.kernels.reducers import reducer
 from ooc.kernels.values import INDEX, LANES
 
-TILE_BYTES = 32 << 10  # stages hand each other values that are still in the nearest caches
+CACHE_BYTES = 32 << 10  # groups hand each other values that are still in the nearest caches
 FOLD_ROWS = 16  # a fold's state stays in registers for this many rows at least
 POSITION = -1  # in place of an array: an element's flat position among the reduced axes
 
@@ -68,18 +68,18 @@ def row_bytes(instruction: Instruction) -> int:
 
 
 class Arrangement:
-    """The stages of a program and the array that holds each value, whatever the strides."""
+    """The groups of a program and the array that holds each value, whatever the strides."""
 
     def __init__(self, program: Sequence[Instruction], outputs: Sequence[int]) -> None:
-        self.program, self.stages = program, schedule(program)
+        self.program, self.groups = program, schedule(program)
         inputs = [i for i, instruction in enumerate(program) if instruction.kind == "input"]
         self.folds = [i for i, instruction in enumerate(program) if instruction.is_fold]
         passed = {
             arg
-            for stage in self.stages
-            for member in stage.members
+            for group in self.groups
+            for member in group.members
             for arg in program[member].args
-            if arg not in stage.members
+            if arg not in group.members
         }
         self.scratch = sorted(passed.difference(inputs, outputs))
         self.arrays: dict[int, range] = {}
@@ -89,26 +89,26 @@ class Arrangement:
             self.arrays[index] = range(count, count + fields)
             count += fields
         widest = max(row_bytes(line) for line in program if line.shape[:1] == (ROWS,))
-        rows = max(TILE_BYTES // max(widest, 1), FOLD_ROWS if self.folds else 1)
-        self.tile = rows - rows % LANES if rows > LANES else rows
+        rows = max(CACHE_BYTES // max(widest, 1), FOLD_ROWS if self.folds else 1)
+        self.cache_rows = rows - rows % LANES if rows > LANES else rows
 
     def start(self, index: int) -> tuple[np.ndarray, ...]:
         instruction = self.program[index]
         return reducer(instruction.detail[0], self.program[instruction.args[0]].dtype).start
 
     def bind(self, strides: Sequence[tuple[int, ...]]) -> tuple[tuple[Nest, ...], list[int]]:
-        numbers = [self.tile]
-        nests = [_NestBuilder(self, stage, strides).build(numbers) for stage in self.stages]
+        numbers = [self.cache_rows]
+        nests = [_NestBuilder(self, group, strides).build(numbers) for group in self.groups]
         return tuple(nests), numbers
 
 
 class _NestBuilder:
     def __init__(
-        self, whole: Arrangement, stage: LoopGroup, inputs: Sequence[tuple[int, ...]]
+        self, whole: Arrangement, group: LoopGroup, inputs: Sequence[tuple[int, ...]]
     ) -> None:
-        self.whole, self.program, self.stage, self.inputs = whole, whole.program, stage, inputs
+        self.whole, self.program, self.group, self.inputs = whole, whole.program, group, inputs
         self.operands: list[Operand] = []
-        self.strides: list[tuple[int, ...]] = []  # of each operand, along each axis of the stage
+        self.strides: list[tuple[int, ...]] = []  # of each operand, along each axis of the group
         self.advances: list[int] = []
         self.cores: list[tuple[int, ...]] = []
         self.lines: list[Statement] = []
@@ -124,7 +124,7 @@ class _NestBuilder:
         )
         loops = len(shape) - core
         moving = tuple(0 if n == 1 else stride for n, stride in zip(shape[:loops], strides))
-        self.strides.append((0,) * (len(self.stage.shape) - loops) + moving)
+        self.strides.append((0,) * (len(self.group.shape) - loops) + moving)
         self.advances.append(0 if index in self.whole.scratch else self.strides[-1][0])
         self.cores.append((*shape[loops:], *strides[loops:]))
         access = "adjacent" if strides[loops:] == natural[loops:] else "strided"
@@ -142,15 +142,15 @@ class _NestBuilder:
         return self.line_of[index]
 
     def _reduction(self, index: int) -> Statement:
-        instruction, stage = self.program[index], self.stage
+        instruction, group = self.program[index], self.group
         name = instruction.detail[0]
         args: tuple[int, ...] = (self._argument(instruction.args[0]),)
         if name.startswith("arg"):
-            shape = tuple(n if axis in stage.reduced else 1 for axis, n in enumerate(stage.shape))
+            shape = tuple(n if axis in group.reduced else 1 for axis, n in enumerate(group.shape))
             position = self._operand(POSITION, POSITION, np.dtype(np.uint8), shape)
             self.lines.append(Statement("load", position, (), INDEX))
             args += (len(self.lines) - 1,)
-        shape = tuple(1 if axis in stage.reduced else n for axis, n in enumerate(stage.shape))
+        shape = tuple(1 if axis in group.reduced else n for axis, n in enumerate(group.shape))
         fields: Sequence[Any] = self.whole.start(index) if instruction.is_fold else [instruction]
         stores = tuple(
             self._operand(index, array, field.dtype, shape)
@@ -178,9 +178,9 @@ class _NestBuilder:
     def _loops(self) -> list[_Loop]:
         """One loop for each run of axes that every operand steps through evenly."""
         loops: list[_Loop] = []
-        for axis, length in enumerate(self.stage.shape):
+        for axis, length in enumerate(self.group.shape):
             strides = tuple(operand[axis] for operand in self.strides)
-            loop = _Loop(length if axis else 1, axis == 0, axis in self.stage.reduced, strides)
+            loop = _Loop(length if axis else 1, axis == 0, axis in self.group.reduced, strides)
             if axis and length == 1:
                 continue
             last = loops[-1] if loops else None
@@ -192,7 +192,7 @@ class _NestBuilder:
         return loops
 
     def build(self, numbers: list[int]) -> Nest:
-        for index in self.stage.members:
+        for index in self.group.members:
             line = self._line(index)
             self.line_of[index] = len(self.lines)
             self.lines.append(line)

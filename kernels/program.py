@@ -1,4 +1,4 @@
-"""What a kernel computes, and its division into stages that are one loop nest each."""
+"""What a kernel computes, and its division into groups that are one loop nest each."""
 
 from __future__ import annotations
 
@@ -41,30 +41,30 @@ class LoopGroup(NamedTuple):
 
 
 def schedule(program: Sequence[Instruction]) -> list[LoopGroup]:
-    """Put each instruction in the earliest stage of its shape that follows all it waits for."""
-    stages: list[LoopGroup] = []
+    """Put each instruction in the earliest group of its shape that follows all it waits for."""
+    groups: list[LoopGroup] = []
     home: dict[int, int] = {}
     for index, instruction in enumerate(program):
         if instruction.kind == "input":
             continue
         if instruction.kind == "row":
             loops = len(instruction.shape) - instruction.detail[1][-1]
-            home[index] = len(stages)
-            stages.append(LoopGroup(instruction.shape[:loops], (), [index]))
+            home[index] = len(groups)
+            groups.append(LoopGroup(instruction.shape[:loops], (), [index]))
             continue
         shape, axes = instruction.shape, ()
         if instruction.kind == "reduce":
             shape, axes = program[instruction.args[0]].shape, instruction.detail[1]
         computed = [arg for arg in instruction.args if arg in home]
         first = max((home[arg] + (program[arg].kind == "reduce") for arg in computed), default=0)
-        for at in range(first, len(stages)):
-            stage = stages[at]
-            same_axes = not axes or stage.reduced in ((), axes)
-            if stage.shape == shape and same_axes and program[stage.members[0]].kind != "row":
+        for at in range(first, len(groups)):
+            group = groups[at]
+            same_axes = not axes or group.reduced in ((), axes)
+            if group.shape == shape and same_axes and program[group.members[0]].kind != "row":
                 break
         else:
-            at = len(stages)
-            stages.append(LoopGroup(shape, (), []))
+            at = len(groups)
+            groups.append(LoopGroup(shape, (), []))
         home[index] = at
-        stages[at] = LoopGroup(shape, axes or stages[at].reduced, [*stages[at].members, index])
-    return stages
+        groups[at] = LoopGroup(shape, axes or groups[at].reduced, [*groups[at].members, index])
+    return groups

@@ -69,7 +69,7 @@ class Flat:
             for at, part, _ in self._pieces(corner, block, len(self._shape)):
                 self._move("pwrite", fd, at, cast_exactly(part, self._dtype))
 
-    def stretches(self, corner: Corner, shape: tuple[int, ...]) -> list[tuple[int, int]]:
+    def byte_ranges(self, corner: Corner, shape: tuple[int, ...]) -> list[tuple[int, int]]:
         """The offset and size of what to load ahead for a box: nothing, if it is scattered."""
         corner, shape = corner[:: self._way], shape[:: self._way]
         start = self._offset + sum(map(math.prod, zip(corner, self._strides)))
@@ -129,5 +129,5 @@ class FlatSource(MemberSource):
 
     def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
         if self.shape and self._read_ahead.is_needed():
-            for offset, size in self._values.stretches(corner, shape):
+            for offset, size in self._values.byte_ranges(corner, shape):
                 self._read_ahead.start(self._file, offset, size)

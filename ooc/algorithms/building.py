@@ -69,7 +69,7 @@ def choice(
 
 class Same(Reader):
     def __init__(self, node: Node, inputs: list[Reader]) -> None:
-        super().__init__(node, inputs, inputs[0].grain)
+        super().__init__(node, inputs, inputs[0].read_rows)
         self.band = inputs[0].band
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:

@@ -102,7 +102,7 @@ def _concatenate(*arguments: Any) -> np.ndarray:
 
 class Concat(Reader):
     def __init__(self, node: Node, inputs: list[Reader]) -> None:
-        super().__init__(node, inputs, max(part.grain for part in inputs))
+        super().__init__(node, inputs, max(part.read_rows for part in inputs))
         self.starts = [0, *itertools.accumulate(part.shape[0] for part in inputs)]
         self.band = max(part.band for part in inputs)
 

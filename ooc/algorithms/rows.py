@@ -35,9 +35,9 @@ def iota(length: int) -> Node:
 class Slice(Reader):
     def __init__(self, node: Node, inputs: list[Reader], first: int, step: int) -> None:
         (self.rows,), self.first, self.step = inputs, first, step
-        super().__init__(node, inputs, max(1, self.rows.grain // abs(step)))
+        super().__init__(node, inputs, max(1, self.rows.read_rows // abs(step)))
         self.band = max(1, self.rows.band // abs(step))
-        self.coverage = self.shape[0] * min(abs(step), self.rows.grain) / self.rows.shape[0]
+        self.coverage = self.shape[0] * min(abs(step), self.rows.read_rows) / self.rows.shape[0]
 
     def _range(self, start: int, stop: int) -> tuple[int, int]:
         ends = self.first + start * self.step, self.first + (stop - 1) * self.step
@@ -61,7 +61,7 @@ class Slice(Reader):
         return self.rows.gather_memory(rows) + 24 * rows
 
     def prefetch(self, start: int, stop: int) -> None:
-        if abs(self.step) <= self.rows.grain:
+        if abs(self.step) <= self.rows.read_rows:
             self.rows.prefetch(*self._range(start, stop))
 
 
@@ -75,7 +75,7 @@ class Reshape(Reader):
     def __init__(self, node: Node, inputs: list[Reader]) -> None:
         self.rows = inputs[0].flattened()
         self.size, self.old_size = math.prod(node.shape[1:]), math.prod(self.rows.shape[1:])
-        super().__init__(node, inputs, max(1, self.rows.grain * self.old_size // self.size))
+        super().__init__(node, inputs, max(1, self.rows.read_rows * self.old_size // self.size))
         self.band = max(1, self.rows.band * self.old_size // self.size)
 
     def _range(self, start: int, stop: int) -> tuple[int, int]:

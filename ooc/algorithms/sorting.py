@@ -1,7 +1,7 @@
 """A stable external sort: bands are sorted into runs, and any band of the result is merged alone.
 
 Every run is sampled at a fixed stride, and the samples are sorted in the same way. Their order
-bounds, for each band of the result, the stretch of every run that can hold its values. Where runs
+bounds, for each band of the result, the part of every run that can hold its values. Where runs
 are too many for that, groups of them are first merged into longer ones.
 """
 
@@ -22,7 +22,7 @@ from ooc.graph.rowwise import block, field
 from ooc.runtime.readers import Chunked, Reader, spans
 from ooc.runtime.worker import Worker
 
-_SAMPLES = 16  # in the piece that a band reads of a run; up to two more stretches are read in vain
+_SAMPLES = 16  # in the piece that a band reads of a run; up to two more strides are read in vain
 _FEW_COLUMNS = 4
 
 
@@ -43,7 +43,7 @@ class SortedBands(Chunked):
         self.inputs[0].prefetch(start, stop)
 
 
-class Stretches(Reader):
+class Strides(Reader):
     """A 1-D array cut into rows. The last row is filled up with zeros."""
 
     def __init__(self, node: Node, inputs: list[Reader]) -> None:
@@ -89,36 +89,36 @@ class Tally(Reader):
 
 
 class Merge(Chunked):
-    """Each group of runs, which are `run` stretches long, in order."""
+    """Each group of runs, which are `run` strides long, in order."""
 
     def __init__(self, node: Node, inputs: list[Reader], band: int, run: int) -> None:
         super().__init__(node, inputs, band)
         self.run, self.stride, self.runs = run, inputs[0].shape[1], inputs[1].shape[2]
 
     def fill(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
-        (stretches, bounds), run, stride = self.inputs, self.run, self.stride
+        (strides, bounds), run, stride = self.inputs, self.run, self.stride
         band, group = start // self.band, start // (self.runs * run * stride)
         before, until = bounds.read(band, band + 1, worker)[0] - group * run
         firsts = (group * self.runs + np.arange(self.runs)) * run
-        lows = np.minimum(firsts + before, stretches.shape[0])
-        highs = np.minimum(firsts + np.minimum(until + 1, run), stretches.shape[0])
-        rows = stretches.empty(self._most_stretches(), worker)[: (highs - lows).sum()]
-        stretches.read_ranges(lows, highs - lows, rows, worker)
-        padded = ((lows < highs) & (highs == stretches.shape[0])).any()
+        lows = np.minimum(firsts + before, strides.shape[0])
+        highs = np.minimum(firsts + np.minimum(until + 1, run), strides.shape[0])
+        rows = strides.empty(self._most_strides(), worker)[: (highs - lows).sum()]
+        strides.read_ranges(lows, highs - lows, rows, worker)
+        padded = ((lows < highs) & (highs == strides.shape[0])).any()
         rows = rows.reshape(-1)[: rows.size - padded * (-self.shape[0] % stride)]
         sort_in_place(rows)
         out[...] = rows[start - (firsts[0] + before.sum()) * stride :][: len(out)]
 
-    def _most_stretches(self) -> int:
+    def _most_strides(self) -> int:
         return self.band // self.stride + 2 * self.runs
 
     def workspace(self) -> int:
-        rows = self._most_stretches() * self.stride
+        rows = self._most_strides() * self.stride
         return rows * self.row_bytes + sort_memory(rows, self.dtype) + 8 * self.inputs[1].row_bytes
 
 
-def _last_keys(stretches: np.ndarray) -> np.ndarray:
-    return stretches["key"][:, -1] if stretches.dtype.names else stretches[:, -1]
+def _last_keys(strides: np.ndarray) -> np.ndarray:
+    return strides["key"][:, -1] if strides.dtype.names else strides[:, -1]
 
 
 def _sorted_groups(x: Node, length: int, limits: Limits) -> Node:
@@ -134,8 +134,8 @@ def _sorted_groups(x: Node, length: int, limits: Limits) -> Node:
     runs = -(-length // run)
     stride = max(4, power_of_two(band // (_SAMPLES * runs)))
     shape = (-(-x.rows // stride), stride)
-    stretches = mapped(Stretches, [_sorted_groups(x, run, limits)], shape, x.dtype)
-    keys = block(_last_keys, [stretches], shape[:1], x.dtype["key"] if x.dtype.names else x.dtype)
+    strides = mapped(Strides, [_sorted_groups(x, run, limits)], shape, x.dtype)
+    keys = block(_last_keys, [strides], shape[:1], x.dtype["key"] if x.dtype.names else x.dtype)
     keys = sliced(staged(keys), 0, x.rows // stride)
     owners = apply("remainder", apply("floor_divide", iota(keys.rows), run // stride), runs)
     per_group = runs * run // stride
@@ -145,7 +145,7 @@ def _sorted_groups(x: Node, length: int, limits: Limits) -> Node:
         Tally, [staged(field(samples, "value"))], table, INDEX, band // stride, per_group
     )
     bounds = staged(accumulated(np.add, tally))
-    return mapped(Merge, [staged(stretches), bounds], x.shape, x.dtype, band, run // stride)
+    return mapped(Merge, [staged(strides), bounds], x.shape, x.dtype, band, run // stride)
 
 
 def _choose_sort(node: Node, limits: Limits) -> Node:

@@ -60,14 +60,14 @@ def _in_sorted_order(answer: Callable[[Node], Node], questions: Node) -> Node:
     return reshaped(answers, questions.shape + answers.shape[1:])
 
 
-def _is_local(index: Node, grain: int) -> bool:
+def _is_local(index: Node, read_rows: int) -> bool:
     """Whether the positions are known, and come back to a chunk only rarely."""
     values = known_value(index)
     if values is None or values.ndim != 1:
         return False
     visits, seen = 0, np.empty(0, INDEX)
     for start in range(0, len(values), 1 << 16):
-        chunks = values[start : start + (1 << 16)] // grain
+        chunks = values[start : start + (1 << 16)] // read_rows
         visits += 1 + int(np.count_nonzero(chunks[1:] != chunks[:-1]))
         seen = np.union1d(seen, chunks)
     return visits <= 2 * len(seen)

@@ -61,4 +61,4 @@ def explain(*arrays: Any, storage: Any = None, **options: Any) -> Plan:
     settings = resolve(options)
     results = _results(arrays, storage, settings.write)
     assumed = any(node.deferred for result in results for node in result.columns.values())
-    return Plan(evaluation.stages(results, settings), settings.memory, assumed)
+    return Plan(evaluation.passes(results, settings), settings.memory, assumed)

@@ -13,9 +13,9 @@ from ooc.options import format_size
 from ooc.runtime.accumulators import Kept, Written
 from ooc.runtime.panels import PanelLoop, Placed
 from ooc.runtime.passes import Pass
-from ooc.runtime.program import Computed, Fused, NumpyStep, Program
+from ooc.runtime.planned import PlannedPass
+from ooc.runtime.program import Computed, Fused, NumpyAction, Program
 from ooc.runtime.readers import Cursor, Reader, Retained, Slot, Stored, Temporary
-from ooc.runtime.stages import Stage
 from ooc.runtime.windows import Part
 from ooc.storage.scratch import Scratch
 
@@ -28,15 +28,15 @@ class PassSummary:
     A job that is cut on other axes too has several `panels`, and goes over each as often as needed.
     """
 
-    def __init__(self, stage: Stage, decoded: set[Retained]) -> None:
-        work = stage.work
-        self.rows, self.threads, self.peak_memory = work.rows, work.threads, stage.peak_memory
+    def __init__(self, planned: PlannedPass, decoded: set[Retained]) -> None:
+        work = planned.work
+        self.rows, self.threads, self.peak_memory = work.rows, work.threads, planned.peak_memory
         self.panels = 1
         self._title = f"{self.rows:,} rows in steps of {min(work.step, work.rows):,}"
         self._reads: collections.Counter[str] = collections.Counter()
         self._steps: list[str] = []
         self.kernels: list[str] = []
-        loop = work.program.lines[0].step if work.program.lines else None
+        loop = work.program.lines[0].action if work.program.lines else None
         if isinstance(loop, PanelLoop):
             self._add_panels(loop)
         else:
@@ -48,10 +48,10 @@ class PassSummary:
         for count, plan in zip(counts, loop.plans):
             decoded: set[Retained] = set()
             kernels, self.kernels = self.kernels, []
-            for stage in plan.stages:
-                self._add(stage.work, count, decoded)
+            for planned in plan.passes:
+                self._add(planned.work, count, decoded)
             self.kernels = max(kernels, self.kernels, key=len)
-        works = [stage.work for plan in loop.plans for stage in plan.stages]
+        works = [planned.work for plan in loop.plans for planned in plan.passes]
         self.panels, self.rows = sum(counts), max([work.rows for work in works])
         self.threads *= max([work.threads for work in works])
         sides = " x ".join([f"{cut.size:,}" for cut in loop.cuts])
@@ -74,8 +74,8 @@ class PassSummary:
                 self._reads[reader.label()] += times * _bytes_read(reader, 1 if retained else share)
             decoded.update([retained] if retained else [])
         programs = [*(r.program for r, _ in readers if isinstance(r, Computed)), work.program]
-        steps = [line.step for program in programs for line in program.lines]
-        self.kernels += [step.label for step in steps if isinstance(step, Fused)]
+        actions = [line.action for program in programs for line in program.lines]
+        self.kernels += [action.label for action in actions if isinstance(action, Fused)]
         plain = Computed | Cursor | Slot | Stored | Temporary
         self._steps += [
             f"rows    {r.label()}" for r, _ in readers if not isinstance(r, plain) and r.label()
@@ -101,20 +101,20 @@ def _bytes_read(reader: Reader, share: float) -> int:
 
 
 def _describe(program: Program) -> Iterator[str]:
-    for step, *_ in program.lines:
-        if isinstance(step, Fused):
-            yield f"kernel  {step.label}"
-        elif isinstance(step, NumpyStep):
-            yield f"block   {step.op.label()}"
-        elif isinstance(step, Kept):
-            yield f"keep    {format_size(step.slot.shape[0] * step.slot.row_bytes)} in memory"
-        elif isinstance(step, Written) and isinstance(step.sink, Placed):
-            target = step.sink.boxes.target
+    for action, *_ in program.lines:
+        if isinstance(action, Fused):
+            yield f"kernel  {action.label}"
+        elif isinstance(action, NumpyAction):
+            yield f"block   {action.op.label()}"
+        elif isinstance(action, Kept):
+            yield f"keep    {format_size(action.slot.shape[0] * action.slot.row_bytes)} in memory"
+        elif isinstance(action, Written) and isinstance(action.sink, Placed):
+            target = action.sink.boxes.target
             verb = {Slot: "keep  ", Scratch: "stage "}.get(type(target), "output")
             yield f"{verb}  each panel"
-        elif isinstance(step, Written):
-            verb = "stage " if isinstance(step.sink, Scratch) else "output"
-            yield f"{verb}  {format_size(step.length * step.row_bytes)}"
+        elif isinstance(action, Written):
+            verb = "stage " if isinstance(action.sink, Scratch) else "output"
+            yield f"{verb}  {format_size(action.length * action.row_bytes)}"
 
 
 class Plan:
@@ -123,15 +123,14 @@ class Plan:
     `passes` leaves out the short steps that only finish a result or prepare a small operand.
     """
 
-    def __init__(self, stages: list[Stage], memory: int, assumed: bool) -> None:
+    def __init__(self, passes: list[PlannedPass], memory: int, assumed: bool) -> None:
         decoded: set[Retained] = set()
-        summaries = [PassSummary(stage, decoded) for stage in stages]
-        self.passes = [s for s, stage in zip(summaries, stages) if not stage.is_chore] or summaries[
-            -1:
-        ]
+        summaries = [PassSummary(planned, decoded) for planned in passes]
+        main = [summary for summary, planned in zip(summaries, passes) if not planned.is_chore]
+        self.passes = main or summaries[-1:]
         self.bytes_read = sum(summary.bytes_read for summary in summaries)
-        self.peak_memory = max((stage.peak_memory for stage in stages), default=0)
-        self.temp_bytes = max((stage.temp_bytes for stage in stages), default=0)
+        self.peak_memory = max((planned.peak_memory for planned in passes), default=0)
+        self.temp_bytes = max((planned.temp_bytes for planned in passes), default=0)
         self._memory, self._assumed = memory, assumed
 
     def __repr__(self) -> str:

@@ -13,8 +13,8 @@ from ooc.jobs.resuming import identity_of, pick_up
 from ooc.jobs.session import Session
 from ooc.options import Options, format_size, resolve
 from ooc.planning.passes import Request
+from ooc.runtime.planned import PlannedPass
 from ooc.runtime.readers import Slot
-from ooc.runtime.stages import Stage
 from ooc.storage import system
 from ooc.storage.formats import create_output
 from ooc.storage.protocols import Output, WriteOptions
@@ -104,7 +104,7 @@ def _value(slots: dict[Any, Slot], mapped: bool) -> Any:
     return records
 
 
-def stages(wanted: list[Result], settings: Options) -> list[Stage]:
+def passes(wanted: list[Result], settings: Options) -> list[PlannedPass]:
     """What `evaluate` would run. A result without a path is planned as if it were saved to Zarr."""
     from ooc.storage.zarr.sink import assumed_sink  # other jobs start sooner without it
 
@@ -121,4 +121,4 @@ def stages(wanted: list[Result], settings: Options) -> list[Stage]:
                     sink = assumed_sink(n.shape, n.dtype.itemsize, write, session.grid(n))
                 requests.append(Request(n, sink if n.shape else Slot(n)))
         session.run(requests)
-    return session.stages
+    return session.passes

@@ -21,27 +21,27 @@ from ooc.options import Options, format_size
 from ooc.planning.passes import Phase, Request
 from ooc.planning.planner import Planner
 from ooc.runtime.checkpoints import Checkpoints
+from ooc.runtime.planned import PlannedPass
 from ooc.runtime.progress import Progress
 from ooc.runtime.readers import Retained, Slot
-from ooc.runtime.stages import Stage
 from ooc.storage.protocols import Grid, Source
 from ooc.storage.scratch import Scratch
 from ooc.storage.temporary import TemporaryFolder
 
 
 class Session(contextlib.ExitStack):
-    """Owns intermediate values until it is closed. A dry one only collects `stages`."""
+    """Owns intermediate values until it is closed. A dry one only collects `passes`."""
 
     def __init__(self, options: Options, dry: bool = False) -> None:
         super().__init__()
         self.options, self.dry = options, dry
         self.temp_dir = options.temp_dir
         self.checkpoints: Checkpoints | None = None
-        self.stages: list[Stage] = []
+        self.passes: list[PlannedPass] = []
         self.output_folders: list[str] = []  # a cluster must see these and the inputs
         self._inputs: list[Source] = []
         self._planner = Planner()
-        self._progress, self._passes = Progress(options.progress), 0
+        self._progress, self._shown = Progress(options.progress), 0
 
     def resolve(self, roots: Sequence[Node]) -> Sequence[Node]:
         """The same values without Deferred nodes, running whatever passes that takes."""
@@ -87,22 +87,22 @@ class Session(contextlib.ExitStack):
     def run(self, requests: Sequence[Request], last: bool = True) -> Phase:
         phase = self._planner.plan(requests, self.options._replace(temp_dir=self.temp_dir), last)
         if self.dry:
-            self.stages += phase.stages
+            self.passes += phase.passes
             return phase
         self._check_temp_space(phase)
         if self.options.executor is not None:
             self._check_cluster(phase)
         try:
-            for stage in phase.stages:
-                self._run(stage)
-                self.stages.append(stage)
+            for planned in phase.passes:
+                self._run(planned)
+                self.passes.append(planned)
         finally:
             self._progress.close()
         return phase
 
     def _check_temp_space(self, phase: Phase) -> None:
-        needed = max([0, *(stage.temp_bytes for stage in phase.stages)])
-        needed -= self.stages[-1].temp_bytes if self.stages else 0
+        needed = max([0, *(planned.temp_bytes for planned in phase.passes)])
+        needed -= self.passes[-1].temp_bytes if self.passes else 0
         if needed > 0:
             folder = self.temp_dir or tempfile.gettempdir()
             free = shutil.disk_usage(folder).free
@@ -116,9 +116,9 @@ class Session(contextlib.ExitStack):
         """Also of what only later phases use, so that no work is done for a job that must fail."""
         from ooc.runtime.cluster import Folder, check_shared
 
-        stores = [store for stage in phase.stages for store in stage.work.stores()]
+        stores = [store for planned in phase.passes for store in planned.work.stores()]
         folders = [Folder(path) for path in self.output_folders]
-        if self.options.temp_dir or any(stage.temp_bytes for stage in phase.stages):
+        if self.options.temp_dir or any(planned.temp_bytes for planned in phase.passes):
             folder = self.checkpoints.folder if self.checkpoints else self._temp_folder
             folders.append(Folder(str(folder), ": set temp_dir to a shared folder"))
         check_shared(self.options.executor, [*self._inputs, *stores, *folders])
@@ -149,14 +149,14 @@ class Session(contextlib.ExitStack):
             file.flush()
             return np.asarray(np.memmap(file, slot.dtype, "r+", shape=slot.shape))
 
-    def _run(self, stage: Stage) -> None:
-        work, number, checkpoints = stage.work, len(self.stages), self.checkpoints
-        makes = {f"value-{number}-{at}": value for at, value in enumerate(stage.makes)}
+    def _run(self, planned: PlannedPass) -> None:
+        work, number, checkpoints = planned.work, len(self.passes), self.checkpoints
+        makes = {f"value-{number}-{at}": value for at, value in enumerate(planned.makes)}
         for name, value in makes.items():
             if isinstance(value, Scratch):
                 self._open(value, name)
         executor: Any = work
-        if self.options.executor is not None and not stage.is_chore:
+        if self.options.executor is not None and not planned.is_chore:
             from ooc.runtime.cluster import Cluster
 
             executor = Cluster(self.options.executor, work, self.options.memory)
@@ -168,25 +168,25 @@ class Session(contextlib.ExitStack):
         done, (totals, carries) = 0, work.start()
         if checkpoints and (saved := checkpoints.load(number)):
             done, totals, carries = saved[0], saved[1][: len(totals)], saved[1][len(totals) :]
-        self._passes += not stage.is_chore
-        self._progress.begin(f"pass {self._passes}", work.unit, done * work.run_rows, work.rows)
+        self._shown += not planned.is_chore
+        self._progress.begin(f"pass {self._shown}", work.unit, done * work.run_rows, work.rows)
 
         def merge(states: list[State]) -> None:
             work.merge(totals, states)
-            if not stage.is_chore:
+            if not planned.is_chore:
                 self._progress.advance(work.run_rows)
 
         runs = work.runs
         span = len(runs)
         if checkpoints:  # each thread does about the square root of the steps between two
             each = 1 + math.isqrt(work.rows * work.step // work.weight) // work.run_rows
-            work.stint = min(work.stint, each + -each % work.band_runs)
-            span = work.threads * (each + -each % work.stint)
+            work.runs_per_claim = min(work.runs_per_claim, each + -each % work.band_runs)
+            span = work.threads * (each + -each % work.runs_per_claim)
         while done < len(runs):
             carries = executor.execute(runs[done : done + span], carries, merge, work.threads)
             done = min(done + span, len(runs))
             if checkpoints:
                 checkpoints.save(number, done, totals + carries)
         work.finish(totals, carries)
-        for value in stage.drops:
+        for value in planned.drops:
             value.close()

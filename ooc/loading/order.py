@@ -1,7 +1,7 @@
 """Which row comes where in an epoch. It knows chunks only by their edges, and reads nothing.
 
 The rows of one chunk form a piece. Pieces are dealt to ranks and then to windows, like cards, so
-that each hand has one from every stretch of the array. A window's rows are then shuffled.
+that each hand has one from every part of the array. A window's rows are then shuffled.
 """
 
 from __future__ import annotations

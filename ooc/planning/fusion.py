@@ -1,4 +1,4 @@
-"""Turns streamed nodes into a program: reads, NumPy steps, and runs of work fused into kernels."""
+"""Turns streamed nodes into a program: reads, NumPy actions, and work fused into kernels."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ooc.kernels.kernel import fuse
 from ooc.kernels.program import ROWS, Instruction
 from ooc.runtime.accumulators import Accumulator, Folded, Kept, Written
 from ooc.runtime.passes import Pass
-from ooc.runtime.program import Fused, Line, NumpyStep, Program, Read, Step, Whole
+from ooc.runtime.program import Action, Fused, Line, NumpyAction, Program, Read, Whole
 from ooc.runtime.readers import Reader, Slot
 from ooc.storage.protocols import Sink
 
@@ -64,10 +64,10 @@ class ProgramBuilder:
                 line.frees.append(register)
         return Program(self._lines, self._row_bytes), kept
 
-    def _emit(self, step: Step, args: list[int], row_bytes: list[int]) -> int:
+    def _emit(self, action: Action, args: list[int], row_bytes: list[int]) -> int:
         first = len(self._row_bytes)
         self._row_bytes += row_bytes
-        self._lines.append(Line(step, args, slice(first, len(self._row_bytes)), []))
+        self._lines.append(Line(action, args, slice(first, len(self._row_bytes)), []))
         return first
 
     def _register(self, node: Node, streamed: bool) -> int:
@@ -119,11 +119,11 @@ class ProgramBuilder:
         elif isinstance(op, Fold):
             index = self._fold(node)
         work.uses_blas |= op.uses_blas
-        step = NumpyStep(op, node, op.workspace(node, min(work.step, work.rows)), index)
+        action = NumpyAction(op, node, op.workspace(node, min(work.step, work.rows)), index)
         if isinstance(op, Fold):
-            self._emit(step, args, [])
+            self._emit(action, args, [])
         else:
-            self._registers[node, True] = self._emit(step, args, [node.row_bytes])
+            self._registers[node, True] = self._emit(action, args, [node.row_bytes])
             self._deliver(node)
 
     def _flush(self) -> None:
@@ -161,9 +161,9 @@ class ProgramBuilder:
         ]
         kernel = fuse(tuple(program), tuple([position[node] for node in results]))
         folds = [self._fold(node) for node in group if node in self._folds]
-        step = Fused(kernel, folds, into, " ".join([node.op.label() for node in group]))
+        action = Fused(kernel, folds, into, " ".join([node.op.label() for node in group]))
         registers = [self._register(*operand) for operand in inputs.values()]
-        first = self._emit(step, registers, [node.row_bytes for node in results])
+        first = self._emit(action, registers, [node.row_bytes for node in results])
         for at, (node, slot) in enumerate(zip(results, into)):
             self._registers[node, True] = first + at
             self._deliver(node, slot)

@@ -74,7 +74,7 @@ class Narrowing:
             self._served_by[node, box] = served[box]
             rows = by_rows[served[box]]
             rows[box[:1]] = max(times, rows.get(box[:1], 0))
-        # Each reader computes its own inputs, whereas the steps of one program share theirs.
+        # Each reader computes its own inputs, whereas the actions of one program share theirs.
         add = max if isinstance(node.op, Streaming | View) else sum
         self._needs[node] = {}
         for box, rows in by_rows.items():

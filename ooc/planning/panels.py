@@ -65,7 +65,7 @@ def panel_pass(
     folder = options.temp_dir or tempfile.gettempdir()
     loop = PanelLoop(cuts, regions, [region.plan() for region in regions], folder)
     work.program = Program([Line(loop, [], slice(0, 0), [])], [])
-    work.uses_blas = any(stage.work.uses_blas for plan in loop.plans for stage in plan.stages)
+    work.uses_blas = any(planned.work.uses_blas for plan in loop.plans for planned in plan.passes)
     work.unit, work.weight, work.temp_bytes = "panels", loop.steps, loop.temp_bytes
     return work
 
@@ -150,7 +150,7 @@ def _plan(results: list[_Result], options: Options) -> PanelPlan:
         else:
             requests.append(Request(nodes[0], Placed(boxes, box, place)))
     phase = fit(requests, options, {}, True, _BAND_SHARES, place)
-    return PanelPlan(phase.stages, place, partial)
+    return PanelPlan(phase.passes, place, partial)
 
 
 def _share_out(
@@ -167,16 +167,18 @@ def _share_out(
         states = (4 * count + 1) * sum([each.state_bytes for each in work.accumulators])
         memory = max(1, (room - states - (count - 1) * THREAD_BYTES) // count)
         inner = options._replace(memory=memory, threads=options.threads // count, executor=None)
-        stages = _plan(results, inner).stages
-        peak = max([stage.peak_memory for stage in stages])
+        passes = _plan(results, inner).passes
+        peak = max([planned.peak_memory for planned in passes])
         busy = min(
-            stage.work.threads for stage in stages if not stage.is_chore or stage is stages[0]
+            planned.work.threads
+            for planned in passes
+            if not planned.is_chore or planned is passes[0]
         )
         busy = busy * work.rows // -(-work.rows // count)
         faults = (
             peak > memory,
-            any(s.temp_bytes for s in stages),
-            any(s.work.rereads for s in stages),
+            any(s.temp_bytes for s in passes),
+            any(s.work.rereads for s in passes),
         )
         if not any(faults) and (busy >= options.threads or work.rows >= _PANELS_EACH * count):
             return count, inner

@@ -1,4 +1,4 @@
-"""Builds the passes of a lowered graph: their steps, readers and intermediate values."""
+"""Builds the passes of a lowered graph: their programs, readers and intermediate values."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from ooc.planning.fusion import ProgramBuilder
 from ooc.planning.lowering import Lowering, ends_pass, on_disk
 from ooc.planning.schedule import Job, Schedule
 from ooc.runtime.passes import Pass
+from ooc.runtime.planned import Held, PlannedPass
 from ooc.runtime.program import Computed
 from ooc.runtime.readers import Chunked, Cursor, Reader, Slot, Stored, Temporary
-from ooc.runtime.stages import Held, Stage
 from ooc.runtime.windows import Origin, Part, SlotPart
 from ooc.storage.protocols import Sink, Source
 from ooc.storage.scratch import Scratch
@@ -36,7 +36,7 @@ class Request(NamedTuple):
 
 
 class Phase(NamedTuple):
-    stages: list[Stage]
+    passes: list[PlannedPass]
     readers: list[Reader]  # for the requests without a target
     held: Values
     reserved: int  # bytes of intermediate values that stay in memory afterwards
@@ -44,7 +44,7 @@ class Phase(NamedTuple):
 
     @property
     def peak_memory(self) -> int:
-        return max([0, *(stage.peak_memory for stage in self.stages)])
+        return max([0, *(planned.peak_memory for planned in self.passes)])
 
 
 class PassBuilder:
@@ -72,7 +72,7 @@ class PassBuilder:
         last_use = {
             node: at for at, group in enumerate(groups) for job in group for node in job.needs
         }
-        (memory, temp), stages = _sizes(self.held.values()), []
+        (memory, temp), passes = _sizes(self.held.values()), []
         for at, group in enumerate(groups):
             new = _sizes([self._hold(job.node) for job in group if job.target is None])
             memory, temp = memory + new[0], temp + new[1]
@@ -89,11 +89,11 @@ class PassBuilder:
                 self.held[node] for node in used if last and not reads and last_use[node] == at
             ]
             chore = all(job.is_chore(self.limits.chunk_bytes, not last) for job in group)
-            stages.append(Stage(work, chore, makes, drops, memory, temp))
+            passes.append(PlannedPass(work, chore, makes, drops, memory, temp))
             freed = _sizes(drops)
             memory, temp = memory - freed[0], temp - freed[1]
         self.shared = {}
-        return Phase(stages, list(map(self.reader, reads)), self.held, memory, lowering.done)
+        return Phase(passes, list(map(self.reader, reads)), self.held, memory, lowering.done)
 
     def _hold(self, node: Node) -> Held:
         value = Scratch(node.shape, node.dtype) if on_disk(node, self.limits) else Slot(node)

@@ -16,7 +16,7 @@ from ooc.graph.node import Link, Node, Shape
 from ooc.storage.protocols import Sink
 
 Cuts = tuple[Cut, ...]
-_FILE_RUN, _MEMORY_RUN = 1024, 64  # the cost of each separate stretch of a box
+_FILE_RUN, _MEMORY_RUN = 1024, 64  # the cost of each separate byte range of a box
 _COPY = 0.15  # of moving chunks into a wider band
 _STAGING = 3  # of a band so large that it will go through temporary space
 _LONGEST = 4096  # in `chunk_bytes`; a panel is lost to an interruption, and fills one dask task
@@ -248,7 +248,7 @@ def _crowding(excess: float, hopeless: float) -> float:
 
 
 def _scattering(value: _Value, cuts: Cuts) -> float:
-    """The cost of the stretches that a panel of a value in C order falls into."""
+    """The cost of the byte ranges that a panel of a value in C order falls into."""
     run = value.itemsize
     for side, length in zip(reversed(value.sides(cuts)), reversed(value.shape)):
         run *= side

@@ -1,1 +1,1 @@
-"""The interpreter: readers, steps and passes, and the threads or cluster that run them."""
+"""The interpreter: readers, programs and passes, and the threads or cluster that run them."""

@@ -1,4 +1,4 @@
-"""Where a pass's results go. Each run of tasks builds a state, and states merge in row order."""
+"""Where a pass's results go. Each run of steps builds a state, and states merge in row order."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ooc.graph.kinds import Fold, State
-from ooc.runtime.program import Blocks, Step, Task
+from ooc.runtime.program import Action, Blocks, Step
 from ooc.runtime.readers import Slot
 from ooc.storage.joining import write_joined
 from ooc.storage.protocols import Sink
 
 
-class Accumulator(Step):
+class Accumulator(Action):
     index = 0  # among those of its pass
     state_bytes = 0
 
@@ -32,7 +32,7 @@ class Accumulator(Step):
 
 
 class Folded(Accumulator):
-    """A kernel or a NumPy step updates its state."""
+    """A kernel or a NumPy action updates its state."""
 
     def __init__(self, op: Fold, slot: Slot, state_bytes: int) -> None:
         self.op, self.slot, self.state_bytes = op, slot, state_bytes
@@ -54,11 +54,11 @@ class Kept(Accumulator):
     def __init__(self, slot: Slot, written_by_kernel: bool) -> None:
         self.slot, self.written_by_kernel = slot, written_by_kernel
 
-    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+    def run(self, step: Step, *blocks: np.ndarray) -> Blocks:
         if self.slot.array is None:
-            task.states[self.index].extend((np.array(task.start), blocks[0].copy()))
+            step.states[self.index].extend((np.array(step.start), blocks[0].copy()))
         elif not self.written_by_kernel:
-            self.slot.array[task.start : task.stop] = blocks[0]
+            self.slot.array[step.start : step.stop] = blocks[0]
         return ()
 
     def merge(self, total: State, later: State) -> State:
@@ -74,7 +74,7 @@ class Written(Accumulator):
     """Rows go to a Sink, in whole chunks, so that no two threads write one file.
 
     Its state is the pieces of chunks that the run has only part of: a first row, then the rows.
-    Merging completes them, which is why task boundaries need not depend on the output's layout.
+    Merging completes them, which is why step boundaries need not depend on the output's layout.
     """
 
     def __init__(self, sink: Sink, length: int, row_bytes: int) -> None:
@@ -87,9 +87,9 @@ class Written(Accumulator):
             self.chunk_bytes = min(size, self.length) * self.row_bytes
         self.state_bytes = 2 * self.chunk_bytes
 
-    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
-        rows = task.worker.contiguous(blocks[0])
-        write_joined(self.sink, self.length, task.states[self.index], task.start, rows)
+    def run(self, step: Step, *blocks: np.ndarray) -> Blocks:
+        rows = step.worker.contiguous(blocks[0])
+        write_joined(self.sink, self.length, step.states[self.index], step.start, rows)
         return ()
 
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:

@@ -174,7 +174,7 @@ class Cluster:
         affordable = self._memory // (waiting * max(1, sent_back))
         most = max(1, min(affordable, _TASK_STEPS * work.step // (work.run_rows * work.weight)))
         size = -(-total // (self.threads * -(-total // (self.threads * most))))
-        return size + -size % min(work.stint, work.band_runs)
+        return size + -size % min(work.runs_per_claim, work.band_runs)
 
 
 class _Parcel:

@@ -1,4 +1,4 @@
-"""A pass whose rows are panels. Each task runs all the passes of one panel's own plan.
+"""A pass whose rows are panels. Each step runs all the passes of one panel's own plan.
 
 Threads, checkpoints and clusters therefore treat panels as they treat rows.
 """
@@ -15,9 +15,9 @@ import numpy as np
 from ooc.graph.boxes import Box, Cut, Paneled, lengths
 from ooc.graph.kinds import State
 from ooc.runtime.accumulators import Accumulator
-from ooc.runtime.program import Blocks, Step, Task
+from ooc.runtime.planned import PlannedPass
+from ooc.runtime.program import Action, Blocks, Step
 from ooc.runtime.readers import Slot
-from ooc.runtime.stages import Stage
 from ooc.runtime.windows import Origin
 from ooc.runtime.worker import Worker
 from ooc.storage.protocols import Corner, Sink, Source
@@ -104,7 +104,7 @@ class Merged(Boxes):
 
 
 class Place(Origin):
-    """Also has the states of the task that is doing the panel."""
+    """Also has the states of the step that is doing the panel."""
 
     states: Sequence[State] = ()
 
@@ -127,35 +127,35 @@ class Placed(Sink):
 class PanelPlan(NamedTuple):
     """Holds a panel's intermediate values, so it serves one thread at a time."""
 
-    stages: list[Stage]
+    passes: list[PlannedPass]
     place: Place
     partial: list[tuple[Merged, list[Slot]]]
 
-    def run(self, number: int, shift: Corner, task: Task, folder: str) -> None:
-        self.place.shift, self.place.states = shift, task.states
-        for stage in self.stages:
-            _run(stage, task.worker, folder)
+    def run(self, number: int, shift: Corner, step: Step, folder: str) -> None:
+        self.place.shift, self.place.states = shift, step.states
+        for planned in self.passes:
+            _run(planned, step.worker, folder)
         for merged, fields in self.partial:
-            task.states[merged.index].extend(merged.state_of(number, fields))
+            step.states[merged.index].extend(merged.state_of(number, fields))
             for slot in fields:
                 slot.close()
         self.place.states = ()
 
 
-def _run(stage: Stage, worker: Worker, folder: str) -> None:
-    for value in stage.makes:
+def _run(planned: PlannedPass, worker: Worker, folder: str) -> None:
+    for value in planned.makes:
         if isinstance(value, Scratch):
             value.open(folder, None)
         else:
             value.open(worker.empty(value.shape, value.dtype))
-    work = stage.work
+    work = planned.work
     totals, carries = work.start()
     carries = work.execute(
         work.runs, carries, functools.partial(work.merge, totals), work.threads, worker
     )
     worker.check()
     work.finish(totals, carries)
-    for value in stage.drops:
+    for value in planned.drops:
         value.close()
 
 
@@ -168,7 +168,7 @@ class Region(NamedTuple):
     plan: Callable[[], PanelPlan]
 
 
-class PanelLoop(Step):
+class PanelLoop(Action):
     def __init__(
         self, cuts: Sequence[Cut], regions: list[Region], plans: list[PanelPlan], folder: str
     ) -> None:
@@ -178,9 +178,9 @@ class PanelLoop(Step):
         self._lows = np.array([region.low for region in regions])
         self._highs = np.array([region.high for region in regions])
         fields = max(sum(s.nbytes for _, slots in plan.partial for s in slots) for plan in plans)
-        self._peak = fields + max(stage.peak_memory for plan in plans for stage in plan.stages)
-        self.temp_bytes = max(stage.temp_bytes for plan in plans for stage in plan.stages)
-        self.steps = max(-(-s.work.rows // s.work.step) for plan in plans for s in plan.stages)
+        self._peak = fields + max(planned.peak_memory for plan in plans for planned in plan.passes)
+        self.temp_bytes = max(planned.temp_bytes for plan in plans for planned in plan.passes)
+        self.steps = max(-(-s.work.rows // s.work.step) for plan in plans for s in plan.passes)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "plans": [], "_idle": [[] for _ in self.regions]}
@@ -195,13 +195,13 @@ class PanelLoop(Step):
         sides = zip(index, self.regions[at].low, self.cuts)
         return at, tuple([(place - low) * cut.size for place, low, cut in sides])
 
-    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
-        at, shift = self._locate(task.start)
+    def run(self, step: Step, *blocks: np.ndarray) -> Blocks:
+        at, shift = self._locate(step.start)
         try:
             plan = self._idle[at].pop()
         except IndexError:
             plan = self.regions[at].plan()
-        plan.run(task.start, shift, task, self._folder)
+        plan.run(step.start, shift, step, self._folder)
         self._idle[at].append(plan)
         return ()
 

@@ -1,6 +1,6 @@
 """A pass: one program streamed over all rows, and the threads that run it.
 
-Rows are cut into tasks of `step` rows, and tasks into runs. A thread takes a whole run. Both sizes
+Rows are cut into steps, and steps are grouped into runs. A thread takes a whole run. Both sizes
 are fixed by the plan and runs merge in order, so no result depends on threads or timing.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from ooc.graph.kinds import Fold, Ordered, State
 from ooc.runtime.accumulators import Accumulator, Folded
-from ooc.runtime.program import Carry, Program, Task
+from ooc.runtime.program import Carry, Program, Step
 from ooc.runtime.readers import Slot, spans
 from ooc.runtime.worker import Crew, StoppedError, Worker
 from ooc.storage.protocols import Sink, Source
@@ -37,11 +37,11 @@ class Pass:
         self.carried: list[tuple[Ordered | Fold, Slot | None]] = []
         self.carry_bytes = 0
         self.uses_blas = False
-        self.unit, self.weight = "rows", 1  # what its rows are, and how many steps each task is
+        self.unit, self.weight = "rows", 1  # what its rows are, and the steps of work in each
         self.temp_bytes = 0  # that each thread takes for itself
         self.rereads = False  # whether it decodes what an earlier pass did
         self.threads, self.most_threads = 1, rows
-        self.stint = 1  # runs that a thread takes at once, because they share a chunk
+        self.runs_per_claim = 1  # a thread takes several at once if they share a chunk
 
     @property
     def runs(self) -> range:
@@ -60,8 +60,8 @@ class Pass:
         return self.program.memory(min(self.step, self.rows), aligned=True)
 
     def memory(self, threads: int) -> int:
-        """Each thread has the states of a stint at work and one waiting. The total is one more."""
-        states = 1 if len(self.runs) <= 1 else 2 * threads * self.stint + 1
+        """Each thread has the states of a claim at work and one waiting. The total is one more."""
+        states = 1 if len(self.runs) <= 1 else 2 * threads * self.runs_per_claim + 1
         state_bytes = states * sum(accumulator.state_bytes for accumulator in self.accumulators)
         return (
             threads * self.thread_bytes
@@ -77,8 +77,8 @@ class Pass:
 
     def stores(self) -> list[Source | Sink]:
         """What it reads and writes, apart from temporary rows."""
-        steps = [*(line.step for line in self.program.lines), *self.accumulators]
-        found = {store: None for step in steps for store in step.stores()}
+        actions = [*(line.action for line in self.program.lines), *self.accumulators]
+        found = {store: None for action in actions for store in action.stores()}
         return [store for store in found if not isinstance(store, Scratch)]
 
     def start(self) -> tuple[list[State], list[State]]:
@@ -106,7 +106,7 @@ class Pass:
     ) -> list[State]:
         """Do these runs here, and give `merge` the states of each in order. Returns the carries.
 
-        A panel's pass is given the worker of the `outer` pass that it is a step of.
+        A panel's pass is given the worker of the `outer` pass that it is part of.
         """
         with _one_blas_thread() if self.uses_blas else contextlib.nullcontext():
             _Execution(self, runs, carries, merge, min(threads, len(runs)), outer).run()
@@ -161,12 +161,12 @@ class _Execution:
                     self._hand_in(run, self._run(run, worker))
 
     def _claim(self) -> range:
-        crew, stint = self.crew, self.work.stint
+        crew, claim = self.crew, self.work.runs_per_claim
         with crew.changed:
-            while self.claimed - self.merged > (2 * self.threads - 1) * stint and not crew.stopped:
+            while self.claimed - self.merged > (2 * self.threads - 1) * claim and not crew.stopped:
                 crew.changed.wait()
             first = self.runs.stop if crew.stopped else self.claimed
-            runs = range(first, min(first + stint - first % stint, self.runs.stop))
+            runs = range(first, min(first + claim - first % claim, self.runs.stop))
             self.claimed = runs.stop
         self._prefetch(runs.stop)
         return runs
@@ -174,13 +174,13 @@ class _Execution:
     def _prefetch(self, run: int) -> None:
         """Keep the device busy with the runs from here on, which threads take next."""
         work = self.work
-        ahead = (self.threads - 1) * work.stint + max(
+        ahead = (self.threads - 1) * work.runs_per_claim + max(
             1, _PREFETCH_STEPS * work.step // (work.run_rows * work.weight)
         )
         first, self.prefetched = max(self.prefetched, run), min(run + ahead, self.runs.stop)
         start, stop = first * work.run_rows, min(self.prefetched * work.run_rows, work.rows)
         for line in work.program.lines if start < stop else ():
-            line.step.prefetch(start, stop)
+            line.action.prefetch(start, stop)
 
     def _run(self, run: int, worker: Worker) -> tuple[list[State], Any]:
         work, held = self.work, None
@@ -188,7 +188,7 @@ class _Execution:
         end = min((run + 1) * work.run_rows, work.rows)
         for start, stop in spans(run * work.run_rows, end, work.step):
             worker.next_step()
-            work.program.run(Task(start, stop, worker, states, self.carries))
+            work.program.run(Step(start, stop, worker, states, self.carries))
             if held is None:
                 pins = worker.pins.items()
                 held = [ends[min(ends)] for at, ends in pins if at.keeps_first_chunk(work.step)]

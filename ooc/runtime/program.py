@@ -1,4 +1,4 @@
-"""A program is a list of steps that one thread applies to one range of rows after another."""
+"""A program is a list of actions that one thread applies to one step of rows after another."""
 
 from __future__ import annotations
 
@@ -18,24 +18,24 @@ Blocks = Sequence[np.ndarray]
 
 
 class Carry:
-    """The state of an ordered operation, which tasks take in turn."""
+    """The state of an ordered operation, which steps take in turn."""
 
     def __init__(self, state: State, row: int) -> None:
         self.state, self._row = state, row
 
     @contextlib.contextmanager
-    def turn(self, task: Task) -> Iterator[State]:
-        crew = task.worker.crew
+    def turn(self, step: Step) -> Iterator[State]:
+        crew = step.worker.crew
         with crew.changed:
-            crew.changed.wait_for(lambda: self._row == task.start or crew.stopped)
-        task.worker.check()
+            crew.changed.wait_for(lambda: self._row == step.start or crew.stopped)
+        step.worker.check()
         yield self.state
         with crew.changed:
-            self._row = task.stop
+            self._row = step.stop
             crew.changed.notify_all()
 
 
-class Task(NamedTuple):
+class Step(NamedTuple):
     start: int
     stop: int
     worker: Worker
@@ -43,8 +43,8 @@ class Task(NamedTuple):
     carries: Sequence[Carry] = ()
 
 
-class Step:
-    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+class Action:
+    def run(self, step: Step, *blocks: np.ndarray) -> Blocks:
         raise NotImplementedError
 
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
@@ -59,12 +59,12 @@ class Step:
         return iter(())
 
 
-class Read(Step):
+class Read(Action):
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
 
-    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
-        return (self.reader.read(task.start, task.stop, task.worker),)
+    def run(self, step: Step, *blocks: np.ndarray) -> Blocks:
+        return (self.reader.read(step.start, step.stop, step.worker),)
 
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
         held = self.reader.memory(rows, aligned) - rows * self.reader.row_bytes
@@ -77,15 +77,15 @@ class Read(Step):
         return (reader.source for reader, _ in self.reader.walk() if isinstance(reader, Stored))
 
 
-class Whole(Step):
+class Whole(Action):
     def __init__(self, slot: Slot) -> None:
         self.slot = slot
 
-    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
+    def run(self, step: Step, *blocks: np.ndarray) -> Blocks:
         return (self.slot.value(),)
 
 
-class Fused(Step):
+class Fused(Action):
     """`into` has, for each result, the Slot that the kernel can write straight to, or None."""
 
     def __init__(
@@ -93,8 +93,8 @@ class Fused(Step):
     ) -> None:
         self.kernel, self.folds, self.into, self.label = kernel, folds, into, label
 
-    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
-        start, stop, worker, states, _ = task
+    def run(self, step: Step, *blocks: np.ndarray) -> Blocks:
+        start, stop, worker, states, _ = step
         fields = [field for fold in self.folds for field in states[fold]]
         out = [None if s is None or s.array is None else s.array[start:stop] for s in self.into]
         return self.kernel(blocks, stop - start, start, fields, worker.empty, out)
@@ -103,28 +103,28 @@ class Fused(Step):
         return 0, self.kernel.scratch_bytes(rows)
 
 
-class NumpyStep(Step):
+class NumpyAction(Action):
     """An operation between kernels. `index` is that of its accumulator or its carry."""
 
     def __init__(self, op: Any, like: Any, workspace: int, index: int = 0) -> None:
         self.op, self.row_shape, self.dtype = op, like.shape[1:], like.dtype
         self.workspace, self.index = workspace, index
 
-    def run(self, task: Task, *blocks: np.ndarray) -> Blocks:
-        op, shape = self.op, (task.stop - task.start, *self.row_shape)
+    def run(self, step: Step, *blocks: np.ndarray) -> Blocks:
+        op, shape = self.op, (step.stop - step.start, *self.row_shape)
         if isinstance(op, RowWise):
             return (np.asarray(op.compute(*blocks), self.dtype).reshape(shape),)
         if isinstance(op, Ordered):
-            out = task.worker.empty(shape, self.dtype)
-            with task.carries[self.index].turn(task) as carry:
+            out = step.worker.empty(shape, self.dtype)
+            with step.carries[self.index].turn(step) as carry:
                 op.advance(carry, out, *blocks)
             return (out,)
         assert isinstance(op, Fold)
         if op.in_order:
-            with task.carries[self.index].turn(task) as carry:
+            with step.carries[self.index].turn(step) as carry:
                 op.update(carry, *blocks)
         else:
-            op.update(task.states[self.index], *blocks)
+            op.update(step.states[self.index], *blocks)
         return ()
 
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
@@ -132,7 +132,7 @@ class NumpyStep(Step):
 
 
 class Line(NamedTuple):
-    step: Step
+    action: Action
     args: list[int]  # registers
     results: slice
     frees: list[int]  # so that buffers are reused while they are still in cache
@@ -141,16 +141,16 @@ class Line(NamedTuple):
 class Program:
     def __init__(self, lines: list[Line], row_bytes: list[int]) -> None:
         self.lines, self.row_bytes = lines, row_bytes  # of each register
-        self.readers = [line.step.reader for line in lines if type(line.step) is Read]
+        self.readers = [line.action.reader for line in lines if type(line.action) is Read]
 
-    def run(self, task: Task, given: Iterator[np.ndarray] | None = None) -> list[Any]:
-        """`given` has a block for each of `readers`, in place of the task's range of it."""
+    def run(self, step: Step, given: Iterator[np.ndarray] | None = None) -> list[Any]:
+        """`given` has a block for each of `readers`, in place of the step's range of it."""
         registers: list[Any] = [None] * len(self.row_bytes)
-        for step, args, results, frees in self.lines:
-            if given and type(step) is Read:
+        for action, args, results, frees in self.lines:
+            if given and type(action) is Read:
                 registers[results] = [next(given)]
             else:
-                registers[results] = step.run(task, *[registers[arg] for arg in args])
+                registers[results] = action.run(step, *[registers[arg] for arg in args])
             for register in frees:
                 registers[register] = None
         return registers
@@ -158,9 +158,9 @@ class Program:
     def memory(self, rows: int, aligned: bool, nested: bool = False) -> int:
         """Buffers outlive their blocks, so the peaks of blocks and of temporaries add up."""
         live = blocks = passing = lasting = 0
-        for step, _, results, frees in self.lines:
-            while_running, between_runs = step.memory(rows, aligned)
-            while_running *= not (nested and type(step) is Read)  # the outermost read counts it
+        for action, _, results, frees in self.lines:
+            while_running, between_runs = action.memory(rows, aligned)
+            while_running *= not (nested and type(action) is Read)  # the outermost read counts it
             live += sum(self.row_bytes[results])
             blocks, passing = max(blocks, live), max(passing, while_running)
             lasting += between_runs
@@ -172,24 +172,26 @@ class Computed(Reader):
     """A row-wise expression, evaluated for whichever rows a row-mapped operation asks for."""
 
     def __init__(self, like: Any, program: Program, result: int, step: int) -> None:
-        super().__init__(like, program.readers, min([step, *(r.grain for r in program.readers)]))
+        super().__init__(
+            like, program.readers, min([step, *(r.read_rows for r in program.readers)])
+        )
         self.program, self.result, self.step = program, result, step
         self.band = max((reader.band for reader in self.inputs), default=1)
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
         if 0 < stop - start <= self.step:
-            return worker.contiguous(self.program.run(Task(start, stop, worker))[self.result])
+            return worker.contiguous(self.program.run(Step(start, stop, worker))[self.result])
         out = self.empty(stop - start, worker)
         for first, end in spans(start, stop, self.step):
             worker.check()
-            out[first - start : end - start] = self.program.run(Task(first, end, worker))[
+            out[first - start : end - start] = self.program.run(Step(first, end, worker))[
                 self.result
             ]
         return out
 
     def of(self, inputs: Iterator[np.ndarray], rows: int, worker: Worker) -> np.ndarray:
         """Its rows for these rows of its inputs, wherever they come from."""
-        return self.program.run(Task(0, rows, worker), inputs)[self.result]
+        return self.program.run(Step(0, rows, worker), inputs)[self.result]
 
     def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
         if not (self.picks and len(rows)):

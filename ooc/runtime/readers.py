@@ -34,14 +34,17 @@ class Reader:
     ascends = False  # whether its rows are positions in strictly rising order
     band = 1  # rows that one thread should take together, since they are computed together
 
-    def __init__(self, like: Any, inputs: Sequence[Reader] = (), grain: int | None = None) -> None:
+    def __init__(
+        self, like: Any, inputs: Sequence[Reader] = (), read_rows: int | None = None
+    ) -> None:
         self.shape: tuple[int, ...] = like.shape or (1,)
         self.dtype: np.dtype = like.dtype
         self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self.inputs = inputs
         # Whether a user's function makes its rows, so that `gather` must ask for no others.
         self.picks: bool = any(reader.picks for reader in inputs)
-        self.grain = grain or max(1, _PIECE_BYTES // max(1, self.row_bytes))  # cheap as one read
+        # This many rows cost about as much to read as one does.
+        self.read_rows = read_rows or max(1, _PIECE_BYTES // max(1, self.row_bytes))
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
         raise NotImplementedError
@@ -75,7 +78,7 @@ class Reader:
         return worker.empty((rows, *self.shape[1:]), self.dtype)
 
     def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
-        """The rows with these valid, non-negative numbers, reading only the grains they lie in."""
+        """The rows with these valid, non-negative numbers, in reads of up to `read_rows`."""
         out = self.empty(len(rows), worker)
         order = None if (rows[1:] >= rows[:-1]).all() else np.argsort(rows)
         rows = rows if order is None else rows[order]
@@ -83,7 +86,7 @@ class Reader:
         while at < len(rows):
             worker.check()
             first = int(rows[at])
-            end = int(rows.searchsorted((first // self.grain + 1) * self.grain))
+            end = int(rows.searchsorted((first // self.read_rows + 1) * self.read_rows))
             piece, wanted = self.read(first, int(rows[end - 1]) + 1, worker), rows[at:end]
             if order is None and len(piece) == len(wanted) and (wanted[1:] != wanted[:-1]).all():
                 out[at:end] = piece
@@ -109,7 +112,7 @@ class Reader:
             at += length
 
     def gather_memory(self, rows: int) -> int:
-        return rows * (2 * self.row_bytes + 25) + self.memory(min(self.grain, self.shape[0]))
+        return rows * (2 * self.row_bytes + 25) + self.memory(min(self.read_rows, self.shape[0]))
 
     def walk(self, share: float = 1.0) -> Iterator[tuple[Reader, float]]:
         """Itself and every reader below it, with the share of each that is read."""
@@ -280,8 +283,8 @@ class Cursor(Reader):
     def __init__(self, chunked: Chunked) -> None:
         super().__init__(chunked, [chunked])
         self.chunked, self.band = chunked, chunked.band
-        self.unchunked = chunked.chunklen == 1 and self.grain > 1
-        self.grain = self.grain if self.unchunked else chunked.chunklen
+        self.unchunked = chunked.chunklen == 1 and self.read_rows > 1
+        self.read_rows = self.read_rows if self.unchunked else chunked.chunklen
         chunked.cursors += 1
 
     @functools.cached_property
@@ -346,7 +349,7 @@ class Cursor(Reader):
 
     def keeps_first_chunk(self, step: int) -> bool:
         """Whether a run holds on to it, since the run before ends there and may get there later."""
-        return isinstance(self.chunked, Stored) and self.grain <= _SMALL_CHUNK_STEPS * step
+        return isinstance(self.chunked, Stored) and self.read_rows <= _SMALL_CHUNK_STEPS * step
 
     def memory(self, rows: int, aligned: bool = False) -> int:
         chunked, size, length = self.chunked, self.chunked.chunklen, self.shape[0]

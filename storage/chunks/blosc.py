@@ -60,14 +60,14 @@ def decode_part(
 ) -> memoryview:
     """Decode the blocks that hold a box of a chunk, each to its place in `out`. Spoils `frame`.
 
-    Its header and offsets are rewritten to those of a frame with just one stretch of the blocks.
+    Its header and offsets are rewritten to those of a frame with just one range of the blocks.
     """
     flags, nbytes, block, size = _header(frame, len(out))
     count = -(-nbytes // max(block, 1))
     if flags & _STORED_RAW or count < 2 or nbytes != len(out) or HEADER.size + 4 * count > size:
         return decode(frame, out)
     offsets = bytes(frame[HEADER.size : HEADER.size + 4 * count])
-    for first, stop in _stretches(box, shape, nbytes, block):
+    for first, stop in _block_ranges(box, shape, nbytes, block):
         part = out[first * block : stop * block]
         if len(part) < block:  # Blosc refuses that, but reads a short block as an unsplit one
             frame[2], frame[8:12] = flags | _UNSPLIT, len(part).to_bytes(4, "little")
@@ -78,7 +78,7 @@ def decode_part(
     return out
 
 
-def _stretches(
+def _block_ranges(
     box: Iterable[slice], shape: tuple[int, ...], nbytes: int, block: int
 ) -> list[list[int]]:
     """The first and the stop of each run of blocks that the box touches."""

@@ -12,7 +12,7 @@ Held = Slot | Scratch | Retained
 
 
 @dataclasses.dataclass
-class Stage:
+class PlannedPass:
     """A pass, with what must be set up before it and may be dropped after it."""
 
     work: Pass
