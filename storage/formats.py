@@ -38,6 +38,7 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     options: tuple[str, ...] = ()  # of writing, beside those that every format has
     markers: tuple[str, ...] = ()  # files that identify a folder, whatever its suffix
+    magic: tuple[bytes, ...] = ()  # first bytes that identify a file, whatever its suffix
     schemes: tuple[str, ...] = ()
     nests: bool = False  # whether a member may itself be a table
     holds: tuple[str, ...] = ("arrays", "tables")  # or "records": arrays of a structured dtype
@@ -53,8 +54,11 @@ class Format(NamedTuple):
         parameters = inspect.signature(self.load().open_store).parameters
         return {name for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
 
-    def marks(self, folder: str | os.PathLike[str]) -> bool:
-        return any(os.path.isfile(os.path.join(folder, marker)) for marker in self.markers)
+    def marks(self, path: str | os.PathLike[str]) -> bool:
+        if self.magic and os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(8).startswith(self.magic)
+        return any(os.path.isfile(os.path.join(path, marker)) for marker in self.markers)
 
 
 _COMPRESSED = ("chunklen", "codec", "level", "checksum")
@@ -78,6 +82,10 @@ FORMATS = (
         "hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), _SHUFFLED,
         nests=True, holds=("arrays", "tables", "records"),
         notes=(DIMENSIONS, TYPES, FILL), has_typed_attrs=True,
+    ),
+    Format(
+        "netcdf3", "netcdf3", (), magic=(b"CDF\1", b"CDF\2", b"CDF\5"),
+        nests=True, holds=("arrays",), appends=False,
     ),
     PARQUET,
     Format(
@@ -187,6 +195,7 @@ def create_output(path: str | os.PathLike[str], options: WriteOptions, dry: bool
         by_column = json_attrs(options.column_attrs).items()
         options = options._replace(column_attrs={k: json_attrs(v) for k, v in by_column})
     existing = options.append and os.path.isdir(path) and bool(os.listdir(path))
+    existing = existing or any(f.magic and f.marks(path) for f in FORMATS)
     format = find_format(path, options.format, existing=existing)
     lacking = _PARTICULAR.difference(format.options, ["storage_options"] * ("://" in path))
     asked = [name for name in sorted(lacking) if getattr(options, name) not in _AS_IT_IS]
