@@ -36,6 +36,7 @@ class Source(ABC):
     attrs: dict[str, Any]
     attr_types: Mapping[str, str] = {}  # of the numbers in `attrs`, where the store records them
     fill_value: float | None = None  # what unwritten numbers read as, unless that is 0
+    variable_strings = False  # whether its text is stored so, and `dtype` is that of the longest
     chunklen: int  # rows that are decoded together; 1 where any range costs only its own bytes
     flat: bool = False  # whether any box costs only its own bytes, as nothing is decoded
     read_overhead: int = 0  # bytes that one call of `read` or `read_box` may hold beside `out`

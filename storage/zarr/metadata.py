@@ -35,6 +35,7 @@ class ZarrNode(NamedTuple):
     document: dict[str, Any]  # without the attributes
     attrs: dict[str, Any]
     stamp: Hashable = None
+    width: int = 0  # in letters, to which strings of variable length are padded
 
     @property
     def version(self) -> int:

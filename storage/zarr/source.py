@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Mapping
-from operator import floordiv, mod
+from operator import floordiv, mod, mul
 from typing import Any
 
 import numpy as np
@@ -12,26 +12,28 @@ import numpy as np
 from ooc.errors import CorruptError, FormatError
 from ooc.storage import containers
 from ooc.storage.chunks.files import DamageError, Files
-from ooc.storage.chunks.grid import lanes_for
+from ooc.storage.chunks.grid import cells, lanes_for
 from ooc.storage.chunks.reading import ChunkedSource, Extent, Index
-from ooc.storage.containers import COLUMNS, MemberSource
+from ooc.storage.containers import COLUMNS, MemberSource, Tiling
 from ooc.storage.formats import pick_member
 from ooc.storage.protocols import Corner, Source, TableSource
 from ooc.storage.zarr import metadata
-from ooc.storage.zarr.layout import Shard, ZarrLayout
+from ooc.storage.zarr.layout import Shard, ZarrLayout, has_variable_strings
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import ZarrNode
 from ooc.storage.zarr.remote import Objects
 
 ABSENT = 2**64 - 1  # in the index of a shard
 _KEPT_INDEX_BYTES = 256 << 10
+_MOST_STRING_BYTES = 2 << 30  # of one chunk
 
 
 class ZarrSource(ChunkedSource, MemberSource):
     def __init__(self, location: Location, node: ZarrNode) -> None:
         MemberSource.__init__(self, location.path, "", node.stamp)
         self._location, self._node, self.name = location, node, location.path
-        self._layout = layout = ZarrLayout(node.version, node.document, f"{self.name}/{node.key}")
+        self._layout = layout = ZarrLayout(node.version, node.document, f"{self.name}/{node.key}", node.width)
+        self.variable_strings = has_variable_strings(node.document)
         self.shape, self.dtype = layout.shape, layout.dtype
         self.coding, self.fill = layout.coding, layout.fill
         self.attrs = metadata.user_attrs(node, self.dtype)
@@ -109,6 +111,27 @@ class ZarrSource(ChunkedSource, MemberSource):
         return {key: value for key, value in facts.items() if value is not None}
 
 
+def measured(location: Location, node: ZarrNode) -> ZarrNode:
+    """With the width of its longest string, if those vary. Finding that reads them all."""
+    if not has_variable_strings(node.document):
+        return node
+    lengths = ZarrSource(location, node._replace(width=0))
+    shape, longest = lengths.shape or (1,), max(int(lengths.fill or 0), 1)
+    step = Tiling(lengths.grid, shape, lengths.dtype.itemsize).steps
+    for index, box, _ in cells((0,) * len(shape), shape, step):
+        out = np.empty([cut.stop for cut in box], lengths.dtype)
+        while True:
+            try:
+                lengths.read_box(tuple(map(mul, index, step)), out)
+                break
+            except CorruptError:  # or too little room, as nothing says how much a chunk needs
+                if lengths.coding.room > _MOST_STRING_BYTES // 8:
+                    raise
+                lengths.coding = lengths.coding.grown(8)
+        longest = max(longest, int(out.max()))
+    return node._replace(width=longest)
+
+
 def _read_index(files: Files, shard: Shard, extent: Extent) -> np.ndarray:
     size, table = shard.index_bytes, np.empty(shard.table.shape, np.uint64)
     offset = extent.offset + (0 if shard.index_first else (extent.size or 0) - size)
@@ -137,7 +160,7 @@ def list_members(path: str, *, storage_options: Mapping[str, Any] | None = None)
 
 def open_node(location: Location, node: ZarrNode) -> Source | TableSource:
     if node.is_array:
-        return ZarrSource(location, node)
+        return ZarrSource(location, measured(location, node))
     if not node.is_table:
         member = containers.only_member(location.path, members(location))
         return _open_member(location, member)
@@ -145,7 +168,7 @@ def open_node(location: Location, node: ZarrNode) -> Source | TableSource:
     def open_column(stored: str) -> Source:
         if not (column := metadata.load(at := location.join(stored))):
             raise CorruptError(f"{at.path}: this column is missing")
-        return ZarrSource(at, column)
+        return ZarrSource(at, measured(at, column))
 
     attrs = metadata.user_attrs(node)
     table = containers.open_table(location.path, node.attrs[COLUMNS], open_column, attrs)
