@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.errors import FormatError, Message, Option, suggestion
+from ooc.errors import FormatError, Message, Option, suggestion, without_secrets
 from ooc.storage.conventions import DIMENSIONS, FILL, TYPES
 from ooc.storage.protocols import Output, Source, TableSource, WriteOptions
 from ooc.warning import warn
@@ -75,7 +75,8 @@ FORMATS = (
     Format("npy", "npy", (".npy",), holds=("arrays", "records"), has_attrs=False),
     Format(
         "zarr", "zarr", (".zarr",), (*_SHUFFLED, "zarr_format", "shards"),
-        markers=("zarr.json", ".zarray", ".zgroup"), schemes=("s3://",), nests=True,
+        markers=("zarr.json", ".zarray", ".zgroup"), nests=True,
+        schemes=("s3://", "gs://", "https://", "http://"),
         notes=(DIMENSIONS, FILL),
     ),
     Format(
@@ -103,8 +104,8 @@ def find_format(path: str, name: str | None = None, *, existing: bool = False) -
     """The format called `name`, else that of the path: by its contents if it is `existing`."""
     if "://" in path:
         found = [f for f in FORMATS if path.startswith(f.schemes) and name in (None, f.name)]
-        known = ", ".join(f"{f.name} at {scheme}" for f in FORMATS for scheme in f.schemes)
-        problem = f"{path}: only local paths and {known} are supported"
+        known = ", ".join(f"{f.name} at {' '.join(f.schemes)}" for f in FORMATS if f.schemes)
+        problem = f"{without_secrets(path)}: only local paths and {known} are supported"
     elif name is not None:
         found = [f for f in FORMATS if f.name == name]
         problem = f"unknown format {name!r}: choose from {', '.join(f.name for f in FORMATS)}"
@@ -147,7 +148,9 @@ def open_store(
     found = find_format(path, format, existing=True)
     for name in format_options and sorted(format_options.keys() - found.reading_options()):
         hint = suggestion(name, found.reading_options())
-        raise TypeError(f"{path}: {found.name} has no option {name!r} for reading{hint}")
+        raise TypeError(
+            f"{without_secrets(path)}: {found.name} has no option {name!r} for reading{hint}"
+        )
     store = found.load().open_store(path, member, **format_options)
     return pick_member(store, None if found.nests else member, path)
 
@@ -183,6 +186,8 @@ def create_output(path: str | os.PathLike[str], options: WriteOptions, dry: bool
     if not path:
         raise ValueError("the output path is empty")
     refuse_dash(path)
+    if "://" in path and not path.startswith("s3://"):
+        raise _UnknownFormatError(f"{without_secrets(path)}: ooc writes to local paths and s3://")
     if options.overwrite and options.append:
         raise ValueError("overwrite and append exclude each other")
     if options.chunklen is not None:

@@ -39,6 +39,7 @@ class Source(ABC):
     variable_strings = False  # whether its text is stored so, and `dtype` is that of the longest
     chunklen: int  # rows that are decoded together; 1 where any range costs only its own bytes
     flat: bool = False  # whether any box costs only its own bytes, as nothing is decoded
+    is_remote = False  # whether a read mostly waits, so that many should be under way at once
     read_overhead: int = 0  # bytes that one call of `read` or `read_box` may hold beside `out`
 
     @functools.cached_property

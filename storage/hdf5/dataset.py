@@ -86,7 +86,9 @@ class Hdf5Source(ChunkedSource, FlatSource):
         if math.prod(n or 1 for n in self.shape) * self.dtype.itemsize >> 63:
             raise CorruptError(f"{self.name} has an impossible shape: {self.shape}")
         if self.variable_strings:
-            self._padding = np.array((dataset.fillvalue or b"").decode(errors="replace"), self.dtype)
+            self._padding = np.array(
+                (dataset.fillvalue or b"").decode(errors="replace"), self.dtype
+            )
         elif self.shape != self._stored_shape:
             self._padding = np.array(self.fill_value or dataset.fillvalue, dataset.dtype.base)
         # Values that lie in other files can change while this one does not.

@@ -56,7 +56,9 @@ def stored_dtype(version: int, document: dict[str, Any]) -> np.dtype:
         if dtype.hasobject or not dtype.itemsize or dtype.shape:
             raise TypeError
     except (TypeError, KeyError, SyntaxError):
-        raise FormatError(f"only strings and types of fixed size are supported, not {kind!s:.200}") from None
+        raise FormatError(
+            f"only strings and types of fixed size are supported, not {kind!s:.200}"
+        ) from None
     return dtype
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Mapping
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from operator import floordiv, mod, mul
 from typing import Any
 
@@ -14,7 +17,7 @@ from ooc.storage import containers
 from ooc.storage.chunks.files import DamageError, Files
 from ooc.storage.chunks.grid import cells, lanes_for
 from ooc.storage.chunks.reading import ChunkedSource, Extent, Index
-from ooc.storage.containers import COLUMNS, MemberSource, Tiling
+from ooc.storage.containers import COLUMNS, MemberSource, NoMemberError, Tiling
 from ooc.storage.formats import pick_member
 from ooc.storage.protocols import Corner, Source, TableSource
 from ooc.storage.zarr import metadata
@@ -24,7 +27,7 @@ from ooc.storage.zarr.metadata import ZarrNode
 from ooc.storage.zarr.remote import Objects
 
 ABSENT = 2**64 - 1  # in the index of a shard
-_KEPT_INDEX_BYTES = 256 << 10
+_KEPT_INDEX_BYTES, _USUAL_READ = 256 << 10, 1 << 20
 _MOST_STRING_BYTES = 2 << 30  # of one chunk
 
 
@@ -32,7 +35,9 @@ class ZarrSource(ChunkedSource, MemberSource):
     def __init__(self, location: Location, node: ZarrNode) -> None:
         MemberSource.__init__(self, location.path, "", node.stamp)
         self._location, self._node, self.name = location, node, location.path
-        self._layout = layout = ZarrLayout(node.version, node.document, f"{self.name}/{node.key}", node.width)
+        self._layout = layout = ZarrLayout(
+            node.version, node.document, f"{self.name}/{node.key}", node.width
+        )
         self.variable_strings = has_variable_strings(node.document)
         self.shape, self.dtype = layout.shape, layout.dtype
         self.coding, self.fill = layout.coding, layout.fill
@@ -47,7 +52,9 @@ class ZarrSource(ChunkedSource, MemberSource):
         for shard in layout.shards:
             self.read_overhead += _KEPT_INDEX_BYTES + 3 * shard.index_bytes
         if location.remote:
-            self.lanes = lanes_for(self.coding.nbytes)
+            across = math.prod(-(-n // side) for n, side in zip(self.shape[1:], self.grid[1:]))
+            in_a_read = max(across, _USUAL_READ // self.coding.nbytes, 1)
+            self.is_remote, self.lanes = True, min(lanes_for(self.coding.nbytes), in_a_read)
             self.read_overhead = self.lanes * (self.read_overhead + 2 * self.coding.room)
         elif layout.shards:
             self.fetch_in_batches()
@@ -90,9 +97,23 @@ class ZarrSource(ChunkedSource, MemberSource):
     def fingerprint(self) -> str:
         # Other writers change chunks in place and leave the metadata alone.
         digest = hashlib.sha256(repr((self.shape, self._node.document)).encode())
-        for key in self._location.listing():
-            digest.update(repr((key, self._location.stamp(key))).encode())
+        for key, stamp in self._stamps():
+            digest.update(repr((key, stamp)).encode())
         return digest.hexdigest()
+
+    def _stamps(self) -> Iterator[tuple[str, Hashable]]:
+        location, shape = self._location, self.shape or (1,)
+        if location.can_list:
+            keys = iter(location.listing())
+        else:
+            files = cells((0,) * len(shape), shape, self._layout.file_shape)
+            keys = (self._layout.key(index) for index, _, _ in files)
+        if not location.remote:
+            yield from ((key, location.stamp(key)) for key in keys)
+            return
+        with ThreadPoolExecutor(64) as pool:
+            while batch := list(itertools.islice(keys, 1024)):
+                yield from zip(batch, pool.map(location.stamp, batch))
 
     def dimensions(self) -> list[str] | None:
         names = self._node.dimensions
@@ -143,27 +164,29 @@ def _read_index(files: Files, shard: Shard, extent: Extent) -> np.ndarray:
     return table
 
 
-def members(group: Location) -> list[str]:
+def members(location: Location, group: ZarrNode) -> list[str]:
     """Paths of the arrays and tables in a group, at any depth."""
     found = []
-    for name in group.children():
-        if node := metadata.load(group.join(name)):
-            leaf = node.is_array or node.is_table
-            found += [name] if leaf else [f"{name}/{inner}" for inner in members(group.join(name))]
+    for name, node in metadata.children(location, group).items():
+        if node.is_array or node.is_table:
+            found.append(name)
+        else:
+            found += [f"{name}/{inner}" for inner in members(location.join(name), node)]
     return found
 
 
 def list_members(path: str, *, storage_options: Mapping[str, Any] | None = None) -> list[str]:
     node = metadata.load(root := Location.of(path, storage_options))
-    return members(root) if node and not (node.is_array or node.is_table) else []
+    return members(root, node) if node and not (node.is_array or node.is_table) else []
 
 
 def open_node(location: Location, node: ZarrNode) -> Source | TableSource:
     if node.is_array:
         return ZarrSource(location, measured(location, node))
     if not node.is_table:
-        member = containers.only_member(location.path, members(location))
-        return _open_member(location, member)
+        return _open_member(
+            location, containers.only_member(location.path, members(location, node))
+        )
 
     def open_column(stored: str) -> Source:
         if not (column := metadata.load(at := location.join(stored))):
@@ -178,10 +201,18 @@ def open_node(location: Location, node: ZarrNode) -> Source | TableSource:
 
 def _open_member(root: Location, member: str | None) -> Source | TableSource:
     location = root.join(*containers.member_path(member))
-    if node := metadata.load(location):
+    nodes = metadata.load_all([root, location] if location != root else [root])
+    outer, node = nodes[0], nodes[-1]
+    if member and outer and outer.is_table:
+        return pick_member(open_node(root, outer), member, root.path)
+    if node:
         return open_node(location, node)
-    if member and metadata.load(root):
-        raise containers.no_such_member(root.path, member, members(root))
+    if member and outer:
+        try:
+            known = members(root, outer)
+        except FormatError:
+            raise NoMemberError(f"{root.path} has no member {member!r}") from None
+        raise containers.no_such_member(root.path, member, known)
     if root.remote:
         raise FileNotFoundError(f"{root.path}: there is no Zarr array or group")
     raise FormatError(f"{root.path} is not a Zarr store: it has no {' or '.join(metadata.KEYS)}")
@@ -190,7 +221,4 @@ def _open_member(root: Location, member: str | None) -> Source | TableSource:
 def open_store(
     path: str, member: str | None, *, storage_options: Mapping[str, Any] | None = None
 ) -> Source | TableSource:
-    root = Location.of(path, storage_options)
-    if member and (node := metadata.load(root)) and node.is_table:
-        return pick_member(open_node(root, node), member, path)
-    return _open_member(root, member)
+    return _open_member(Location.of(path, storage_options), member)
