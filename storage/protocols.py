@@ -6,6 +6,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from operator import add, le
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,10 @@ from ooc.errors import CorruptError
 
 Corner = tuple[int, ...]  # the first position of a box
 Grid = tuple[int, ...] | None  # a chunk shape
+
+# Where a thread sets this, remote sources join it, instead of making a request to check each read.
+# That thread must then `check` them before anything that it read is used for good.
+UNCHECKED: ContextVar[set[Source] | None] = ContextVar("unchecked", default=None)
 
 
 class Statistics(NamedTuple):
@@ -120,6 +125,9 @@ class BoxSource(Source):
         is_proven = None
         try:
             is_proven = out.size and self._read_box(corner, out)
+            if self.is_remote and (unchecked := UNCHECKED.get()) is not None:
+                unchecked.add(self)
+                is_proven = True
         finally:
             if not is_proven:
                 self.check()  # after a failure too, as replacement explains it best

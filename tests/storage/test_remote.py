@@ -117,6 +117,22 @@ def test_damage_and_replacement(server):
         get(source)
 
 
+@pytest.mark.parametrize("chunks", [(4, 6), (24, 1)])
+def test_a_job_notices_a_replacement_at_its_last_chunk(server, chunks):
+    zarr.create_array(path := server.folder / "a.zarr", data=VALUES, chunks=chunks)
+    array, asked = ooc.open(f"{server.url}/a.zarr"), []
+
+    def replace(request):
+        asked.append(request.path)
+        if len(asked) == 6:
+            zarr.create_array(path, data=VALUES + 1, chunks=chunks, overwrite=True)
+
+    server.refusal = replace
+    with pytest.raises(ooc.Error, match="replaced"):
+        array.save(server.folder / "out.zarr", threads=1, chunk_bytes=96)
+    assert os.listdir(server.folder) == ["a.zarr"]
+
+
 def test_secrets_are_sent_and_never_shown(server):
     put(server.folder / "a.zarr", VALUES, attrs={"scale_factor": 2})
     url = server.url.replace("//", "//me:hush1@") + "/a.zarr?sig=hush2"
