@@ -249,6 +249,11 @@ def check_appendable(
     """Refuse rows that `stored` cannot hold exactly."""
     if not stored.shape:
         raise ValueError(f"cannot append to {name}, which is 0-d")
+    if stored.variable_strings:
+        raise FormatError(
+            f"cannot append to {name}, which holds strings of variable length: "
+            "save the old and the new rows together as a new store, with ooc.concat"
+        )
     check_rows(name, shape, dtype, stored.shape[1:], stored.dtype)
 
 

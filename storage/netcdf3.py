@@ -16,8 +16,8 @@ import numpy as np
 
 from ooc.errors import CorruptError, FormatError
 from ooc.storage import containers, conventions
-from ooc.storage.chunks.flat import Flat, FlatSource
 from ooc.storage.conventions import Group, Member
+from ooc.storage.flat import Flat, FlatSource
 from ooc.storage.protocols import Source, WriteOptions
 
 _VERSIONS = {b"CDF\1": "classic", b"CDF\2": "64-bit offset", b"CDF\5": "CDF-5"}
@@ -55,10 +55,8 @@ class _Header:
             raise FormatError(f"{path} is not a netCDF-3 file")
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
-            self.stamp, self.size = (
-                (status.st_ino, status.st_size, status.st_mtime_ns),
-                status.st_size,
-            )
+            self.size = status.st_size
+            self.stamp = status.st_ino, status.st_size, status.st_mtime_ns
             try:
                 self._read(file)
             except ValueError as error:

@@ -214,6 +214,7 @@ CODECS = {
     "vlen-utf8": Codec(
         Transforms(strings.decode, strings.encode, strings.memory),
         zarr=("vlen-utf8", "numcodecs.vlen-utf8"),
+        is_exact=False,  # so that nothing is written into such an array
     ),
     "crc32c": Codec(Checksum(crc32c), zarr=("crc32c", "numcodecs.crc32c")),
     "crc32c-first": _borrowed("crc32c"),

@@ -57,7 +57,7 @@ class ChunkedSource(BoxSource):
     def grid(self) -> tuple[int, ...]:
         return self.coding.shape
 
-    @property
+    @functools.cached_property
     def limit(self) -> int:
         """The most bytes that a chunk can have as stored, with any padding."""
         return 2 * self.coding.room + (1 << 20)

@@ -36,10 +36,7 @@ def decode(data: memoryview, out: memoryview, settings: Mapping[str, Any]) -> me
 
 
 def encode(data: memoryview, out: memoryview, settings: Mapping[str, Any]) -> memoryview:
-    strings = np.frombuffer(data, f"U{settings['width']}").astype(object)
-    encoded = require("numcodecs", "zarr").VLenUTF8().encode(strings)
-    out[: len(encoded)] = encoded
-    return out[: len(encoded)]
+    raise FormatError("ooc writes text of fixed width, not strings of variable length")
 
 
 def memory(nbytes: int, _: object) -> int:

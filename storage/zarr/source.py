@@ -32,7 +32,7 @@ _MOST_STRING_BYTES = 2 << 30  # of one chunk
 
 
 class ZarrSource(ChunkedSource, MemberSource):
-    def __init__(self, location: Location, node: ZarrNode) -> None:
+    def __init__(self, location: Location, node: ZarrNode, growth: int = 1) -> None:
         MemberSource.__init__(self, location.path, "", node.stamp)
         self._location, self._node, self.name = location, node, location.path
         self._layout = layout = ZarrLayout(
@@ -40,7 +40,7 @@ class ZarrSource(ChunkedSource, MemberSource):
         )
         self.variable_strings = has_variable_strings(node.document)
         self.shape, self.dtype = layout.shape, layout.dtype
-        self.coding, self.fill = layout.coding, layout.fill
+        self.coding, self.fill = layout.coding.grown(growth), layout.fill
         self.attrs = metadata.user_attrs(node, self.dtype)
         self.fill_value = metadata.fill_value(node, self.dtype)
         self.set_grid(self.grid)
@@ -136,7 +136,7 @@ def measured(location: Location, node: ZarrNode) -> ZarrNode:
     """With the width of its longest string, if those vary. Finding that reads them all."""
     if not has_variable_strings(node.document):
         return node
-    lengths = ZarrSource(location, node._replace(width=0))
+    lengths, growth = ZarrSource(location, node), 1
     shape, longest = lengths.shape or (1,), max(int(lengths.fill or 0), 1)
     step = Tiling(lengths.grid, shape, lengths.dtype.itemsize).steps
     for index, box, _ in cells((0,) * len(shape), shape, step):
@@ -148,7 +148,7 @@ def measured(location: Location, node: ZarrNode) -> ZarrNode:
             except CorruptError:  # or too little room, as nothing says how much a chunk needs
                 if lengths.coding.room > _MOST_STRING_BYTES // 8:
                     raise
-                lengths.coding = lengths.coding.grown(8)
+                lengths = ZarrSource(location, node, growth := 8 * growth)
         longest = max(longest, int(out.max()))
     return node._replace(width=longest)
 
