@@ -126,6 +126,8 @@ def _node(
         attrs = parse(get_attrs(), name := f"{location.path}/.zattrs")
     if not isinstance(attrs, dict | None):
         raise CorruptError(f"{name}: its attributes are not a JSON object")
+    if key == ".zarray" and not document.get("dimension_separator"):
+        document |= {"dimension_separator": "/"} if _is_nested(location, document) else {}
     node = ZarrNode(key, document, attrs or {}, stamp)
     lists = [(node.dimensions or [], str | None)]
     lists += [(node.attrs.get(listed, []), str) for listed in (COLUMNS, _SPELT)]
@@ -133,6 +135,17 @@ def _node(
         if not isinstance(names, list) or not all(isinstance(n, kind) for n in names):
             raise CorruptError(f"{name}: {names!r:.80} is not a list of names")
     return node
+
+
+def _is_nested(location: Location, document: dict[str, Any]) -> bool:
+    """Before 2.8, zarr-python could nest chunks in folders and did not record that."""
+    if not location.remote:
+        return os.path.isdir(f"{location.path}/0")
+    shape = document.get("shape")
+    with suppress(PermissionError):  # for what is not there
+        if isinstance(shape, list) and len(shape) > 1:
+            return bool(location.stamp("/".join("0" * len(shape))))
+    return False
 
 
 def summary_of(document: dict[str, Any], version: int, name: str) -> dict[str, Any] | None:

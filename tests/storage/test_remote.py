@@ -1,6 +1,7 @@
 """Zarr from web servers and Google Cloud Storage. Every address is one on loopback."""
 
 import collections
+import json
 import os
 import pickle
 import subprocess
@@ -50,6 +51,16 @@ def test_arrays_with_an_absent_chunk(server, layout, has_tags):
     array[:24] = VALUES
     source = pickle.loads(pickle.dumps(open_store(f"{server.url}/a%20b%25/")))
     assert identical(get(source), array[:])
+
+
+@pytest.mark.parametrize("separator", [".", "/"])
+def test_metadata_that_does_not_name_its_separator(server, separator):
+    path, keys = server.folder / "a.zarr", {"name": "v2", "separator": separator}
+    zarr.create_array(path, data=VALUES, chunks=(9, 2), zarr_format=2, chunk_key_encoding=keys)
+    document = json.loads((path / ".zarray").read_text())
+    del document["dimension_separator"]
+    (path / ".zarray").write_text(json.dumps(document))
+    assert identical(get(f"{server.url}/a.zarr"), VALUES)
 
 
 @pytest.mark.parametrize("version", [2, 3])
