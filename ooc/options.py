@@ -32,7 +32,7 @@ class Options(NamedTuple):
     write: WriteOptions
 
 
-NAMES = frozenset({*Options._fields, *WriteOptions._fields} - {"write"})
+NAMES = frozenset({*Options._fields, *WriteOptions._fields} - {"write", "groups"})
 
 
 def parse_size(name: str, size: Any) -> int:
@@ -85,7 +85,7 @@ def warn_of_writing(given: Mapping[str, Any]) -> None:
 @contextlib.contextmanager
 def config(**options: Any) -> Iterator[None]:
     """Set defaults for the options of `evaluate`, within a `with` block in this thread."""
-    for name in options.keys() & {"overwrite", "append"}:
+    for name in options.keys() & {"overwrite", "append", "region"}:
         raise TypeError(f"{name} cannot be a default: give it to the call that needs it")
     resolve(options)
     token = DEFAULTS.set({**DEFAULTS.get({}), **options})

@@ -14,6 +14,8 @@ from ooc.warning import warn
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # a name, or None, for each axis
 TYPES = "ooc_types"  # see Source.attr_types
 FILL = "ooc_fill"  # see Source.fill_value
+UNLIMITED = "ooc_unlimited"  # of a group: the dimensions along which netCDF may extend it
+NOTES = (DIMENSIONS, TYPES, FILL, UNLIMITED)
 
 VALID = ("valid_range", "valid_min", "valid_max")
 RANGES = (*VALID, "actual_range", "flag_values", "flag_masks")  # of the data's own type
@@ -65,7 +67,7 @@ def named(given: Any, others: Sequence[str], member: str, ndim: int) -> list[str
     given = [None] * ndim if given is None else given
     valid = isinstance(given, list) and all(isinstance(name, str | None) for name in given)
     if not valid or len(given) != ndim:
-        raise ValueError(f"{DIMENSIONS} must list a name for each of {ndim} axes, not {given!r}")
+        raise ValueError(f"dims or {DIMENSIONS} must name each of {ndim} axes, not {given!r}")
     spare = [name if name not in given else None for name in others] or [None] * ndim
     return [
         name or other or f"{member}_dim{at}" for at, (name, other) in enumerate(zip(given, spare))

@@ -24,9 +24,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.errors import FormatError, Message, Option, suggestion, without_secrets
+from ooc.errors import FormatError, Message, Option, suggestion
 from ooc.storage.conventions import DIMENSIONS, FILL, TYPES
 from ooc.storage.protocols import Output, Source, TableSource, WriteOptions
+from ooc.storage.staging import recover
 from ooc.warning import warn
 
 DEFAULTS: ContextVar[Mapping[str, Any]] = ContextVar("ooc.config")
@@ -38,7 +39,6 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     options: tuple[str, ...] = ()  # of writing, beside those that every format has
     markers: tuple[str, ...] = ()  # files that identify a folder, whatever its suffix
-    magic: tuple[bytes, ...] = ()  # first bytes that identify a file, whatever its suffix
     schemes: tuple[str, ...] = ()
     nests: bool = False  # whether a member may itself be a table
     holds: tuple[str, ...] = ("arrays", "tables")  # or "records": arrays of a structured dtype
@@ -54,17 +54,14 @@ class Format(NamedTuple):
         parameters = inspect.signature(self.load().open_store).parameters
         return {name for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
 
-    def marks(self, path: str | os.PathLike[str]) -> bool:
-        if self.magic and os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(8).startswith(self.magic)
-        return any(os.path.isfile(os.path.join(path, marker)) for marker in self.markers)
+    def marks(self, folder: str | os.PathLike[str]) -> bool:
+        return any(os.path.isfile(os.path.join(folder, marker)) for marker in self.markers)
 
 
 _COMPRESSED = ("chunklen", "codec", "level", "checksum")
-_SHUFFLED = (*_COMPRESSED, "byte_shuffle")
+_SHUFFLED = (*_COMPRESSED, "byte_shuffle", "dims")
 BCOLZ = Format(
-    "bcolz", "bcolz", (".bcolz",), _SHUFFLED,
+    "bcolz", "bcolz", (".bcolz",), (*_SHUFFLED, "region"),
     markers=("meta/storage", "meta/sizes", "__rootdirs__"), notes=(DIMENSIONS, TYPES, FILL),
 )  # fmt: skip
 PARQUET = Format(
@@ -74,19 +71,14 @@ FORMATS = (
     BCOLZ,
     Format("npy", "npy", (".npy",), holds=("arrays", "records"), has_attrs=False),
     Format(
-        "zarr", "zarr", (".zarr",), (*_SHUFFLED, "zarr_format", "shards"),
-        markers=("zarr.json", ".zarray", ".zgroup"), nests=True,
-        schemes=("s3://", "gs://", "https://", "http://"),
+        "zarr", "zarr", (".zarr",), (*_SHUFFLED, "zarr_format", "chunks", "shards", "region"),
+        markers=("zarr.json", ".zarray", ".zgroup"), schemes=("s3://",), nests=True,
         notes=(DIMENSIONS, FILL),
     ),
     Format(
-        "hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), _SHUFFLED,
+        "hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), (*_SHUFFLED, "chunks"),
         nests=True, holds=("arrays", "tables", "records"),
         notes=(DIMENSIONS, TYPES, FILL), has_typed_attrs=True,
-    ),
-    Format(
-        "netcdf3", "netcdf3", (), magic=(b"CDF\1", b"CDF\2", b"CDF\5"),
-        nests=True, holds=("arrays",), appends=False,
     ),
     PARQUET,
     Format(
@@ -104,8 +96,8 @@ def find_format(path: str, name: str | None = None, *, existing: bool = False) -
     """The format called `name`, else that of the path: by its contents if it is `existing`."""
     if "://" in path:
         found = [f for f in FORMATS if path.startswith(f.schemes) and name in (None, f.name)]
-        known = ", ".join(f"{f.name} at {' '.join(f.schemes)}" for f in FORMATS if f.schemes)
-        problem = f"{without_secrets(path)}: only local paths and {known} are supported"
+        known = ", ".join(f"{f.name} at {scheme}" for f in FORMATS for scheme in f.schemes)
+        problem = f"{path}: only local paths and {known} are supported"
     elif name is not None:
         found = [f for f in FORMATS if f.name == name]
         problem = f"unknown format {name!r}: choose from {', '.join(f.name for f in FORMATS)}"
@@ -137,9 +129,7 @@ def open_store(
 ) -> Source | TableSource:
     """Open an array or a table, reading only metadata. `member` names one inside a container."""
     path = os.fspath(path)
-    if "://" not in path and not os.path.exists(path):
-        from ooc.storage.staging import recover
-
+    if "://" not in path:
         recover(path)
         if not os.path.exists(path):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
@@ -148,9 +138,7 @@ def open_store(
     found = find_format(path, format, existing=True)
     for name in format_options and sorted(format_options.keys() - found.reading_options()):
         hint = suggestion(name, found.reading_options())
-        raise TypeError(
-            f"{without_secrets(path)}: {found.name} has no option {name!r} for reading{hint}"
-        )
+        raise TypeError(f"{path}: {found.name} has no option {name!r} for reading{hint}")
     store = found.load().open_store(path, member, **format_options)
     return pick_member(store, None if found.nests else member, path)
 
@@ -186,27 +174,69 @@ def create_output(path: str | os.PathLike[str], options: WriteOptions, dry: bool
     if not path:
         raise ValueError("the output path is empty")
     refuse_dash(path)
-    if "://" in path and not path.startswith("s3://"):
-        raise _UnknownFormatError(f"{without_secrets(path)}: ooc writes to local paths and s3://")
-    if options.overwrite and options.append:
-        raise ValueError("overwrite and append exclude each other")
-    if options.chunklen is not None:
-        if not isinstance(options.chunklen, int | np.integer) or options.chunklen < 1:
-            raise ValueError(f"chunklen must be a positive integer, not {options.chunklen!r}")
-        options = options._replace(chunklen=int(options.chunklen))
-    if options.attrs is not None:
-        options = options._replace(attrs=json_attrs(options.attrs))
-    if options.column_attrs is not None:
-        by_column = json_attrs(options.column_attrs).items()
-        options = options._replace(column_attrs={k: json_attrs(v) for k, v in by_column})
-    existing = options.append and os.path.isdir(path) and bool(os.listdir(path))
-    existing = existing or any(f.magic and f.marks(path) for f in FORMATS)
+    options = checked(options)
+    existing = options.updates and os.path.isdir(path) and bool(os.listdir(path))
+    if existing:
+        recover(path)
     format = find_format(path, options.format, existing=existing)
+    if options.region is not None and "region" not in format.options:
+        able = " and ".join(f.name for f in FORMATS if "region" in f.options)
+        raise FormatError(f"{path}: a region can be written only in {able}, not in {format.name}")
+    if options.groups is not None and not format.nests:
+        raise FormatError(f"{path}: {format.name} cannot hold a group of arrays")
     lacking = _PARTICULAR.difference(format.options, ["storage_options"] * ("://" in path))
     asked = [name for name in sorted(lacking) if getattr(options, name) not in _AS_IT_IS]
     warn_ignored(path, asked, f"{format.name} has no such option", options)
     output: Output = format.load().create_output(path, options, dry)
     return output
+
+
+def checked(options: WriteOptions) -> WriteOptions:
+    """In plain types, without contradictions."""
+    if options.overwrite and options.append:
+        raise ValueError("overwrite and append exclude each other")
+    if options.region is not None:
+        if options.append or options.attrs or options.column_attrs:
+            raise ValueError("a region changes only values, so it takes neither append nor attrs")
+        options = options._replace(overwrite=False)
+    if options.chunklen is not None:
+        if not isinstance(options.chunklen, int | np.integer) or options.chunklen < 1:
+            raise ValueError(f"chunklen must be a positive integer, not {options.chunklen!r}")
+        if options.chunks is not None:
+            raise ValueError("chunks and chunklen exclude each other")
+        options = options._replace(chunklen=int(options.chunklen))
+    if options.dims is not None:
+        dims = (options.dims,) if isinstance(options.dims, str) else tuple(options.dims)
+        if not all(isinstance(name, str) and name for name in dims):
+            raise ValueError(f"dims must be a name for each axis, not {options.dims!r}")
+        options = options._replace(dims=dims)
+
+    def each(by_name: Mapping[str, Any] | None) -> Any:
+        return by_name and {name: json_attrs(attrs) for name, attrs in json_attrs(by_name).items()}
+
+    return options._replace(
+        chunks=_sides("chunks", options.chunks),
+        shards=_sides("shards", options.shards),
+        attrs=None if options.attrs is None else json_attrs(options.attrs),
+        column_attrs=each(options.column_attrs),
+        groups=each(options.groups),
+    )
+
+
+def _sides(name: str, given: Any) -> Any:
+    def side(value: Any) -> int | None:
+        is_number = isinstance(value, int | np.integer) and not isinstance(value, bool)
+        if value is not None and not (is_number and (value > 0 or value == -1)):
+            raise ValueError(
+                f"{name} takes positive integers, or -1 for a whole axis: not {given!r}"
+            )
+        return None if value is None else int(value)
+
+    if isinstance(given, Mapping):
+        return {dimension: side(value) for dimension, value in given.items()}
+    if isinstance(given, tuple | list | np.ndarray):
+        return tuple(map(side, given))
+    return side(given) if name == "shards" or given is None else (side(given),)
 
 
 def warn_ignored(
@@ -249,11 +279,6 @@ def check_appendable(
     """Refuse rows that `stored` cannot hold exactly."""
     if not stored.shape:
         raise ValueError(f"cannot append to {name}, which is 0-d")
-    if stored.variable_strings:
-        raise FormatError(
-            f"cannot append to {name}, which holds strings of variable length: "
-            "save the old and the new rows together as a new store, with ooc.concat"
-        )
     check_rows(name, shape, dtype, stored.shape[1:], stored.dtype)
 
 

@@ -17,7 +17,7 @@ from ooc.storage.flat import TILE_BYTES, Flat, FlatSource
 from ooc.storage.formats import cast_memory, check_appendable
 from ooc.storage.protocols import Grid, Sink, Source
 from ooc.storage.spool import Spool
-from ooc.storage.staging import StagedOutput, write_at
+from ooc.storage.staging import StagedOutput, copy_range, write_at
 from ooc.warning import warn
 
 _MAX_HEADER = 1 << 16
@@ -166,9 +166,7 @@ class NpyOutput(StagedOutput):
         with open(self.target, "r+b", buffering=0) as target:
             write_at(target.fileno(), old.header._replace(is_growing=True).encode(), 0)
             os.ftruncate(target.fileno(), old.header.end)  # what an interrupted append left
-            for at in range(new.size, new.end, TILE_BYTES):
-                rows = os.pread(staged, TILE_BYTES, at)
-                write_at(target.fileno(), rows, old.header.end + at - new.size)
+            copy_range(staged, target.fileno(), new.size, new.end, old.header.end - new.size)
             self.flush(self.target)
             write_at(target.fileno(), grown, 0)
             self.flush(self.target)

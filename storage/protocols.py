@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Iterator, Mapping, Sequence
 from operator import add, le
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.errors import CorruptError
+from ooc.storage.conventions import DIMENSIONS
 
 Corner = tuple[int, ...]  # the first position of a box
 Grid = tuple[int, ...] | None  # a chunk shape
-
-# Where a thread sets this, remote sources join it, instead of making a request to check each read.
-# That thread must then `check` them before anything that it read is used for good.
-UNCHECKED: ContextVar[set[Source] | None] = ContextVar("unchecked", default=None)
+# A chunk shape as a user gives it, by axis or by dimension: -1 is the whole axis, None is ours.
+Sides = Sequence[int | None] | Mapping[str, int | None]
 
 
 class Statistics(NamedTuple):
@@ -41,10 +39,8 @@ class Source(ABC):
     attrs: dict[str, Any]
     attr_types: Mapping[str, str] = {}  # of the numbers in `attrs`, where the store records them
     fill_value: float | None = None  # what unwritten numbers read as, unless that is 0
-    variable_strings = False  # whether its text is stored so, and `dtype` is that of the longest
     chunklen: int  # rows that are decoded together; 1 where any range costs only its own bytes
     flat: bool = False  # whether any box costs only its own bytes, as nothing is decoded
-    is_remote = False  # whether a read mostly waits, so that many should be under way at once
     read_overhead: int = 0  # bytes that one call of `read` or `read_box` may hold beside `out`
 
     @functools.cached_property
@@ -101,8 +97,8 @@ class BoxSource(Source):
     """Reads any box. It holds nothing open, so each read must prove that it met the same store."""
 
     @abstractmethod
-    def _read_box(self, corner: Corner, out: np.ndarray) -> bool | None:
-        """`out` is not empty, and shape () comes as one row. True if that was proof enough."""
+    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
+        """`out` is not empty, and shape () comes as one row."""
 
     def set_grid(self, chunks: tuple[int, ...]) -> None:
         self.chunklen = chunks[0] if self.shape else 1
@@ -122,15 +118,11 @@ class BoxSource(Source):
         fits = len(corner) == out.ndim == len(shape) and out.dtype == self.dtype
         if not (fits and min(corner) >= 0 and all(map(le, map(add, corner, out.shape), shape))):
             raise ValueError(f"{self.name} has no box of {out.dtype}{out.shape} at {corner}")
-        is_proven = None
         try:
-            is_proven = out.size and self._read_box(corner, out)
-            if self.is_remote and (unchecked := UNCHECKED.get()) is not None:
-                unchecked.add(self)
-                is_proven = True
+            if out.size:
+                self._read_box(corner, out)
         finally:
-            if not is_proven:
-                self.check()  # after a failure too, as replacement explains it best
+            self.check()  # after a failure too, as replacement explains it best
 
 
 def check_destination(out: np.ndarray, nbytes: int) -> None:
@@ -164,12 +156,23 @@ class WriteOptions(NamedTuple):
     attrs: Mapping[str, Any] | None = None
     storage_options: Mapping[str, Any] | None = None  # endpoint and credentials of object stores
     zarr_format: int | None = None  # 2 or 3
-    shards: int | None = None  # rows in one file of a sharded Zarr array
+    shards: int | Sides | None = None  # of one file of a Zarr array; a number is its rows
     delimiter: str | None = None  # this and the next three are for CSV
     encoding: str | None = None
     decimal: str | None = None
     escape_formulas: bool | None = None
     column_attrs: Mapping[str, Mapping[str, Any]] | None = None  # of a new table's columns
+    chunks: Sides | None = None
+    dims: Sequence[str] | None = None
+    region: Any = None  # slices, as an index or by dimension
+    # For a dataset, the attributes of each group by its path, with "" for the top. The columns are
+    # then its members: their names are paths, and their shapes may differ.
+    groups: Mapping[str, Mapping[str, Any]] | None = None
+
+    @property
+    def updates(self) -> bool:
+        """Whether the values go into a store that keeps its others."""
+        return self.append or self.region is not None
 
     @property
     def names_codec(self) -> bool:
@@ -179,7 +182,7 @@ class WriteOptions(NamedTuple):
     def attrs_of(self, column: str | None) -> dict[str, Any]:
         """The attributes of the array, or of one column."""
         found = self.attrs if column is None else (self.column_attrs or {}).get(column)
-        return dict(found or {})
+        return dict(found or {}) | ({} if self.dims is None else {DIMENSIONS: list(self.dims)})
 
 
 class Sink(ABC):
@@ -188,7 +191,8 @@ class Sink(ABC):
     chunklen: int  # 1 where any range can be written on its own
     chunk_shape: tuple[int, ...] | None = None  # if its chunks also cut the trailing axes
     flat: bool = False  # whether `write_box` takes any box, as nothing is encoded
-    phase: int = 0  # rows that the first chunk already holds, when appending
+    phase: int = 0  # rows of the first chunk that lie before the new ones
+    phases: Mapping[int, int] = {}  # the same along each axis of `chunk_shape`, for a region
     write_overhead: int = 0  # bytes that one call of `write` may hold beside `rows`
     shared: bool = True  # whether a pickled copy can write from another process
 
@@ -203,7 +207,7 @@ class Sink(ABC):
     def write_box(self, corner: Corner, block: np.ndarray) -> None:
         """As `write`, for a C-contiguous box. Needs `flat`, or `chunk_shape`.
 
-        Unless `flat`, every side of the box lies on a chunk boundary or on the array's edge.
+        Unless `flat`, every side of the box lies on a chunk boundary or on an edge of the values.
         """
         raise NotImplementedError
 

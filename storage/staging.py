@@ -6,9 +6,11 @@ While `a.bcolz` is written, the folder `.a.bcolz.ooc` beside it holds:
     new-*       the file or folder being built, named apart from that of any other write
     work/       the engine's temporary data
     resumable   present while `new-*` and `work` are fit to be picked up by `resume`
+    journal     present while a change of several steps is under way
     old         the replaced store, for an instant, on file systems with no atomic exchange
 
-What a killed writer left goes with the next write to that folder, unless it can be resumed.
+What a killed writer left goes with the next write to that folder, unless it can be resumed
+or has a journal.
 """
 
 from __future__ import annotations
@@ -16,22 +18,27 @@ from __future__ import annotations
 import errno
 import functools
 import glob
+import itertools
 import os
 import stat
 import threading
+import time
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
 from ooc.errors import Error, exists_error
-from ooc.storage import locks, system
+from ooc.storage import journal, locks, system
 from ooc.storage.protocols import Output, Source, WriteOptions
 from ooc.storage.system import StrPath
 from ooc.warning import warn
 
 _LONGEST_NAME = 240  # bytes; leaves room for the staging folder's affixes
+_COPIED_BYTES = 256 << 10  # at once
+_PATIENCE = 10  # seconds that a reader waits for another process to finish what is in its journal
+MOST_LINKED = 1024  # unchanged files of a store, so that it can be swapped whole
 _held: set[_Lock] = set()
 _sealing = threading.Lock()
 
@@ -99,24 +106,32 @@ def _is_between_renames(folder: Path, target: Path) -> bool:
 def _restore(folder: Path, target: Path) -> None:
     if _is_between_renames(folder, target):
         os.rename(folder / "old", target)
+    journal.replay(folder, target)
 
 
 def recover(path: StrPath) -> None:
-    """Put back a store whose writer died between the two renames that stand in for an exchange."""
+    """Finish or undo a write that died between two of the steps that publish it."""
     target = Path(os.path.realpath(path))
-    folder = _staging_folder(target)
-    if _is_between_renames(folder, target):
-        lock = _Lock(folder, target)
+    folder, deadline = _staging_folder(target), time.monotonic() + _PATIENCE
+    while (folder / journal.NAME).exists() or _is_between_renames(folder, target):
+        try:
+            lock = _Lock(folder, target)
+        except (Error, OSError):  # the writer lives, or this user may only read
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+            continue
         try:
             _restore(folder, target)
         finally:
             lock.release()
+        return
 
 
 def _dispose(folder: Path) -> None:
     """Remove the staging folder of a write that will not go on, unless it holds work to keep."""
     names = os.listdir(folder)
-    if "work" in names and not {"old", "resumable"}.intersection(names):
+    if "work" in names and not {"old", "resumable", journal.NAME}.intersection(names):
         for name in sorted(names, key=lambda name: name == "lock"):
             remove(folder / name)
         os.rmdir(folder)
@@ -158,6 +173,12 @@ def write_at(fd: int, data: bytes | memoryview, offset: int) -> None:
         data, offset = data[done:], offset + done
 
 
+def copy_range(source: int, target: int, start: int, stop: int, shift: int = 0) -> None:
+    """Copy a stretch of one open file to the same place in another, or `shift` bytes further."""
+    for at in range(start, stop, _COPIED_BYTES):
+        write_at(target, os.pread(source, min(_COPIED_BYTES, stop - at), at), at + shift)
+
+
 def write_file(path: StrPath, data: bytes | memoryview) -> None:
     """Create or replace a staged file. A repeat that stalls midway leaves the first one whole."""
     try:
@@ -176,13 +197,15 @@ class StagedOutput(Output):
     """Base of the local formats' outputs.
 
     A subclass builds a file or folder at `staged`, and its `publish` calls `swap_in`. One that
-    appends in place calls `seal` instead, and then orders its own renames with `flush`.
+    stages only some files of a folder calls `merge_in`. One that appends in place calls `seal`
+    instead, and then orders its own renames with `flush`.
     """
 
     target: Path  # absolute, with links resolved
     staged: Path  # not created here; when resuming, it is as the interrupted write left it
     exists: bool  # whether a store is at `target`
     appending: bool  # `append` was asked for, and there is a store to append to
+    updating: bool  # it is `appending`, or writes a region
     durable: bool
     originals: Mapping[str | None, Source] = {}  # by column, the stored arrays that are only copied
 
@@ -216,6 +239,9 @@ class StagedOutput(Output):
         self.options = options
         self.exists = self._check_target()
         self.appending = options.append and self.exists
+        self.updating = self.appending or options.region is not None
+        if self.updating and not self.exists:
+            raise FileNotFoundError(errno.ENOENT, "A region needs a store", str(self.target))
         self.durable = self.exists if options.durable is None else options.durable
         self.begin()
 
@@ -230,7 +256,7 @@ class StagedOutput(Output):
     def _check_target(self) -> bool:
         if not os.path.lexists(self.target):
             return False
-        if not (self.options.overwrite or self.options.append or self.adds_member()):
+        if not (self.options.overwrite or self.options.updates or self.adds_member()):
             raise exists_error(self.target)
         if self.target.is_dir() and not os.listdir(self.target):
             return False
@@ -308,6 +334,42 @@ class StagedOutput(Output):
             os.rename(self.target, self._folder / "old")
             os.rename(self.staged, self.target)
         self.flush(self.target.parent)
+
+    def merge_in(self, metadata: Sequence[str]) -> None:
+        """Put the staged files in the place of their namesakes in the target, all or none.
+
+        Readers notice the change by the `metadata` among them. A store of few files is swapped for
+        one that has links to the others. A larger one has no metadata until the rest has moved.
+        """
+        if self._link_rest():
+            self.swap_in()
+        else:
+            self.move_in(metadata, hide=True)
+
+    def _link_rest(self) -> bool:
+        own = set(journal.files_in(self.staged))
+        most = MOST_LINKED + len(own)
+        keys = list(itertools.islice(journal.files_in(self.target), most + 1))
+        if len(keys) > most or any((self.target / key).is_symlink() for key in keys):
+            return False
+        remove(self._resumable)  # the links would pass for finished work
+        linked = []
+        try:
+            for key in sorted(set(keys) - own):
+                os.makedirs((self.staged / key).parent, exist_ok=True)
+                os.link(self.target / key, self.staged / key)
+                linked.append(key)
+        except OSError:  # not every file system has links
+            for key in linked:
+                os.unlink(self.staged / key)
+            return False
+        return True
+
+    def move_in(self, metadata: Sequence[str], hide: bool) -> None:
+        """Move the staged files one by one. If this is interrupted, the next to open it goes on."""
+        self.seal()
+        journal.begin_moves(self.staged, self.target, metadata, hide, self.durable)
+        journal.replay(self._folder, self.target)
 
     def close(self) -> None:
         if self.dry or self._lock not in _held:

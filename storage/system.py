@@ -7,12 +7,13 @@ import errno
 import fcntl
 import functools
 import math
+import mmap
 import os
 import resource
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 StrPath = str | os.PathLike[str]
 
@@ -22,6 +23,7 @@ _AT_FDCWD = -100
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 _FEW_FILES = 64  # beyond this, one flush of the file system beats a flush per file
+MOST_AT_ONCE = 1 << 20  # bytes; the largest pipe that Linux gives to any user
 _PROBE_EVERY = 16  # read-ahead hints; a probe of uncached data splits its read in two
 _CGROUPS, _OWN_CGROUPS = "/sys/fs/cgroup", "/proc/self/cgroup"
 
@@ -129,6 +131,35 @@ def exchange(first: StrPath, second: StrPath) -> bool:
     if failed and code not in _UNSUPPORTED:
         raise OSError(code, os.strerror(code), os.fspath(second))
     return not failed
+
+
+def write_at_once(fd: int, changes: Sequence[tuple[int, bytes]]) -> bool:
+    """Put bytes at several offsets of a file, so that a kill leaves all or none. False for none.
+
+    One call reads them from a pipe into a map of the file, and looks for no signal meanwhile. A
+    rehearsal with the bytes that are there brings the pages in, and shows that it can be done.
+    """
+    with ExitStack() as stack:
+        try:
+            for end in (pipe := os.pipe()):
+                stack.callback(os.close, end)
+            os.set_blocking(pipe[1], False)
+            if sys.platform == "linux":
+                with suppress(OSError):
+                    fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, MOST_AT_ONCE)
+            whole = stack.enter_context(memoryview(stack.enter_context(mmap.mmap(fd, 0))))
+            places = [stack.enter_context(whole[at : at + len(new)]) for at, new in changes]
+            old = b"".join(os.pread(fd, len(new), at) for at, new in changes)
+            if not os.write(pipe[1], old) == len(old) == os.readv(pipe[0], places):
+                return False
+        except OSError:
+            return False
+        contents = b"".join(new for _, new in changes)
+        if os.write(pipe[1], contents) != len(contents):
+            return False
+        if os.readv(pipe[0], places) != len(contents):
+            raise OSError(errno.EIO, "A file was changed only in part")
+    return True
 
 
 def flush(paths: Sequence[StrPath]) -> None:

@@ -62,6 +62,8 @@ class Writer:
 
     def __init__(self, path: str | os.PathLike[str], options: WriteOptions) -> None:
         self._path = os.fspath(path) if "://" in str(path) else os.path.abspath(path)
+        if options.region is not None:
+            raise ValueError("a writer takes rows in order, and no region: give that to save")
         self._options = options._replace(resume=False)
         self._mutex = threading.RLock()
         self._columns: dict[str | None, _Feeder] = {}  # of the rows not yet published

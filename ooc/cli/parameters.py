@@ -82,6 +82,31 @@ def _names(text: str) -> list[str]:
     return text.split(",")
 
 
+def _by_axis(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Reads "A,B" as a tuple, and "time=A,lat=B" as a mapping."""
+
+    def convert(text: str) -> Any:
+        pairs = [part.rpartition("=")[::2] for part in text.split(",")]
+        names, values = [name.strip() for name, _ in pairs], [read(value) for _, value in pairs]
+        if not any(names):
+            return tuple(values)
+        if not all(names) or len(set(names)) < len(names):
+            raise ValueError(f"{text!r} must name every dimension once, or none")
+        return dict(zip(names, values))
+
+    return convert
+
+
+def _slice(text: str) -> slice:
+    if text.count(":") != 1:
+        raise ValueError(f"{text!r} is not START:STOP")
+    return slice(*(int(end) if end.strip() else None for end in text.split(":")))
+
+
+def _shards(text: str) -> Any:
+    return int(text) if text.isdigit() else _by_axis(int)(text)
+
+
 def _json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
@@ -123,11 +148,16 @@ WRITING = _section(
     "Writing",
     _option("--overwrite", "Replace an existing store.", is_flag=True),
     _option("--append", "Add the rows to an existing store.", is_flag=True),
+    _option("--region", "Replace only this part of a store: 40:41,:,0:9 or time=40:41.", "SLICES",
+            type=_by_axis(_slice)),
     _option("--resume", "Keep finished work if interrupted, and pick it up.", is_flag=True),
     _option("--durable/--no-durable", "Flush to the device. Default: if stored data changes."),
     _option("--format", "Default: by the suffix.", type=_FORMAT),
     _option("--member", "Name inside a container; the same as PATH::NAME.", "NAME"),
     _option("--chunklen", "Rows in a chunk. Default: about 1 MiB.", "ROWS", type=COUNT),
+    _option("--chunks", "Of Zarr or HDF5, such as -1,32,32 or time=-1,lat=32. -1 is a whole axis.",
+            "SIDES", type=_by_axis(int)),
+    _option("--dims", "A name for each axis.", "A,B", type=_names),
     _option("--codec", "Such as lz4, zstd, zlib or none.", "NAME"),
     _option("--level", "Of compression.", "N", type=int),
     _option("--byte-shuffle/--no-byte-shuffle", "Default: on."),
@@ -136,7 +166,7 @@ WRITING = _section(
     _option("--column-attrs", "Those of a column. Repeatable.", "COLUMN=JSON",
             **_mapping(_json_or_text)),
     _option("--zarr-format", "Default: 3.", "2|3", type=click.IntRange(2, 3)),
-    _option("--shards", "Rows in a Zarr shard.", "ROWS", type=COUNT),
+    _option("--shards", "Rows in a Zarr shard, or sides as for --chunks.", "SIDES", type=_shards),
     _option("--output-delimiter", "Of a CSV that is written.", "CHAR"),
     _option("--output-encoding", "Of a CSV that is written.", "NAME"),
     _option("--output-decimal", "Of a CSV that is written.", "CHAR"),

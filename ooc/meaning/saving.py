@@ -22,6 +22,8 @@ def prepared(value: Any, path: Any, options: WriteOptions) -> tuple[Any, WriteOp
     if path is None:
         return value, options
     if (old := appended_to(path, options)) is None:
+        if options.region is not None:  # the output says what is missing
+            return value, options
         format = find_format(os.fspath(path), options.format)
         if isinstance(value, Described) and format.has_attrs and "arrays" not in format.holds:
             value = _as_columns(value)
@@ -42,7 +44,7 @@ def appended_to(path: Any, options: WriteOptions) -> Described | Columns | None:
     remote = {"storage_options": options.storage_options} if "://" in path else {}
     with contextlib.suppress(FileNotFoundError, KeyError, FormatError, CorruptError):
         # Writing sees to those. It also refuses CSV, which would be read whole to be opened.
-        if options.append and find_format(path, options.format, existing=True).appends:
+        if options.updates and find_format(path, options.format, existing=True).appends:
             return stored(open_store(path, options.member, format=options.format, **remote))
     return None
 

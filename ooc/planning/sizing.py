@@ -56,7 +56,8 @@ class Outlet(NamedTuple):
         if sink is None or sink.flat:
             return cls(like, axes, {}, _FILE_RUN if sink else _MEMORY_RUN)
         grid = sink.chunk_shape or (sink.chunklen, *like.shape[1:])
-        chunks = {a: Cut(like.shape[b], grid[b], 0 if b else sink.phase) for a, b in axes.items()}
+        phases = {0: sink.phase, **sink.phases}
+        chunks = {a: Cut(like.shape[b], grid[b], phases.get(b, 0)) for a, b in axes.items()}
         return cls(like, axes, chunks, 0)
 
     def side(self, axis: int) -> int:

@@ -26,6 +26,7 @@ class BcolzLayout(NamedTuple):
     cparams: dict[str, Any] | None  # None in a BLZ store
     store: int  # random, and repeated in each trailer; 0 unless ooc created the array
     row_shape: tuple[int, ...] | None  # known here only if ooc created the array
+    revision: int = 0  # counts the regions that were written, if ooc created the array
 
 
 class Sizes(NamedTuple):
@@ -115,7 +116,11 @@ def read_layout(root: str) -> BcolzLayout:
     store, row_shape = extension.get("store", 0), extension.get("row_shape")
     if not _is_count(chunklen, 1):
         raise CorruptError(f"{path} has an impossible chunklen: {chunklen!r:.80}")
-    if not (_is_count(store) and isinstance(row_shape, list | None)):
+    if not (
+        _is_count(store)
+        and isinstance(row_shape, list | None)
+        and _is_count(extension.get("revision", 0))
+    ):
         raise CorruptError(f"{path} has a malformed 'ooc' entry")
     return BcolzLayout(
         dtype,
@@ -123,6 +128,7 @@ def read_layout(root: str) -> BcolzLayout:
         cparams if isinstance(cparams, dict) else None,
         store,
         None if row_shape is None else tuple(row_shape),
+        extension.get("revision", 0),
     )
 
 
@@ -204,6 +210,14 @@ def layout_json(layout: BcolzLayout, expectedlen: int) -> bytes:
         "dflt": {"b": False, "f": 0.0, "S": "", "U": "", "V": ""}.get(layout.dtype.kind, 0),
     }
     return _seal(document, store=layout.store, row_shape=layout.row_shape)
+
+
+def revised_json(root: str) -> bytes:
+    """`meta/storage` again, by which open arrays notice that a region has changed."""
+    document, extension = _read_sealed(f"{root}/meta/storage")
+    if not extension:
+        return to_json(document)
+    return _seal(document, **extension | {"revision": extension.get("revision", 0) + 1})
 
 
 def sizes_json(sizes: Sizes, layout: BcolzLayout) -> bytes:

@@ -12,15 +12,17 @@ from typing import cast
 import numpy as np
 
 from ooc.errors import CorruptError, Error, FormatError
+from ooc.storage import conventions
 from ooc.storage.bcolz import chunks, metadata
 from ooc.storage.bcolz.metadata import BcolzLayout, Sizes
 from ooc.storage.bcolz.source import BcolzSource, open_store
 from ooc.storage.chunks import blosc
 from ooc.storage.chunks.codecs import Coder, chosen
 from ooc.storage.chunks.writing import ChunkedSink, warn_unlike
-from ooc.storage.formats import BCOLZ, check_appendable, warn_ignored
+from ooc.storage.formats import BCOLZ, warn_ignored
 from ooc.storage.protocols import Corner, Grid, Sink, Source, TableSource
 from ooc.storage.staging import StagedOutput, write_file
+from ooc.storage.updating import origin_in
 
 
 class BcolzSink(ChunkedSink):
@@ -28,50 +30,47 @@ class BcolzSink(ChunkedSink):
 
     growable = True
 
+    old: BcolzSource | None
+
     def __init__(
         self,
         folder: str,
         layout: BcolzLayout,
         shape: tuple[int, ...],
         dtype: np.dtype,
-        base: BcolzSource | None = None,
+        old: BcolzSource | None = None,
+        origin: Corner = (),
     ) -> None:
-        self.folder, self.layout, self.shape, self.base = folder, layout, shape, base
-        self.old_rows = base.shape[0] if base else 0
-        super().__init__(shape, layout.dtype, (layout.chunklen, *shape[1:]), self.old_rows)
-        self.first_chunk = self.old_rows // self.chunklen
-        row_bytes = math.prod(shape[1:]) * layout.dtype.itemsize
+        self.folder, self.layout = folder, layout
+        grid = old.grid if old else (layout.chunklen, *shape[1:])
+        super().__init__(shape, layout.dtype, grid, old, origin)
+        row_bytes = math.prod(grid[1:]) * layout.dtype.itemsize
         self._encoder = chunks.Encoder(layout.store, _coder(layout).settings)
-        if base and self.first_chunk:
-            size = chunks.block_size(base.chunk_path((0,)))
+        if old and old.shape[0] >= self.chunklen:
+            size = chunks.block_size(old.chunk_path((0,)))
             self._encoder = self._encoder.with_blocks_of(size, self.chunklen * row_bytes)
         # A length of 0 may be one that `set_length` has yet to give.
-        nbytes = min(self.chunklen, self.phase + (shape[0] or self.chunklen)) * row_bytes
+        rows = (old.shape[0] if old else 0) + (shape[0] or self.chunklen)
+        nbytes = min(self.chunklen, rows) * row_bytes
         self.write_overhead = self._encoder.memory(nbytes, layout.dtype)
         self.write_overhead += self.own_overhead(nbytes, dtype)
-        if base and self.phase:
-            self.write_overhead += base.read_overhead
 
     def store(self, index: tuple[int, ...], values: np.ndarray) -> None:
         contents = self._encoder.encode(index[0], np.ascontiguousarray(values, self.layout.dtype))
         write_file(f"{self.folder}/data/__{index[0]}.blp", contents)
-
-    def read_old(self, corner: Corner, out: np.ndarray) -> None:
-        assert self.base
-        self.base.read_box(corner, out)
 
     def check(self) -> None:
         if not os.path.isdir(self.folder):
             raise Error(f"{self.folder} cannot be seen from here: workers need a shared disk")
 
     def new_chunks(self) -> range:
-        stop = -(-(self.old_rows + self.shape[0]) // self.chunklen)
-        return range(self.first_chunk if self.shape[0] else stop, stop)
+        stop = -(-(self.origin[0] + self.shape[0]) // self.chunklen)
+        return range(self.origin[0] // self.chunklen if self.shape[0] else stop, stop)
 
     def sizes(self) -> Sizes:
         """The array's sizes with the new rows. A chunk that was never written fails this."""
-        rows = self.old_rows + self.shape[0]
-        cbytes = self.base.sizes.cbytes if self.base else 0
+        rows = self.origin[0] + self.shape[0]
+        cbytes = self.old.sizes.cbytes if self.old else 0
         for index in self.new_chunks():
             size = os.stat(f"{self.folder}/data/__{index}.blp").st_size
             cbytes += size if index < rows // self.chunklen else 0  # bcolz counts only full ones
@@ -86,7 +85,7 @@ def _coder(layout: BcolzLayout) -> Coder:
 
 def _check_extensible(source: BcolzSource) -> None:
     if (cparams := source.layout.cparams) is None:
-        raise FormatError(f"{source.name} is a BLZ store: convert it before appending")
+        raise FormatError(f"{source.name} is a BLZ store: convert it before changing it")
     is_known = cparams.get("cname", "blosclz") in blosc.CODECS
     if not (is_known and cparams.get("clevel") in range(10) and cparams.get("shuffle") in range(3)):
         raise FormatError(f"cannot append to {source.name}: ooc cannot write with {cparams}")
@@ -98,7 +97,10 @@ def _columns(store: Source | TableSource) -> dict[str | None, BcolzSource]:
 
 
 class BcolzOutput(StagedOutput):
-    """A new store is swapped in whole. An append moves chunks in, and then changes the length."""
+    """A new store is swapped in whole. An append moves chunks in, and then changes the length.
+
+    A region's chunks replace the old ones.
+    """
 
     growable = True
 
@@ -109,7 +111,7 @@ class BcolzOutput(StagedOutput):
         options = self.options
         if options.member is not None:
             raise ValueError("bcolz output takes no member: save a Table to name its columns")
-        if options.checksum is False and not self.appending:
+        if options.checksum is False and not self.updating:
             warn_ignored(self.target, ["checksum"], "bcolz chunks always carry one", options)
         if self.exists and (self.target.parent / "__rootdirs__").exists():
             raise ValueError(f"{self.target} is a column of a table: write the whole table")
@@ -117,13 +119,13 @@ class BcolzOutput(StagedOutput):
         self._sinks: dict[str | None, BcolzSink] = {}
         self._old: dict[str | None, BcolzSource] = {}
         self._attrs = dict(options.attrs or {})
-        if self.appending:
+        if self.updating:
             store = open_store(str(self.target))
             self._old, self._attrs = _columns(store), store.attrs | self._attrs
             for source in self._old.values():
                 _check_extensible(source)
                 coders = [_coder(source.layout), Coder("crc32c")]
-                warn_unlike(source.name, options, source.chunklen, coders)
+                warn_unlike(source, options, coders)
             self._old_ends = self._ends(store)
         self._attrs_json = metadata.to_json(self._attrs)
 
@@ -133,37 +135,39 @@ class BcolzOutput(StagedOutput):
         return [c.fingerprint(max(c.chunk_count - 1, 0)) for c in _columns(store).values()]
 
     def resume_key(self) -> str:
-        return super().resume_key() + (repr(self._old_ends) if self.appending else "")
+        return super().resume_key() + (repr(self._old_ends) if self.updating else "")
 
     def add(
         self, column: str | None, shape: tuple[int, ...], dtype: np.dtype, grid: Grid = None
     ) -> Sink:
         shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
         folder = str(self.staged) if column is None else f"{self.staged}/{column}"
-        base = None
-        if self.appending:
+        if self.updating:
             if column not in self._old:
                 raise self._mismatch("an array" if column is None else f"column {column!r}")
-            base = self._old[column]
-            check_appendable(base.name, base, shape, dtype)
-            layout = base.layout
+            old = self._old[column]
+            origin = origin_in(old, shape, dtype, self.options)
+            sink = BcolzSink(folder, old.layout, shape, dtype, old, origin)
         else:
             if column is not None:
                 self._check_name(column)
-            layout = self._new_layout(folder, shape, dtype)
-        sink = self._sinks[column] = BcolzSink(folder, layout, shape, dtype, base)
+            if self.options.dims is not None:
+                conventions.named(list(self.options.dims), [], "", len(shape))  # for its refusal
+            sink = BcolzSink(folder, self._new_layout(folder, shape, dtype), shape, dtype)
+        self._sinks[column] = sink
         if self.dry:
             return sink
         os.makedirs(f"{folder}/data", exist_ok=True)
         os.makedirs(f"{folder}/meta", exist_ok=True)
-        if not self.appending:
-            write_file(f"{folder}/meta/storage.new", metadata.layout_json(layout, shape[0]))
+        if not self.updating:
+            write_file(f"{folder}/meta/storage.new", metadata.layout_json(sink.layout, shape[0]))
             os.rename(f"{folder}/meta/storage.new", f"{folder}/meta/storage")  # resume reads it
         return sink
 
     def _mismatch(self, what: str) -> ValueError:
         held = "is an array" if None in self._old else f"is a table with columns {list(self._old)}"
-        return ValueError(f"cannot append {what} to {self.target}, which {held}")
+        verb = "append" if self.appending else "write"
+        return ValueError(f"cannot {verb} {what} to {self.target}, which {held}")
 
     def _check_name(self, column: str) -> None:
         if not metadata.is_inside(column) or column.split("/")[0] in ("__attrs__", "__rootdirs__"):
@@ -195,8 +199,12 @@ class BcolzOutput(StagedOutput):
     def publish(self) -> Source | TableSource:
         if len({sink.shape[0] for sink in self._sinks.values()}) != 1:
             raise ValueError("a table needs at least one column, and all of one length")
+        if self.updating and self._ends(open_store(str(self.target))) != self._old_ends:
+            raise Error(f"{self.target} was changed by another program during the write")
         if self.appending:
             self._append()
+        elif self.updating:
+            self._replace_chunks()
         else:
             for column, sink in self._sinks.items():
                 sizes = metadata.sizes_json(sink.sizes(), sink.layout)
@@ -206,15 +214,19 @@ class BcolzOutput(StagedOutput):
             if None not in self._sinks:
                 names = metadata.to_json({"names": list(self._sinks)})
                 write_file(self.staged / "__rootdirs__", names)
-            write_file(self.staged / "__attrs__", self._attrs_json)
+                write_file(self.staged / "__attrs__", self._attrs_json)
             self.swap_in()
         return open_store(str(self.target))
+
+    def _replace_chunks(self) -> None:
+        revised = {f"{sink.folder}/meta/storage": self._old[c] for c, sink in self._sinks.items()}
+        for path, old in revised.items():
+            write_file(path, metadata.revised_json(old.root))
+        self.merge_in([os.path.relpath(path, self.staged) for path in revised])
 
     def _append(self) -> None:
         if self._sinks.keys() != self._old.keys():
             raise self._mismatch(f"columns {list(self._sinks)}")
-        if self._ends(open_store(str(self.target))) != self._old_ends:
-            raise Error(f"{self.target} was changed by another program during the append")
         stages, stale = self._stage_append()
         self.seal()
         for number, moves in enumerate(stages):

@@ -45,7 +45,7 @@ class BcolzSource(ChunkedSource):
 
     def __init__(self, root: str, name: str) -> None:
         self.root, self.name = root, name
-        self._stamp = _stamp(f"{root}/meta/storage")  # bcolz too writes this only at creation
+        self._stamp = _stamp(f"{root}/meta/storage")  # written at creation, and for each region
         self.layout = metadata.read_layout(root)
         self.sizes = metadata.read_sizes(root, self.layout)
         self.attrs = metadata.read_attrs(root) if self.sizes.attrs is None else self.sizes.attrs
@@ -54,7 +54,7 @@ class BcolzSource(ChunkedSource):
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self.coding = _coding((min(self.chunklen, self.shape[0] or 1), *self.shape[1:]), self.dtype)
         self.read_overhead = self.coding.memory()
-        self.grid, self.signs_chunks = (self.chunklen, *self.shape[1:]), bool(self.layout.store)
+        self.grid = (self.chunklen, *self.shape[1:])
         self.limit = self.chunklen * self._row_bytes + chunks.FILE_OVERHEAD + (64 << 10)
 
     @property
@@ -86,7 +86,7 @@ class BcolzSource(ChunkedSource):
         if stamp is None:
             raise Error(f"{self.root} was removed after it was opened, or cannot be seen from here")
         if stamp != self._stamp and not (
-            self.layout.store and self.layout.store == metadata.read_layout(self.root).store
+            self.layout.store and self.layout == metadata.read_layout(self.root)
         ):
             raise Error(f"{self.name} was replaced after it was opened: open it again")
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
 from operator import add, floordiv, le, mod
 from typing import Any
 
 import numpy as np
 
-from ooc.errors import FormatError
+from ooc.errors import FormatError, Message, Option
 from ooc.storage.chunks.blosc import MAX_BYTES
-from ooc.storage.protocols import Corner, Grid, WriteOptions
+from ooc.storage.conventions import DIMENSIONS
+from ooc.storage.protocols import Corner, Grid, Sides, WriteOptions
 
 # A chunk's index in the grid; where a box meets it, within the chunk and within the box.
 Cell = tuple[Any, ...]
@@ -68,26 +69,59 @@ def in_lanes(
             list(pool.map(work, shares, itertools.repeat(box)))
 
 
+def by_axis(given: Sides | None, dims: Sequence[str | None], ndim: int) -> list[int | None]:
+    """All None where `given` says nothing of an array with these dimensions."""
+    if isinstance(given, Mapping):
+        return [given.get(name or "") for name in dims] if len(dims) == ndim else [None] * ndim
+    return list(given) if given is not None and len(given) == ndim else [None] * ndim
+
+
+def asked(name: str, options: WriteOptions, column: str | None, ndim: int) -> list[int | None]:
+    """The option "chunks" or "shards" for one new array. In a dataset it need suit only some."""
+    given, columns = getattr(options, name), options.column_attrs or {}
+    dims = options.attrs_of(column).get(DIMENSIONS) or ()
+    if isinstance(given, Mapping):
+        others = [attrs.get(DIMENSIONS) or () for attrs in columns.values()]
+        known = dict.fromkeys(filter(None, itertools.chain(dims, *others)))
+        for dimension in given.keys() - known:
+            hint = f"the dimensions are {', '.join(known)}" if known else "the axes have no names"
+            problem = f" names {dimension!r}, but {hint}. They are named by "
+            raise ValueError(Message(Option(name), problem, Option("dims")))
+    elif given is not None and len(given) != ndim and options.groups is None:
+        raise ValueError(Message(Option(name), f" must have {ndim} sides, not {given}"))
+    return by_axis(given, dims, ndim)
+
+
 def new_chunks(
-    shape: tuple[int, ...], itemsize: int, options: WriteOptions, grid: Grid = None
+    shape: tuple[int, ...],
+    itemsize: int,
+    options: WriteOptions,
+    grid: Grid = None,
+    column: str | None = None,
 ) -> tuple[int, ...]:
-    """The rows that the user asks for; else `grid`; else whole rows, unless those are very wide."""
+    """The sides that are asked for; else `grid`; else whole rows, unless those are very wide."""
+    given = asked("chunks", options, column, len(shape))
     if not shape:
         return ()
-    row = [max(size, 1) for size in shape[1:]]
-    if options.chunklen is None and options.shards is None:
-        if grid:
-            hinted = tuple(max(min(side, size or side), 1) for side, size in zip(grid, shape))
-            if math.prod(hinted) * itemsize <= MAX_BYTES:
-                return hinted
-        most = max(min(options.chunk_bytes, MAX_BYTES // _WIDEST_ROW), itemsize)
-        if math.prod(row) * itemsize > _WIDEST_ROW * most:
-            while math.prod(row) * itemsize > 2 * most:
-                row[row.index(max(row))] = -(-max(row) // 2)
-    row_bytes = math.prod(row) * itemsize
-    # A power of two lines up with other arrays. Short chunks are padded, so small arrays get less.
-    wanted = min(options.chunk_bytes, max(2 * shape[0] * row_bytes, 64 << 10))
-    rows = options.chunklen or 1 << max(wanted // row_bytes, 1).bit_length() - 1
-    if rows * row_bytes > MAX_BYTES:
-        raise FormatError(f"chunks of {rows} rows of {row_bytes} bytes exceed the limit of 2 GiB")
-    return (rows, *row)
+    if options.chunklen or (isinstance(options.shards, int) and not any(given)):
+        given = [options.chunklen, *[-1] * len(shape[1:])]
+    if grid and not any(given):
+        hinted = tuple(max(min(side, size or side), 1) for side, size in zip(grid, shape))
+        if math.prod(hinted) * itemsize <= MAX_BYTES:
+            return hinted
+    sides = [side if side and side > 0 else max(size, 1) for side, size in zip(given, shape)]
+    sides[0] = sides[0] if given[0] else 1
+    free = [axis for axis in range(1, len(shape)) if not given[axis]]
+    most = max(min(options.chunk_bytes, MAX_BYTES // _WIDEST_ROW), itemsize)
+    if free and math.prod(sides) * itemsize > _WIDEST_ROW * most:
+        while math.prod(sides) * itemsize > 2 * most and max(sides[axis] for axis in free) > 1:
+            longest = max(free, key=sides.__getitem__)
+            sides[longest] = -(-sides[longest] // 2)
+    if not given[0]:
+        # A power of two lines up with other arrays. Short chunks are padded: small arrays get less.
+        row_bytes = math.prod(sides) * itemsize
+        wanted = min(options.chunk_bytes, max(2 * shape[0] * row_bytes, 64 << 10))
+        sides[0] = 1 << max(wanted // row_bytes, 1).bit_length() - 1
+    if math.prod(sides) * itemsize > MAX_BYTES:
+        raise FormatError(f"chunks of {tuple(sides)} exceed the limit of 2 GiB")
+    return tuple(sides)

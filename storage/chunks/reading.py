@@ -36,7 +36,6 @@ class ChunkedSource(BoxSource):
 
     coding: Coding
     fill: np.ndarray | None = None  # the value of an absent chunk; None if that is damage
-    signs_chunks = False  # whether a chunk's checksum also proves which store it is of
     lanes = 1  # chunks that one call fetches at once
     _batch = 1
 
@@ -62,12 +61,12 @@ class ChunkedSource(BoxSource):
         """The most bytes that a chunk can have as stored, with any padding."""
         return 2 * self.coding.room + (1 << 20)
 
-    def _read_box(self, corner: Corner, out: np.ndarray) -> bool | None:
+    def _read_box(self, corner: Corner, out: np.ndarray) -> None:
         todo = cells(corner, out.shape, self.grid)
         if self.lanes > 1:
             in_lanes(self._read_cells, todo, out, self.lanes)
-            return False
-        return self._read_cells(todo, out) and self.signs_chunks
+        else:
+            self._read_cells(todo, out)
 
     def fetch_in_batches(self) -> None:
         """For chunks that share local files. Each read would cost a turn of the GIL."""

@@ -11,9 +11,10 @@ import numpy as np
 
 from ooc.errors import FormatError
 from ooc.storage.containers import COLUMNS
-from ooc.storage.conventions import DIMENSIONS, FILL, RANGES, TYPES, default_fill, representable
+from ooc.storage.conventions import NOTES, RANGES, TYPES, default_fill, representable
 from ooc.storage.hdf5.dimensions import is_scale
-from ooc.storage.hdf5.encoding import DTYPE, h5py
+from ooc.storage.hdf5.encoding import DTYPE, h5py, own_attrs, recorded_dtype
+from ooc.warning import warn
 
 _JSON = "ooc_json"  # lists the attributes that HDF5 has no type for, and so holds as JSON text
 _SCALE_ATTRS = {"CLASS", "NAME"}
@@ -43,7 +44,7 @@ def _plain(value: Any) -> Any:
 
 
 def read_attrs(node: Any) -> dict[str, Any]:
-    hidden = _INTERNAL | (_SCALE_ATTRS if is_scale(node) else set())
+    hidden = _INTERNAL | own_attrs(node) | (_SCALE_ATTRS if is_scale(node) else set())
     as_json, attrs = json.loads(node.attrs.get(_JSON, "[]")), {}
     for key in node.attrs:
         try:
@@ -78,7 +79,7 @@ def attr_types(node: Any) -> dict[str, str]:
 
 def fill_value(dataset: Any) -> float | None:
     """netCDF's readers assume its default even in a variable that was written with filling off."""
-    if dataset.dtype.kind not in "iuf":
+    if dataset.dtype.kind not in "iuf" or recorded_dtype(dataset) is not None:
         return None
     if fill := dataset.fillvalue.item():
         return float(fill) if dataset.dtype.kind == "f" else int(fill)
@@ -110,8 +111,11 @@ def write_attrs(node: Any, attrs: Mapping[str, Any], netcdf: bool) -> None:
         raise ValueError(f"HDF5 output reserves the attribute names {sorted(reserved)}")
     as_json = [key for key in json.loads(node.attrs.get(_JSON, "[]")) if key not in attrs]
     data, types = getattr(node, "dtype", np.dtype(object)), attrs.get(TYPES, {})
+    own = own_attrs(node)
     for key, value in attrs.items():
-        if key in (DIMENSIONS, FILL, TYPES):
+        if key in own and str(value) != node.attrs[key].decode():
+            warn(f"{node.name}: {key}={value!r} is dropped, as netCDF needs that for the type")
+        if key in NOTES or key in own:
             continue
         if (typed := _typed(key, value, types.get(key), data)) is not None:
             value = typed

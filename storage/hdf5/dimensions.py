@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from ooc.storage.hdf5.encoding import h5py
 
 _NO_VALUES = "This is a netCDF dimension but not a netCDF variable."
 _OURS = " (ooc)"  # ends the NAME of a scale that ooc made, and so may make again
+_MOST_CHUNKS = 1 << 20  # that can be appended to a coordinate of a fixed dimension
 _ID, _IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
 
 
@@ -96,11 +97,12 @@ class Labels:
     Scales that ooc made are taken apart first, and made again as the new lengths require.
     """
 
-    def __init__(self, group: Any) -> None:
-        self._group, members = group, datasets(group)
+    def __init__(self, group: Any, netcdf: bool, unlimited: Collection[str]) -> None:
+        self._group, self._netcdf, members = group, netcdf, datasets(group)
         ours = {name: s for name, s in members.items() if is_scale(s) and not is_foreign(s)}
         self.names = {name: names(d) for name, d in members.items() if not is_placeholder(d)}
         self._loose = set(ours)
+        self.unlimited = {*unlimited, *(n for n, s in ours.items() if s.maxshape[0] is None)}
         for name, scale in list(ours.items()):
             if any(user.parent != group for user, _ in _users(scale)):  # another program's doing
                 scale.attrs["NAME"] = np.bytes_(_title(scale).removesuffix(_OURS).encode())
@@ -115,21 +117,37 @@ class Labels:
                 for key in ("CLASS", "NAME", "REFERENCE_LIST", _ID):
                     scale.attrs.pop(key, None)
 
-    def apply(self, written: str, given: Any, netcdf: bool) -> None:
-        """Give the member that was written these names, as far as the others' lengths allow."""
-        group, fixed = self._group, _visible(self._group)
-        found, dataset = datasets(group), group[written]
-        old = self.names.get(written, [])
+    def limits(
+        self, name: str, given: Any, shape: tuple[int, ...], rows: int
+    ) -> tuple[int | None, ...]:
+        """How far each axis of a new member may grow, if its chunks have so many `rows`.
+
+        Rows can always be appended. But netCDF takes a coordinate with no limit for an unlimited
+        dimension, so any other gets one that is far away.
+        """
+        dims = given or [None] * len(shape)
+        limits = [None if dim in self.unlimited else size for dim, size in zip(dims, shape)]
+        if self._netcdf and dims in ([name], [None]) and name not in self.unlimited:
+            return (shape[0] + _MOST_CHUNKS * rows,)
+        return (None, *limits[1:])[: len(shape)]
+
+    def apply(self, written: Mapping[str, Any]) -> None:
+        """Give the members that were written these names, as far as the others' lengths allow."""
+        group, netcdf = self._group, self._netcdf
+        found, fixed = datasets(group), _visible(group)
         # Beside named dimensions, netCDF would guess those of an unnamed axis by its length.
-        if written in found and (given or fixed or any(self.names.values())):
+        if netcdf or fixed or any(written.values()) or any(self.names.values()):
             known = {conventions.wanted(name) for each in self.names.values() for name in each}
-            others = [written] if dataset.ndim == 1 and written in known else old
-            others = others if len(others) == dataset.ndim else []
-            self.names[written] = conventions.named(given, others, written, dataset.ndim)
-            for name, node in found.items() if netcdf else ():
-                if node.shape and not (self.names.get(name) or any(scales(node))):
-                    self.names[name] = conventions.named(None, [], name, node.ndim)
-                    self._loose.add(name)
+            known.update(*(given or () for given in written.values()))
+            for name, node in found.items():
+                old = self.names.get(name, [])
+                is_bare = netcdf and node.shape and not (old or any(scales(node)))
+                is_awaited = old == [f"{name}_dim0"] and name in known and name in self._loose
+                if name in written or is_bare or is_awaited:
+                    others = [name] if node.ndim == 1 and name in known else old
+                    others = others if len(others) == node.ndim else []
+                    self.names[name] = conventions.named(written.get(name), others, name, node.ndim)
+                    self._loose.update({name} - {n for n in fixed if is_scale(found.get(n))})
         members = {name: Member([name], (length(scale),)) for name, scale in fixed.items()}
         members |= {
             name: Member(self.names.get(name, []), node.shape or ())
@@ -137,9 +155,13 @@ class Labels:
             if name not in fixed or not is_scale(node)
         }
         members |= {name: Member([], ()) for name in group if name not in members}
-        changed = conventions.settle(members, written, exclusive=True)
-        final = {name: self.names[name] for name in self._loose if name in self.names} | changed
-        self._attach({name: new for name, new in final.items() if new}, fixed)
+        final = {name: self.names[name] for name in self._loose if name in self.names}
+        for name in [name for name in written if name in found]:
+            changed = conventions.settle(members, name, exclusive=True)
+            members |= {n: members[n]._replace(dimensions=new) for n, new in changed.items()}
+            final |= changed
+        order = [name for name in found if final.get(name) and not is_foreign(found[name])]
+        self._attach({name: final[name] for name in order}, fixed)
 
     def _attach(self, final: dict[str, list[str]], fixed: dict[str, Any]) -> None:
         group, number = self._group, _free_id(self._group.file)
@@ -147,7 +169,8 @@ class Labels:
         for name, new in final.items():
             for dimension, size in zip(new, group[name].shape):
                 if dimension not in made and dimension not in fixed:
-                    made[dimension] = group.create_dataset(dimension, (size,), ">f4")
+                    most = (None,) if conventions.wanted(dimension) in self.unlimited else None
+                    made[dimension] = group.create_dataset(dimension, (size,), ">f4", maxshape=most)
             detach(group[name])
         for at, (dimension, scale) in enumerate(made.items(), number):
             title = dimension if dimension in final else f"{_NO_VALUES}{len(scale):10}"

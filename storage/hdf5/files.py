@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -15,7 +16,7 @@ LIBRARY_BYTES = 2 << 20  # the cache of an open file's metadata
 _MOST_NESTED = 16  # virtual datasets
 
 
-def _open(path: str) -> Any:
+def _open(path: str, attempts: int = 5) -> Any:
     """HDF5 shares a file within a process, and insists on its first opener's way of locking."""
     try:
         return h5py.File(path, "r", rdcc_nbytes=0)
@@ -23,6 +24,9 @@ def _open(path: str) -> Any:
         if "locking" not in str(error) and "lock file" not in str(error):
             raise
         if isinstance(error, BlockingIOError):
+            if attempts:  # ooc's own writer has the lock for only a moment
+                time.sleep(0.02)
+                return _open(path, attempts - 1)
             raise BlockingIOError(
                 error.errno, "The file is open for writing elsewhere", path
             ) from None
@@ -46,7 +50,9 @@ def opened(path: str, name: str) -> Iterator[Any]:
         if (code := getattr(error, "errno", None)) and "file read failed" not in str(error):
             raise OSError(code, os.strerror(code), path) from None
         if os.path.isdir(path) or not h5py.is_hdf5(path):
-            raise FormatError(f"{name} is not an HDF5 or netCDF-4 file") from None
+            raise FormatError(
+                f"{name} is not an HDF5 or netCDF-4 file (`nccopy -k nc4` converts netCDF-3)"
+            ) from None
         raise CorruptError(f"{name} is damaged: {error}") from None
 
 

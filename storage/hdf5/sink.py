@@ -13,13 +13,12 @@ import numpy as np
 from ooc.errors import Error, FormatError
 from ooc.storage.chunks.codecs import CODECS, chosen
 from ooc.storage.chunks.coding import Coding
-from ooc.storage.chunks.grid import new_chunks
 from ooc.storage.chunks.writing import ChunkedSink
 from ooc.storage.hdf5 import filters
 from ooc.storage.hdf5.dataset import library_chunks
-from ooc.storage.hdf5.encoding import h5py
+from ooc.storage.hdf5.encoding import h5py, recorded_dtype
 from ooc.storage.hdf5.files import LIBRARY_BYTES
-from ooc.storage.protocols import Corner, Grid, WriteOptions
+from ooc.storage.protocols import Corner, Source, WriteOptions
 
 _FIRST_PLUGIN = 256  # lower numbers are HDF5's own filters
 
@@ -29,22 +28,30 @@ class Hdf5Sink(ChunkedSink):
 
     shared = False
 
-    def __init__(self, dataset: Any, dtype: np.dtype, offset: int) -> None:
+    def __init__(
+        self,
+        dataset: Any,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        old: Source | None = None,
+        origin: Corner = (),
+    ) -> None:
         if dataset.dtype.shape:
             raise ValueError(f"cannot append to {dataset.name}, which has a subarray type")
-        super().__init__(dataset.shape, dtype, library_chunks(dataset), offset)
+        meant = old.dtype if old else (recorded_dtype(dataset) or dtype).newbyteorder("=")
+        super().__init__(shape, meant, library_chunks(dataset), old, origin)
         self._dataset, self._stored = dataset, np.lib.format.drop_metadata(dataset.dtype)
         self._name = f"cannot write {dataset.name}"
         coders = filters.coders_of(dataset) if dataset.chunks else None
         self._coding = None if coders is None else Coding(self._grid, self._stored, coders)
         # Another program may have told HDF5 to leave chunks at the edges unfiltered.
         available = all(h5py.h5z.filter_avail(code) for code, _ in filters.pipeline(dataset))
-        self._leaves_edges = bool(offset) and available
+        self._leaves_edges = bool(old) and available
         self._fill = np.array(dataset.fillvalue, self._stored)  # shows if the dataset is extended
-        nbytes = math.prod(self._grid) * dtype.itemsize
+        nbytes = math.prod(self._grid) * meant.itemsize
         self.write_overhead = self._coding.memory(encodes=True) if self._coding else 4 * nbytes
-        self.write_overhead += self.own_overhead(nbytes) + LIBRARY_BYTES
-        self.write_overhead += 3 * nbytes * (dtype.kind == "U" or bool(offset))
+        self.write_overhead += self.own_overhead(nbytes, dtype) + LIBRARY_BYTES
+        self.write_overhead += 3 * nbytes * (dtype.kind == "U" or bool(old))
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -54,13 +61,6 @@ class Hdf5Sink(ChunkedSink):
             if code := getattr(error, "errno", None):
                 raise OSError(code, f"{self._name}: {os.strerror(code)}") from None
             raise Error(f"{self._name}: {error}") from None
-
-    def read_old(self, corner: Corner, out: np.ndarray) -> None:
-        with self._translated():
-            old = self._dataset[_region(corner, out.shape)]
-        out[...] = (
-            np.strings.decode(old, "utf-8") if out.dtype.kind == "U" else old.astype(out.dtype)
-        )
 
     def store(self, index: tuple[int, ...], values: np.ndarray) -> None:
         if self._dtype.kind == "U":
@@ -117,19 +117,20 @@ def compression_of(dataset: Any) -> dict[str, Any]:
 
 
 def new_layout(
-    shape: tuple[int, ...],
+    chunks: tuple[int, ...],
+    limits: tuple[int | None, ...],
     dtype: np.dtype,
     options: WriteOptions,
-    grid: Grid,
     replaced: dict[str, Any] | None,
 ) -> dict[str, Any]:
-    """Arguments for h5py's `create_dataset`."""
-    if not shape or 0 in shape[1:]:
+    """Arguments for h5py's `create_dataset`. `limits` says how far each axis may grow."""
+    if not chunks or 0 in limits:
         return {}
-    codec, chunks = compression(options), new_chunks(shape, dtype.itemsize, options, grid)
+    codec = compression(options)
+    chunks = tuple(min(side, limit or side) for side, limit in zip(chunks, limits))
     layout = {
         "chunks": chunks,
-        "maxshape": (None, *shape[1:]),
+        "maxshape": limits,
         **codec,
         "shuffle": bool(codec if options.byte_shuffle is None else options.byte_shuffle),
         "fletcher32": options.checksum is not False,

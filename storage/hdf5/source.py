@@ -58,7 +58,7 @@ def open_group(path: str, member: str | None) -> Group | None:
             if _is_array(dataset):
                 names = dimensions.names(dataset)
                 arrays[name.removeprefix(_HIDDEN)] = Member(names, dataset.shape or ())
-            if dimensions.is_foreign(dataset) and dataset.maxshape[:1] == (None,):
+            if dimensions.is_scale(dataset) and dataset.maxshape[:1] == (None,):
                 unlimited.add(name)
         return Group(arrays, attributes.read_attrs(group), attributes.attr_types(group), unlimited)
 
@@ -104,8 +104,7 @@ def wrap_dataset(dataset: Any) -> Source:
         path = os.path.realpath(file.filename)
         if (stamp := file_stamp(path)) and stamp[0] == os.fstat(file.id.get_vfd_handle()).st_ino:
             return Hdf5Source(path, file.filename, dataset, stamp)
-    if not encoding.has_variable_strings(dataset):  # which DatasetSource refuses, unread
-        encoding.presented_dtype(dataset, name)  # for its refusals
+    encoding.presented_dtype(dataset, name)  # for its refusals
     if dataset.dtype.shape:
         raise FormatError(f"{name} has a subarray type: open it by its path")
     if dataset.is_virtual:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from ooc.errors import FormatError
 from ooc.storage.chunks import blosc
 from ooc.storage.chunks.codecs import CODECS, Coder, chosen
-from ooc.storage.chunks.grid import new_chunks
+from ooc.storage.chunks.grid import asked, new_chunks
 from ooc.storage.formats import warn_ignored
 from ooc.storage.protocols import Grid, WriteOptions
 from ooc.storage.zarr.layout import TEXT
@@ -45,6 +46,39 @@ def _entry(version: int, coder: Coder, dtype: np.dtype) -> dict[str, Any]:
     return _named(name, **({"level": 0, "checksum": False} if name == "zstd" else {}) | settings)
 
 
+def _sharded(
+    shape: tuple[int, ...], chunks: tuple[int, ...], options: WriteOptions, column: str | None
+) -> tuple[tuple[int, ...], list[int]] | None:
+    """The sides of a shard and of its chunks. Sides that ooc chose give way to the user's."""
+    ndim = len(shape)
+    fixed = asked("chunks", options, column, ndim)
+    if options.chunklen:
+        fixed[:1] = [options.chunklen]
+    if not isinstance(options.shards, int):
+        given = asked("shards", options, column, ndim)
+    elif shape and not fixed[0] and options.shards > chunks[0]:  # they stay a power of two
+        given = [options.shards // chunks[0] * chunks[0]]
+    else:
+        given = [options.shards] if shape else []
+    if not any(given):
+        return None
+    outer, inner = list(chunks), list(chunks)
+    for axis, side in enumerate(given):
+        if side == -1:
+            outer[axis] *= max(-(-shape[axis] // chunks[axis]), 1)
+        elif side:
+            outer[axis] = side
+            if side % chunks[axis] and fixed[axis]:
+                raise ValueError(f"shards={options.shards} is not a multiple of chunks of {chunks}")
+            inner[axis] = _nearest_divisor(side, chunks[axis])
+    return tuple(outer), inner
+
+
+def _nearest_divisor(number: int, wanted: int) -> int:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return min(small + [number // n for n in small], key=lambda n: max(n / wanted, wanted / n))
+
+
 def new_document(
     version: int,
     shape: tuple[int, ...],
@@ -52,11 +86,12 @@ def new_document(
     options: WriteOptions,
     grid: Grid = None,
     replaced: Sequence[Coder] | None = None,
+    column: str | None = None,
 ) -> dict[str, Any]:
     """Little-endian. Unless the options say how to compress it, as the `replaced` array was."""
     if dtype.kind not in "biufcmMSU" or dtype.char in "gG" or not dtype.itemsize:
         raise FormatError(f"Zarr output cannot hold {dtype}; save records as a Table")
-    chunks = new_chunks(shape, dtype.itemsize, options, grid)
+    chunks = new_chunks(shape, dtype.itemsize, options, grid, column)
     coders = None if replaced is None or options.names_codec else _kept(replaced)
     codecs = [
         _entry(version, s, dtype) for s in (compression(options) if coders is None else coders)
@@ -78,13 +113,10 @@ def new_document(
         kind = _named(name, length_bytes=dtype.itemsize)
     as_bytes, checksum = _named("bytes", endian="little"), {"name": "crc32c"}
     codecs = [as_bytes, *codecs, *[checksum] * (options.checksum is not False)]
-    if options.shards and shape:
-        if options.chunklen and options.shards % options.chunklen:
-            raise ValueError(f"shards={options.shards} is not a multiple of chunklen")
-        rows = min(chunks[0], options.shards)
-        inner = {"chunk_shape": [rows, *chunks[1:]], "codecs": codecs}
-        codecs = [_named("sharding_indexed", **inner, index_codecs=[as_bytes, checksum])]
-        chunks = (options.shards // rows * rows, *chunks[1:])
+    if sharded := _sharded(shape, chunks, options, column):
+        chunks, inner = sharded
+        settings = {"chunk_shape": inner, "codecs": codecs, "index_codecs": [as_bytes, checksum]}
+        codecs = [_named("sharding_indexed", **settings)]
     fills = {"b": False, "c": [0, 0], "S": "", "U": "", "m": -(2**63), "M": -(2**63)}
     fields = {
         "node_type": "array",

@@ -31,8 +31,8 @@ def open_group(
     group = metadata.load(location)
     if not group or group.is_array or group.is_table:
         return None
-    nodes = metadata.children(location, group)
-    members = {name: _member(node) for name, node in nodes.items() if node.is_array}
+    nodes = {name: metadata.load(location.join(name)) for name in location.children()}
+    members = {name: _member(node) for name, node in nodes.items() if node and node.is_array}
     return Group(members, metadata.user_attrs(group), {}, set())
 
 
@@ -81,26 +81,49 @@ def settled(location: Location, group: ZarrNode, name: str, node: ZarrNode) -> d
     }
 
 
-def consolidate(group: Location, version: int, prefix: str, nodes: Mapping[str, ZarrNode]) -> None:
-    """Make a group's summary of its members, if it has one, list just `nodes` under `prefix`.
+def summary_key(version: int) -> str:
+    return "zarr.json" if version == 3 else ".zmetadata"
+
+
+def _listed(version: int, entries: dict[str, Any], nodes: Mapping[str, ZarrNode]) -> dict[str, Any]:
+    for path, node in nodes.items():
+        for name, entry in node.documents().items():
+            entries[path if version == 3 else f"{path}/{name}".lstrip("/")] = entry
+    # zarr-python loses members of a group that are not next to each other.
+    order = sorted(entries, key=lambda name: (name.count("/"), name.split("/")))
+    return {name: entries[name] for name in order}
+
+
+def store_summarised(location: Location, group: ZarrNode, nodes: Mapping[str, ZarrNode]) -> None:
+    """Store a new group with a summary of all that it holds, which xarray looks for first."""
+    if group.version == 3:
+        summary = {"kind": "inline", "must_understand": False, "metadata": _listed(3, {}, nodes)}
+        group = group._replace(document=group.document | {"consolidated_metadata": summary})
+    else:
+        summary = {"zarr_consolidated_format": 1, "metadata": _listed(2, {}, {"": group, **nodes})}
+        location.put(".zmetadata", json.dumps(summary, indent=2).encode())
+    group.store(location)
+
+
+def consolidate(
+    group: Location, version: int, prefix: str | None, nodes: Mapping[str, ZarrNode]
+) -> None:
+    """Make a group's summary of its members, if it has one, list `nodes`: under `prefix`, no more.
 
     xarray trusts the summary, and would decode new chunks by old metadata.
     """
-    key = "zarr.json" if version == 3 else ".zmetadata"
+    key = summary_key(version)
 
     def revised(text: bytes | None) -> bytes | None:
         document = metadata.parse(text, f"{group.path}/{key}")
-        if not (summary := metadata.summary_of(document, version, f"{group.path}/{key}")):
+        summary = document.get("consolidated_metadata") if version == 3 else document
+        if not summary:
             return None
-        entries = {
-            k: v for k, v in summary["metadata"].items() if not f"{k}/".startswith(f"{prefix}/")
-        }
-        for path, node in nodes.items():
-            for name, entry in node.documents().items():
-                entries[path if version == 3 else f"{path}/{name}"] = entry
-        # zarr-python loses members of a group that are not next to each other.
-        order = sorted(entries, key=lambda name: (name.count("/"), name.split("/")))
-        summary["metadata"] = {name: entries[name] for name in order}
+        if not isinstance(summary, dict) or not isinstance(summary.get("metadata"), dict):
+            raise CorruptError(f"{group.path}/{key}: its consolidated metadata is damaged")
+        entries = summary["metadata"].items()
+        kept = {k: v for k, v in entries if prefix is None or not f"{k}/".startswith(f"{prefix}/")}
+        summary["metadata"] = _listed(version, kept, nodes)
         return json.dumps(document, indent=2).encode()
 
     group.revise(key, revised)

@@ -11,9 +11,10 @@ import numpy as np
 from ooc.errors import Error, FormatError
 from ooc.storage.chunks.grid import cells, lanes_for
 from ooc.storage.chunks.writing import ChunkedSink
+from ooc.storage.formats import checked
 from ooc.storage.protocols import Corner, Grid, Sink, WriteOptions
 from ooc.storage.staging import write_file
-from ooc.storage.zarr import arrays, metadata
+from ooc.storage.zarr import arrays
 from ooc.storage.zarr.layout import Shard, ZarrLayout
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import ZarrNode
@@ -25,14 +26,25 @@ UNFINISHED = ".ooc-unfinished"  # marks the chunks beside it as a write's own
 class ZarrSink(ChunkedSink):
     """Every chunk is stored, so that none is mistaken for one that another write left."""
 
-    def __init__(self, location: Location, node: ZarrNode, offset: int, staging: Location) -> None:
+    def __init__(
+        self,
+        location: Location,
+        node: ZarrNode,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        staging: Location,
+        old: ZarrSource | None = None,
+        origin: Corner = (),
+    ) -> None:
         self._location, self._staging = location, staging
         self._layout = layout = ZarrLayout(node.version, node.document, location.path)
         if not all(coder.is_writable for coder in layout.coding.coders):
-            raise FormatError("cannot append to an array whose codecs may change values: copy it")
-        super().__init__(layout.shape, layout.dtype, layout.file_shape, offset)
+            raise FormatError("cannot write into an array whose codecs may change values: copy it")
+        if old:  # each of our lanes reads for itself
+            old.read_overhead, old.lanes = old.read_overhead // old.lanes, 1
+        super().__init__(shape, layout.dtype, layout.file_shape, old, origin)
         nbytes = math.prod(layout.file_shape) * layout.dtype.itemsize
-        self.write_overhead = layout.coding.memory(encodes=True) + self.own_overhead(nbytes)
+        self.write_overhead = layout.coding.memory(encodes=True) + self.own_overhead(nbytes, dtype)
         for shard in layout.shards:  # which grows in memory, by an eighth at a time
             self.write_overhead += math.prod(shard.table.shape) // 2 * (layout.coding.room + 48)
             self.write_overhead += nbytes // 8
@@ -40,17 +52,6 @@ class ZarrSink(ChunkedSink):
             self.write_overhead += 2 * nbytes
             self.lanes = lanes_for(self.write_overhead)
             self.write_overhead *= self.lanes
-        if self.phase and location.remote and (old := metadata.load(location)):
-            self.copy_last_rows(location, old)
-
-    def copy_last_rows(self, location: Location, old: ZarrNode) -> None:
-        """Have the chunks that an append completes take their first rows from the array `old`."""
-        self._old = ZarrSource(location, old)
-        self.write_overhead += self.lanes * self._old.read_overhead // self._old.lanes
-        self._old.lanes = 1  # each of ours reads for itself
-
-    def read_old(self, corner: Corner, out: np.ndarray) -> None:
-        self._old.read_box(corner, out)
 
     def store(self, index: tuple[int, ...], values: np.ndarray) -> None:
         key, data = self._layout.key(index), self._encode(values, self._layout.shards)
@@ -87,5 +88,7 @@ class ZarrSink(ChunkedSink):
 def assumed_sink(shape: tuple[int, ...], itemsize: int, options: WriteOptions, grid: Grid) -> Sink:
     """That of a new array with these chunks, to plan with where no output is named."""
     chunking = WriteOptions(chunklen=options.chunklen, chunk_bytes=options.chunk_bytes)
-    document = arrays.new_document(3, shape, np.dtype(f"S{itemsize or 1}"), chunking, grid)
-    return ZarrSink(Location(""), ZarrNode("zarr.json", document, {}), 0, Location(""))
+    chunking = chunking._replace(chunks=options.chunks, shards=options.shards, dims=options.dims)
+    dtype, nowhere = np.dtype(f"S{itemsize or 1}"), Location("")
+    document = arrays.new_document(3, shape, dtype, checked(chunking), grid)
+    return ZarrSink(nowhere, ZarrNode("zarr.json", document, {}), shape, dtype, nowhere)

@@ -4,11 +4,12 @@ import errno
 import itertools
 import os
 import shutil
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
 import bcolz
 import numpy as np
 import pytest
+from steps import before_each_step
 from stores import files_in, get, identical, joined, put
 
 from ooc.storage import system
@@ -21,8 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*npy has no such option")
 
 OLD, NEW = np.arange(5.0), -np.arange(1.0, 8.0)
 OLD_TABLE, NEW_TABLE = ({"x": rows, "y": rows.astype("i2")} for rows in (OLD, NEW))
-STEPS = [(os, name) for name in ("mkdir", "open", "pwrite", "ftruncate", "chmod", "rename")]
-STEPS += [(os, "unlink"), (os, "rmdir"), (system, "exchange"), (system, "flush")]
 
 
 class Write:
@@ -90,32 +89,6 @@ WRITES = {
     "overwrite npy": Write("a.npy", OLD, NEW, overwrite=True),
     "append npy": Write("a.npy", OLD, NEW, append=True),
 }
-
-
-@contextmanager
-def before_each_step(hook, exchange=True):
-    """Call `hook(name, *arguments)` before each call that changes the file system."""
-    busy = False
-
-    def intercept(name, real):
-        def step(*args, **kwargs):
-            nonlocal busy
-            if not busy and (name != "open" or args[1] & os.O_WRONLY):
-                busy = True
-                try:
-                    hook(name, *args)
-                finally:
-                    busy = False
-            if name == "flush" or (name == "exchange" and not exchange):
-                return False  # waiting for the device would show nothing here
-            return real(*args, **kwargs)
-
-        return step
-
-    with pytest.MonkeyPatch.context() as patch:
-        for module, name in STEPS:
-            patch.setattr(module, name, intercept(name, getattr(module, name)))
-        yield
 
 
 def states_during(write, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from stores import box, get, identical, joined, put
 
 from ooc.errors import CorruptError, Error, FormatError
-from ooc.storage.chunks import flat
+from ooc.storage import flat
 from ooc.storage.formats import open_store
 from ooc.storage.verify import verify
 
