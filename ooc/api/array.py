@@ -8,7 +8,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,14 @@ def warn_of_loading(nodes: list[Node]) -> None:
         )
 
 
+def _is_sparse_product(asker: FrameType | None) -> bool:
+    """Whether SciPy is converting the right operand of `@`, which is all that it tries."""
+    caller = asker and asker.f_back
+    if caller is None or caller.f_code.co_name != "__matmul__":
+        return False
+    return caller.f_globals.get("__name__", "").startswith("scipy.sparse")
+
+
 class Array(Described):
     """A value that is computed when it is asked for. Make one with `ooc.open` or `ooc.asarray`."""
 
@@ -139,6 +147,8 @@ class Array(Described):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a lazy array has no memory to share: it must be computed")
+        if _is_sparse_product(sys._getframe().f_back):
+            return np.empty((), object)  # on which SciPy leaves the product to `__rmatmul__`
         warn_of_loading([self._node])
         return np.asarray(self.compute(), dtype or self.dtype)
 

@@ -90,6 +90,8 @@ def _numbers(value: Any) -> Iterator[int]:
         yield from value.shape
         if value.size and value.dtype.kind in "iu":
             yield from _numbers((value.min(), value.max()))
+    elif hasattr(value, "nnz"):  # a sparse array, which may be a dict too
+        yield from value.shape
     elif isinstance(value, dict):
         yield from _numbers(tuple(value.values()))
     elif isinstance(value, list | tuple):

@@ -29,7 +29,8 @@ from ooc.functions.elementwise import (
 from ooc.functions.indexing import along, index
 from ooc.functions.joining import concat
 from ooc.functions.manipulation import moveaxis, ravel, reshape, squeeze, transpose
-from ooc.functions.operands import as_node
+from ooc.functions.operands import as_node, is_sparse
+from ooc.functions.sparse import sparse_tensordot
 from ooc.graph.node import Node, make
 from ooc.graph.rowwise import BlasBlock, broadcast_shapes, spans_rows
 
@@ -40,6 +41,13 @@ def _operands(x1: Any, x2: Any) -> tuple[Node, Node]:
     a, b = as_node(x1), as_node(x2)
     dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[2]
     return _as(a, dtype), _as(b, dtype)
+
+
+def _factors(x1: Any, x2: Any) -> tuple[Any, Any]:
+    """As `_operands`, but one of them may be sparse, and stays so."""
+    if is_sparse(x1):
+        return x1, as_node(x2)
+    return (as_node(x1), x2) if is_sparse(x2) else _operands(x1, x2)
 
 
 def _as(x: Node, dtype: np.dtype) -> Node:
@@ -57,13 +65,17 @@ def _outermost_axis(x: Node) -> int:
 
 @defers
 def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Node:
-    a, b = _operands(x1, x2)
+    a, b = _factors(x1, x2)
     first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     pairs = list(
         zip(normalize_axis_tuple(first, a.ndim), normalize_axis_tuple(second, b.ndim), strict=True)
     )
     if any(a.shape[i] != b.shape[j] for i, j in pairs):
         raise ValueError(f"shapes {a.shape} and {b.shape} do not match along the summed axes")
+    if is_sparse(a):
+        return sparse_tensordot(b, a, [(j, i) for i, j in pairs], _outermost_axis(b), True)
+    if is_sparse(b):
+        return sparse_tensordot(a, b, pairs, _outermost_axis(a), False)
     pairs.sort(key=lambda pair: (pair[0] != _outermost_axis(a), pair[1]))
     summed = [[pair[side] for pair in pairs] for side in (0, 1)]
     kept = [[at for at in range(x.ndim) if at not in own] for x, own in zip((a, b), summed)]
@@ -81,11 +93,16 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Node:
 
 @defers
 def matmul(x1: Any, x2: Any, /) -> Node:
-    a, b = _operands(x1, x2)
+    a, b = _factors(x1, x2)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(2, b.ndim)]:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} are not aligned")
     if b.ndim <= 2:
         return tensordot(a, b, 1)
+    if is_sparse(a) and a.ndim <= 2:
+        result = tensordot(a, b, (-1, -2))
+        return moveaxis(result, 0, -2) if a.ndim == 2 else result
+    if is_sparse(a) or is_sparse(b):
+        raise NotImplementedError("matmul takes no stack of sparse matrices")
     if a.ndim == 1:
         return index(matmul(index(a, None), b), np.s_[..., 0, :])
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -95,7 +112,7 @@ def matmul(x1: Any, x2: Any, /) -> Node:
 
 @defers
 def dot(a: Any, b: Any) -> Node:
-    a, b = as_node(a), as_node(b)
+    a, b = (x if is_sparse(x) else as_node(x) for x in (a, b))
     return tensordot(a, b, (-1, -min(2, b.ndim))) if a.ndim and b.ndim else multiply(a, b)
 
 

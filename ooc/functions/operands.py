@@ -32,6 +32,11 @@ def as_node(obj: Any) -> Node:
     return to_node(obj, copy=(type(obj) is np.ndarray and obj.nbytes <= 1 << 20) or None)
 
 
+def is_sparse(obj: Any) -> bool:
+    kinds = [("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix"), ("sparse", "SparseArray")]
+    return any(is_instance(obj, *kind) for kind in kinds)
+
+
 def computed(value: Any) -> Any:
     """An argument that is needed at once, such as the end of a range."""
     return np.asarray(value)[()] if isinstance(value, Handle) else value
@@ -90,6 +95,11 @@ def unloaded(variable: Any, copy: bool | None) -> Any:
 def _from_numpy(obj: Any, dtype: Any, chunklen: int | None, copy: bool | None) -> Node:
     if isinstance(obj, Columns) or is_instance(obj, "pandas", "DataFrame"):
         raise TypeError(_NOT_AN_ARRAY)
+    if is_sparse(obj):
+        raise TypeError(
+            "a sparse array can only be one factor of matmul, dot or tensordot: "
+            "for anything else, make it dense"
+        )
     if is_instance(obj, "numpy.ma", "MaskedArray"):
         raise TypeError("ooc has no masked arrays: fill it first, as in x.filled(np.nan)")
     if is_instance(obj, "pandas", "Series") and (
