@@ -1,6 +1,7 @@
 """The exceptions that ooc raises beside NumPy's own, and help with the text of messages."""
 
 import importlib
+import re
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -86,6 +87,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
     close = difflib.get_close_matches(name, list(known), 1)
     return f": did you mean {close[0]!r}?" if close else ""
+
+
+def without_secrets(text: str) -> str:
+    """The password and the query of a web address may grant access."""
+    return re.sub(r"(https?://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s\"']*)?", r"\1\2", text)
 
 
 def printable(text: str) -> str:

@@ -27,10 +27,18 @@ _FEW_RUNS = 16  # not worth loading compiled code for
 
 
 class Flat:
-    """An array from byte `offset` of a file on. Shape () is one row."""
+    """An array from byte `offset` of a file on. Shape () is one row.
+
+    `pitch` is the distance from row to row, where other data lies between them.
+    """
 
     def __init__(
-        self, offset: int, shape: tuple[int, ...], dtype: np.dtype, fortran: bool = False
+        self,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        fortran: bool = False,
+        pitch: int = 0,
     ) -> None:
         self._offset, self._dtype, self._way = offset, dtype, -1 if fortran else 1
         self._shape = (shape or (1,))[:: self._way]  # as in the file, like all else here
@@ -38,6 +46,9 @@ class Flat:
         self._strides = sizes[1 : len(self._shape) + 1]
         # Axes from here on are read whole, as skipping parts of them would save nothing.
         self._whole = sum(size > _RUN_BYTES for size in sizes[: len(self._shape)])
+        self._has_gaps = pitch > self._strides[0]
+        if self._has_gaps:
+            self._strides[0], self._whole = pitch, max(self._whole, 1)
         self.overhead = max(TILE_BYTES, dtype.itemsize) + 32 * _MOST_RUNS
 
     @property
@@ -51,6 +62,9 @@ class Flat:
     def read(self, fd: int, corner: Corner, out: np.ndarray) -> None:
         if not out.nbytes:
             return
+        if self._has_gaps and self._strides[0] <= _RUN_BYTES:
+            self._read_with_gaps(fd, corner, out)
+            return
         out = out if self._way == 1 else out.T
         for at, part, is_plain in self._pieces(corner[:: self._way], out, self._whole):
             if is_plain:
@@ -63,6 +77,14 @@ class Flat:
             cuts = [slice(low, low + size) for low, size in zip(at, part.shape)]
             part[...] = tile[(slice(None),) * whole + tuple(cuts[whole:])]
 
+    def _read_with_gaps(self, fd: int, corner: Corner, out: np.ndarray) -> None:
+        step = TILE_BYTES // self._strides[0]
+        for first in range(0, len(out), step):
+            part = out[first : first + step]
+            start, size = self._span((corner[0] + first, *corner[1:]), part.shape)
+            fill(fd, tile := workspace(size), start)
+            part[...] = np.ndarray(part.shape, self._dtype, tile, strides=self._strides)
+
     def write(self, fd: int, corner: Corner, block: np.ndarray) -> None:
         """A C-contiguous box, into a file in C order."""
         if block.nbytes:
@@ -71,10 +93,14 @@ class Flat:
 
     def byte_ranges(self, corner: Corner, shape: tuple[int, ...]) -> list[tuple[int, int]]:
         """The offset and size of what to load ahead for a box: nothing, if it is scattered."""
-        corner, shape = corner[:: self._way], shape[:: self._way]
+        start, size = self._span(corner[:: self._way], shape[:: self._way])
+        return [(start, size)] if 0 < size <= 2 * math.prod(shape) * self._dtype.itemsize else []
+
+    def _span(self, corner: Corner, shape: tuple[int, ...]) -> tuple[int, int]:
+        """The offset of a box's first byte, and the distance to its end."""
+        last = sum((n - 1) * stride for n, stride in zip(shape, self._strides))
         start = self._offset + sum(map(math.prod, zip(corner, self._strides)))
-        size = sum((n - 1) * stride for n, stride in zip(shape, self._strides)) + self._strides[-1]
-        return [(start, size)] if 0 < size <= 2 * math.prod(shape) * self._strides[-1] else []
+        return start, last + self._dtype.itemsize
 
     def _pieces(
         self, corner: Corner, box: np.ndarray, whole: int
@@ -94,7 +120,8 @@ class Flat:
 
     def _run_axis(self, shape: tuple[int, ...]) -> int:
         """The file is contiguous from the last axis that a box cuts."""
-        return max((i for i in range(1, len(shape)) if shape[i] != self._shape[i]), default=0)
+        cut = (axis for axis in range(1, len(shape)) if shape[axis] != self._shape[axis])
+        return max(cut, default=int(self._has_gaps))
 
     def _move(self, call: str, fd: int, corner: Corner, box: np.ndarray) -> None:
         start = self._offset + sum(map(math.prod, zip(corner, self._strides)))

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.errors import FormatError, Message, Option, suggestion
+from ooc.errors import FormatError, Message, Option, suggestion, without_secrets
 from ooc.storage.conventions import DIMENSIONS, FILL, TYPES
 from ooc.storage.protocols import Output, Source, TableSource, WriteOptions
 from ooc.storage.staging import recover
@@ -39,6 +39,7 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     options: tuple[str, ...] = ()  # of writing, beside those that every format has
     markers: tuple[str, ...] = ()  # files that identify a folder, whatever its suffix
+    magic: tuple[bytes, ...] = ()  # first bytes that identify a file, whatever its suffix
     schemes: tuple[str, ...] = ()
     nests: bool = False  # whether a member may itself be a table
     holds: tuple[str, ...] = ("arrays", "tables")  # or "records": arrays of a structured dtype
@@ -54,8 +55,11 @@ class Format(NamedTuple):
         parameters = inspect.signature(self.load().open_store).parameters
         return {name for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
 
-    def marks(self, folder: str | os.PathLike[str]) -> bool:
-        return any(os.path.isfile(os.path.join(folder, marker)) for marker in self.markers)
+    def marks(self, path: str | os.PathLike[str]) -> bool:
+        if self.magic and os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(8).startswith(self.magic)
+        return any(os.path.isfile(os.path.join(path, marker)) for marker in self.markers)
 
 
 _COMPRESSED = ("chunklen", "codec", "level", "checksum")
@@ -72,13 +76,18 @@ FORMATS = (
     Format("npy", "npy", (".npy",), holds=("arrays", "records"), has_attrs=False),
     Format(
         "zarr", "zarr", (".zarr",), (*_SHUFFLED, "zarr_format", "chunks", "shards", "region"),
-        markers=("zarr.json", ".zarray", ".zgroup"), schemes=("s3://",), nests=True,
+        markers=("zarr.json", ".zarray", ".zgroup"), nests=True,
+        schemes=("s3://", "gs://", "https://", "http://"),
         notes=(DIMENSIONS, FILL),
     ),
     Format(
         "hdf5", "hdf5", (".h5", ".hdf5", ".he5", ".nc", ".nc4"), (*_SHUFFLED, "chunks"),
         nests=True, holds=("arrays", "tables", "records"),
         notes=(DIMENSIONS, TYPES, FILL), has_typed_attrs=True,
+    ),
+    Format(
+        "netcdf3", "netcdf3", (), magic=(b"CDF\1", b"CDF\2", b"CDF\5"),
+        nests=True, holds=("arrays",), appends=False,
     ),
     PARQUET,
     Format(
@@ -96,8 +105,8 @@ def find_format(path: str, name: str | None = None, *, existing: bool = False) -
     """The format called `name`, else that of the path: by its contents if it is `existing`."""
     if "://" in path:
         found = [f for f in FORMATS if path.startswith(f.schemes) and name in (None, f.name)]
-        known = ", ".join(f"{f.name} at {scheme}" for f in FORMATS for scheme in f.schemes)
-        problem = f"{path}: only local paths and {known} are supported"
+        known = ", ".join(f"{f.name} at {' '.join(f.schemes)}" for f in FORMATS if f.schemes)
+        problem = f"{without_secrets(path)}: only local paths and {known} are supported"
     elif name is not None:
         found = [f for f in FORMATS if f.name == name]
         problem = f"unknown format {name!r}: choose from {', '.join(f.name for f in FORMATS)}"
@@ -138,7 +147,9 @@ def open_store(
     found = find_format(path, format, existing=True)
     for name in format_options and sorted(format_options.keys() - found.reading_options()):
         hint = suggestion(name, found.reading_options())
-        raise TypeError(f"{path}: {found.name} has no option {name!r} for reading{hint}")
+        raise TypeError(
+            f"{without_secrets(path)}: {found.name} has no option {name!r} for reading{hint}"
+        )
     store = found.load().open_store(path, member, **format_options)
     return pick_member(store, None if found.nests else member, path)
 
@@ -174,10 +185,13 @@ def create_output(path: str | os.PathLike[str], options: WriteOptions, dry: bool
     if not path:
         raise ValueError("the output path is empty")
     refuse_dash(path)
+    if "://" in path and not path.startswith("s3://"):
+        raise _UnknownFormatError(f"{without_secrets(path)}: ooc writes to local paths and s3://")
     options = checked(options)
     existing = options.updates and os.path.isdir(path) and bool(os.listdir(path))
     if existing:
         recover(path)
+    existing = existing or any(f.magic and f.marks(path) for f in FORMATS)
     format = find_format(path, options.format, existing=existing)
     if options.region is not None and "region" not in format.options:
         able = " and ".join(f.name for f in FORMATS if "region" in f.options)
@@ -279,6 +293,11 @@ def check_appendable(
     """Refuse rows that `stored` cannot hold exactly."""
     if not stored.shape:
         raise ValueError(f"cannot append to {name}, which is 0-d")
+    if stored.variable_strings:
+        raise FormatError(
+            f"cannot append to {name}, which holds strings of variable length: "
+            "save the old and the new rows together as a new store, with ooc.concat"
+        )
     check_rows(name, shape, dtype, stored.shape[1:], stored.dtype)
 
 

@@ -34,7 +34,9 @@ class DatasetSource(MemberSource):
         self, dataset: Any, name: str, chunks: tuple[int, ...], dtype: np.dtype, attrs: Any
     ) -> None:
         if dtype.kind in "OT":
-            raise FormatError(f"{name}: only values of fixed size are supported, not {dtype}")
+            raise FormatError(
+                f"{name} holds {dtype}, of no fixed size: for strings, open it by its path"
+            )
         self._dataset, self.name, self.dtype, self.attrs = dataset, name, dtype, attrs
         super().__init__(name, "", dataset.shape)
         self.shape = tuple(map(int, dataset.shape))

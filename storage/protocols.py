@@ -6,6 +6,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from operator import add, le
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,10 @@ Corner = tuple[int, ...]  # the first position of a box
 Grid = tuple[int, ...] | None  # a chunk shape
 # A chunk shape as a user gives it, by axis or by dimension: -1 is the whole axis, None is ours.
 Sides = Sequence[int | None] | Mapping[str, int | None]
+
+# Where a thread sets this, remote sources join it, instead of making a request to check each read.
+# That thread must then `check` them before anything that it read is used for good.
+UNCHECKED: ContextVar[set[Source] | None] = ContextVar("unchecked", default=None)
 
 
 class Statistics(NamedTuple):
@@ -39,8 +44,10 @@ class Source(ABC):
     attrs: dict[str, Any]
     attr_types: Mapping[str, str] = {}  # of the numbers in `attrs`, where the store records them
     fill_value: float | None = None  # what unwritten numbers read as, unless that is 0
+    variable_strings = False  # whether its text is stored so, and `dtype` is that of the longest
     chunklen: int  # rows that are decoded together; 1 where any range costs only its own bytes
     flat: bool = False  # whether any box costs only its own bytes, as nothing is decoded
+    is_remote = False  # whether a read mostly waits, so that many should be under way at once
     read_overhead: int = 0  # bytes that one call of `read` or `read_box` may hold beside `out`
 
     @functools.cached_property
@@ -121,8 +128,13 @@ class BoxSource(Source):
         try:
             if out.size:
                 self._read_box(corner, out)
-        finally:
-            self.check()  # after a failure too, as replacement explains it best
+        except Exception:
+            self.check()  # as replacement explains a failure best
+            raise
+        if self.is_remote and (unchecked := UNCHECKED.get()) is not None:
+            unchecked.add(self)
+        else:
+            self.check()
 
 
 def check_destination(out: np.ndarray, nbytes: int) -> None:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 import math
-import os
 from typing import Any
 
 import numpy as np
 
 from ooc.cli.printing import aligned
-from ooc.errors import FormatError
+from ooc.errors import FormatError, without_secrets
 from ooc.meaning.attributes import Meaning
 from ooc.options import format_size
-from ooc.storage.formats import find_format, open_store
+from ooc.storage.formats import find_format, list_members, open_store
 from ooc.storage.protocols import Source, TableSource
 
 Facts = dict[str, Any]
@@ -25,29 +24,12 @@ _BRIEF = ("shape", "dtype", "nbytes", "stored_bytes", "min", "max", "nan_count",
 
 def members(path: str, options: dict[str, Any]) -> list[str]:
     """The members of a container, if it has several and so does not open as one of them."""
-    if "://" not in path and not os.path.exists(path):
-        return []
-    found = find_format(path, options.get("format"), existing=True)
-    names = []
-    if found.name == "hdf5":
-        found.load()  # says what to install
-        from ooc.storage.hdf5 import source as hdf5
-
-        with hdf5.opened(os.path.realpath(path), path) as file:
-            names = [] if hdf5.is_table(file) else hdf5.members(file)
-    elif found.name == "zarr":
-        found.load()
-        from ooc.storage.zarr import location, metadata
-        from ooc.storage.zarr import source as zarr
-
-        root = location.Location.of(path, options.get("storage_options"))
-        if (node := metadata.load(root)) and not (node.is_array or node.is_table):
-            names = zarr.members(root)
+    names = list_members(path, **options)
     return names if len(names) > 1 else []
 
 
 def of_store(path: str, member: str | None, options: dict[str, Any]) -> Facts:
-    facts: Facts = {"path": f"{path}::{member}" if member else path}
+    facts: Facts = {"path": without_secrets(path) + f"::{member}" * bool(member)}
     if not member and (names := members(path, options)):
         found = find_format(path, options.get("format"), existing=True)
         parts = {name: _of_member(path, name, options) for name in names}

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ooc.errors import MemoryBudgetError, Message, Option
 from ooc.graph.boxes import whole
+from ooc.graph.kinds import source_in
 from ooc.graph.node import Node, postorder
 from ooc.options import Options, format_size
 from ooc.planning.cutting import Cutting
@@ -20,6 +21,7 @@ from ooc.storage.protocols import Grid, Sink
 
 _BAND_SHARES = (16, 32, 64, 256)  # of the budget; several sorts at once need the small ones
 _RESERVE = 6  # one part in so many stays free if it can, as each thread's allocator keeps some
+_WAITING_THREADS = 64
 
 
 class Planner:
@@ -30,6 +32,7 @@ class Planner:
         self._known: dict[Node, Node] = {}  # the held value of a node as the user wrote it
 
     def plan(self, requests: Sequence[Request], options: Options, last: bool) -> Phase:
+        options = options._replace(threads=_threads(requests, options))
         narrowing = self._narrowing([request.node for request in requests])
         cutting = Cutting(options.chunk_bytes, self.held)
         placed = [
@@ -77,6 +80,14 @@ class Planner:
 
     def _narrowing(self, nodes: Sequence[Node]) -> Narrowing:
         return Narrowing([(node, whole(node.shape)) for node in nodes], self._known)
+
+
+def _threads(requests: Sequence[Request], options: Options) -> int:
+    """Those that read a remote store mostly wait, so it gets more, as far as the budget allows."""
+    sources = map(source_in, postorder([request.node for request in requests]))
+    may_add = options.threads > 1 and options.executor is None
+    waits = may_add and any(source and source.is_remote for source in sources)
+    return max(options.threads, _WAITING_THREADS) if waits else options.threads
 
 
 def _advice(requests: Sequence[Request], memory: int) -> str:

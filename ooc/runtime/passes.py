@@ -19,7 +19,7 @@ from ooc.runtime.accumulators import Accumulator, Folded
 from ooc.runtime.program import Carry, Program, Step
 from ooc.runtime.readers import Slot, spans
 from ooc.runtime.worker import Crew, StoppedError, Worker
-from ooc.storage.protocols import Sink, Source
+from ooc.storage.protocols import UNCHECKED, Sink, Source
 from ooc.storage.scratch import Scratch
 
 Merge = Callable[[list[State]], None]
@@ -129,6 +129,7 @@ class _Execution:
         self.claimed = self.merged = self.prefetched = runs.start
         self.waiting: dict[int, tuple[list[State], Any]] = {}
         self.error: BaseException | None = None
+        self.unchecked = UNCHECKED.get() if outer else set[Source]()
 
     def run(self) -> None:
         helpers = [threading.Thread(target=self._help, name="ooc") for _ in range(self.threads - 1)]
@@ -145,6 +146,8 @@ class _Execution:
             raise
         if self.error:
             raise self.error
+        for source in () if self.outer else self.unchecked or ():
+            source.check()
 
     def _help(self) -> None:
         try:
@@ -155,10 +158,14 @@ class _Execution:
 
     def _work(self, worker: Worker | None = None) -> None:
         worker = worker or Worker(self.crew, self.work.thread_bytes)
-        with contextlib.suppress(StoppedError), np.errstate(all="ignore"):
-            while runs := self._claim():
-                for run in runs:
-                    self._hand_in(run, self._run(run, worker))
+        before = UNCHECKED.set(self.unchecked)
+        try:
+            with contextlib.suppress(StoppedError), np.errstate(all="ignore"):
+                while runs := self._claim():
+                    for run in runs:
+                        self._hand_in(run, self._run(run, worker))
+        finally:
+            UNCHECKED.reset(before)
 
     def _claim(self) -> range:
         crew, claim = self.crew, self.work.runs_per_claim

@@ -12,7 +12,7 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from ooc.errors import require
 from ooc.kernels.shuffling import shuffle
-from ooc.storage.chunks import blosc
+from ooc.storage.chunks import blosc, strings
 from ooc.storage.chunks.files import DamageError, bytes_of
 from ooc.storage.formats import warn_ignored
 from ooc.storage.protocols import WriteOptions
@@ -210,6 +210,11 @@ CODECS = {
         hdf5=2,
         parameters=("elementsize",),
         settle=_settle_shuffle,
+    ),
+    "vlen-utf8": Codec(
+        Transforms(strings.decode, strings.encode, strings.memory),
+        zarr=("vlen-utf8", "numcodecs.vlen-utf8"),
+        is_exact=False,  # so that nothing is written into such an array
     ),
     "crc32c": Codec(Checksum(crc32c), zarr=("crc32c", "numcodecs.crc32c")),
     "crc32c-first": _borrowed("crc32c"),

@@ -49,6 +49,9 @@ class Coding:
     def __reduce__(self) -> tuple[Any, ...]:
         return Coding, (self.shape, self.dtype, self.coders, self._order, self._growth)
 
+    def grown(self, factor: int) -> Coding:
+        return Coding(self.shape, self.dtype, self.coders, self._order, factor * self._growth)
+
     def memory(self, encodes: bool = False) -> int:
         """The most that `decode` or `encode` holds, the two buffers included."""
         codecs = [(row, settings) for row, settings in self._rows if isinstance(row, Transforms)]

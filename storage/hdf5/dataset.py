@@ -17,6 +17,7 @@ from ooc.storage.chunks.coding import Coding
 from ooc.storage.chunks.files import Files
 from ooc.storage.chunks.grid import new_chunks
 from ooc.storage.chunks.reading import ChunkedSource, Extent, Index
+from ooc.storage.chunks.strings import OBJECT_BYTES
 from ooc.storage.containers import Tiling, file_stamp
 from ooc.storage.flat import Flat, FlatSource
 from ooc.storage.hdf5 import attributes, dimensions, encoding, filters
@@ -76,6 +77,7 @@ class Hdf5Source(ChunkedSource, FlatSource):
         FlatSource.__init__(self, path, dataset.name, stamp)
         self.name = f"{name}::{dataset.name.lstrip('/')}"
         self.dtype = encoding.presented_dtype(dataset, self.name)
+        self.variable_strings = encoding.has_variable_strings(dataset)
         self.attrs = attributes.read_attrs(dataset)
         self.attr_types = attributes.attr_types(dataset)
         self.fill_value = attributes.fill_value(dataset)
@@ -83,19 +85,20 @@ class Hdf5Source(ChunkedSource, FlatSource):
         self.shape = (*_full_shape(dataset, stamp), *dataset.dtype.shape)
         if math.prod(n or 1 for n in self.shape) * self.dtype.itemsize >> 63:
             raise CorruptError(f"{self.name} has an impossible shape: {self.shape}")
-        if self.shape != self._stored_shape:
+        if self.variable_strings:
+            self._padding = np.array(
+                (dataset.fillvalue or b"").decode(errors="replace"), self.dtype
+            )
+        elif self.shape != self._stored_shape:
             self._padding = np.array(self.fill_value or dataset.fillvalue, dataset.dtype.base)
         # Values that lie in other files can change while this one does not.
         self._self_contained = not (dataset.is_virtual or dataset.external)
         self._sources = virtual_files(dataset, self.name) if dataset.is_virtual else set()
         chunks = library_chunks(dataset)
         # Without chunks HDF5 holds nothing for each row, so tiles are cut only for their size.
-        cut = (
-            chunks
-            if dataset.chunks
-            else new_chunks(self.shape, self.dtype.itemsize, WriteOptions())
-        )
-        self._tiling = Tiling(cut or (1,), self.shape or (1,), self.dtype.itemsize)
+        itemsize = self.dtype.itemsize + OBJECT_BYTES * self.variable_strings
+        cut = chunks if dataset.chunks else new_chunks(self.shape, itemsize, WriteOptions())
+        self._tiling = Tiling(cut or (1,), self.shape or (1,), itemsize)
         self.set_grid(chunks)
         self.read_overhead = 2 * self._tiling.overhead + LIBRARY_BYTES
         self._choose_way(dataset, chunks)
@@ -196,9 +199,10 @@ class Hdf5Source(ChunkedSource, FlatSource):
                 memory = h5py.h5s.create_simple(counts)
                 dataset.id.read(memory, space, tile, h5py.h5t.py_create(dataset.dtype))
                 tile = tile[..., *stored[dataset.ndim :]] if dataset.dtype.shape else tile
-                if self.dtype.kind in "UMm":
-                    is_text = self.dtype.kind == "U"
-                    tile = np.strings.decode(tile, "utf-8") if is_text else tile.astype(self.dtype)
+                if self.dtype.kind == "U":
+                    tile = encoding.decoded(tile)
+                elif self.dtype.kind in "Mm":
+                    tile = tile.astype(self.dtype)
                 out[place] = tile
 
     def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:

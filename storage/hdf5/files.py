@@ -50,9 +50,7 @@ def opened(path: str, name: str) -> Iterator[Any]:
         if (code := getattr(error, "errno", None)) and "file read failed" not in str(error):
             raise OSError(code, os.strerror(code), path) from None
         if os.path.isdir(path) or not h5py.is_hdf5(path):
-            raise FormatError(
-                f"{name} is not an HDF5 or netCDF-4 file (`nccopy -k nc4` converts netCDF-3)"
-            ) from None
+            raise FormatError(f"{name} is not an HDF5 or netCDF-4 file") from None
         raise CorruptError(f"{name} is damaged: {error}") from None
 
 

@@ -104,7 +104,8 @@ def wrap_dataset(dataset: Any) -> Source:
         path = os.path.realpath(file.filename)
         if (stamp := file_stamp(path)) and stamp[0] == os.fstat(file.id.get_vfd_handle()).st_ino:
             return Hdf5Source(path, file.filename, dataset, stamp)
-    encoding.presented_dtype(dataset, name)  # for its refusals
+    if not encoding.has_variable_strings(dataset):  # which DatasetSource refuses, unread
+        encoding.presented_dtype(dataset, name)  # for its refusals
     if dataset.dtype.shape:
         raise FormatError(f"{name} has a subarray type: open it by its path")
     if dataset.is_virtual:

@@ -31,8 +31,8 @@ def open_group(
     group = metadata.load(location)
     if not group or group.is_array or group.is_table:
         return None
-    nodes = {name: metadata.load(location.join(name)) for name in location.children()}
-    members = {name: _member(node) for name, node in nodes.items() if node and node.is_array}
+    nodes = metadata.children(location, group)
+    members = {name: _member(node) for name, node in nodes.items() if node.is_array}
     return Group(members, metadata.user_attrs(group), {}, set())
 
 
@@ -116,11 +116,8 @@ def consolidate(
 
     def revised(text: bytes | None) -> bytes | None:
         document = metadata.parse(text, f"{group.path}/{key}")
-        summary = document.get("consolidated_metadata") if version == 3 else document
-        if not summary:
+        if not (summary := metadata.summary_of(document, version, f"{group.path}/{key}")):
             return None
-        if not isinstance(summary, dict) or not isinstance(summary.get("metadata"), dict):
-            raise CorruptError(f"{group.path}/{key}: its consolidated metadata is damaged")
         entries = summary["metadata"].items()
         kept = {k: v for k, v in entries if prefix is None or not f"{k}/".startswith(f"{prefix}/")}
         summary["metadata"] = _listed(version, kept, nodes)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import base64
 import math
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ooc.errors import CorruptError, FormatError
+from ooc.storage.chunks import strings
 from ooc.storage.chunks.codecs import CODECS, Coder
 from ooc.storage.chunks.coding import Coding
 
@@ -18,12 +20,20 @@ _KEYS = {
     *("fill_value", "codecs", "dimension_names", "storage_transformers"),
 }
 TEXT = {"fixed_length_utf32": "U", "null_terminated_bytes": "S", "raw_bytes": "V"}
-_TO_BYTES = ("numcodecs.pcodec", "numcodecs.zfpy")  # which stand in the place of "bytes"
+_TO_BYTES = ("vlen-utf8", "numcodecs.pcodec", "numcodecs.zfpy")  # in the place of "bytes"
+_INDEX = np.dtype("<u8")  # of a shard
 _MAX_AXES, _MAX_INDEX_BYTES = 32, 1 << 32
+
+
+def has_variable_strings(document: dict[str, Any]) -> bool:
+    filters = document.get("filters") if document.get("dtype") == "|O" else None
+    return document.get("data_type") == "string" or filters == [{"id": "vlen-utf8"}]
 
 
 def stored_dtype(version: int, document: dict[str, Any]) -> np.dtype:
     """In version 3, a codec gives the byte order of the chunks."""
+    if has_variable_strings(document):
+        return np.dtype(str)
 
     def convert(kind: Any) -> np.dtype:
         if isinstance(kind, str):
@@ -46,7 +56,9 @@ def stored_dtype(version: int, document: dict[str, Any]) -> np.dtype:
         if dtype.hasobject or not dtype.itemsize or dtype.shape:
             raise TypeError
     except (TypeError, KeyError, SyntaxError):
-        raise FormatError(f"only types of fixed size are supported, not {kind!s:.200}") from None
+        raise FormatError(
+            f"only strings and types of fixed size are supported, not {kind!s:.200}"
+        ) from None
     return dtype
 
 
@@ -64,15 +76,22 @@ class Shard(NamedTuple):
 
 
 class ZarrLayout:
-    """Shape () has chunks of (1,). `shards` go from the outermost, which is a file, inward."""
+    """Shape () has chunks of (1,). `shards` go from the outermost, which is a file, inward.
 
-    def __init__(self, version: int, document: dict[str, Any], name: str) -> None:
+    Strings of variable length become text of `width` or, if that is 0, their lengths.
+    """
+
+    def __init__(self, version: int, document: dict[str, Any], name: str, width: int = 0) -> None:
         self.shards: list[Shard] = []
+        self._width = width if has_variable_strings(document) else None
         try:
             if document["zarr_format"] != version:
                 raise ValueError(f"zarr_format is {document['zarr_format']!r}")
             self.shape = _counts(document["shape"], 0)
-            stored = stored_dtype(version, document)
+            stored, fill = stored_dtype(version, document), document.get("fill_value")
+            if self._width is not None:
+                stored = np.dtype(f"U{width}") if width else strings.LENGTHS
+                fill = fill if width else len(fill or "")
             self.dtype = stored if stored.kind in "SUV" else stored.newbyteorder("=")
             if math.prod(n or 1 for n in self.shape) * stored.itemsize >> 63:
                 raise ValueError(f"shape {self.shape} is impossible")
@@ -82,7 +101,7 @@ class ZarrLayout:
             parts = [*self._prefix, *["%d"] * len(self.shape)]
             self._template = self._separator.join(parts) or "0"
             with np.errstate(over="ignore"):
-                self.fill = _fill(document.get("fill_value"), stored)
+                self.fill = _fill(fill, stored)
         except FormatError as error:
             raise FormatError(f"{name}: {error}") from None
         except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
@@ -110,7 +129,7 @@ class ZarrLayout:
         coders = [_coder(f"numcodecs.{settings['id']}", settings, dtype) for settings in given]
         if way < 0 and any(coder.name == "zfpy" for coder in coders):
             raise FormatError("ooc cannot read zfpy in Fortran order")
-        self.coding = Coding(chunks, dtype, coders, range(len(chunks))[::way], _growth(coders))
+        self.coding = self._coding(chunks, dtype, coders, range(len(chunks))[::way])
 
     def _read_version_3(self, document: dict[str, Any], dtype: np.dtype) -> None:
         for key in set(document) - _KEYS:
@@ -157,7 +176,19 @@ class ZarrLayout:
                     raise FormatError(f"ooc has no codec {name!r} for this place in the chain")
         if not is_bytes:
             raise ValueError("no codec turns its values into bytes")
-        return Coding(shape, dtype, coders, order, _growth(coders))
+        return self._coding(shape, dtype, coders, order)
+
+    def _coding(
+        self, shape: tuple[int, ...], dtype: np.dtype, coders: list[Coder], order: Sequence[int]
+    ) -> Coding:
+        places = [at for at, coder in enumerate(coders) if coder.name == "vlen-utf8"]
+        is_strings = self._width is not None and dtype.name != _INDEX.name
+        if places != [0] * is_strings:
+            raise ValueError("strings of variable length, and only those, begin with vlen-utf8")
+        if not is_strings:
+            return Coding(shape, dtype, coders, order, _growth(coders))
+        coders[0] = Coder("vlen-utf8", {"width": self._width})
+        return Coding(shape, dtype, coders, order, 2)  # a length before each
 
     def _shard(
         self, settings: Any, shape: tuple[int, ...], dtype: np.dtype, order: list[int]
@@ -170,7 +201,7 @@ class ZarrLayout:
         codecs = settings["index_codecs"]
         if any(_named(codec)[0] == "sharding_indexed" for codec in codecs):
             raise ValueError("the index of a shard must have a fixed size")
-        index = self._chain(codecs, (*counts, 2), np.dtype("<u8"), [*order, len(order)])
+        index = self._chain(codecs, (*counts, 2), _INDEX, [*order, len(order)])
         if not all(coder.is_checksum for coder in index.coders):
             raise ValueError("the index of a shard must have a fixed size")
         first = {"start": True, "end": False}[settings.get("index_location", "end")]

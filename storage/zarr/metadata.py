@@ -10,7 +10,9 @@ import json
 import os
 import re
 import struct
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +22,12 @@ from ooc.storage.containers import COLUMNS
 from ooc.storage.conventions import DIMENSIONS, NOTES, RANGES, representable, stored_fill
 from ooc.storage.staging import recover
 from ooc.storage.zarr.layout import stored_dtype
-from ooc.storage.zarr.location import Location
+from ooc.storage.zarr.location import KEYS, Location
 
-KEYS = ("zarr.json", ".zarray", ".zgroup")
 _SPELT = "ooc_nonfinite"  # lists other attributes than these in which "NaN" stands for a number
 _NUMERIC = ("_FillValue", "missing_value", "scale_factor", "add_offset", *RANGES)
 _ASIDE = "ooc_FillValue"  # holds one for which xarray would refuse the whole group
+_LOADED_AT_ONCE = 32
 _NONFINITE = ("NaN", "Infinity", "-Infinity")
 
 
@@ -36,6 +38,7 @@ class ZarrNode(NamedTuple):
     document: dict[str, Any]  # without the attributes
     attrs: dict[str, Any]
     stamp: Hashable = None
+    width: int = 0  # in letters, to which strings of variable length are padded
 
     @property
     def version(self) -> int:
@@ -79,28 +82,107 @@ def parse(text: bytes | None, name: str) -> dict[str, Any]:
 
 
 def load(location: Location) -> ZarrNode | None:
-    if not location.remote:
-        recover(location.path)
+    if location.remote:
+        return _load_remote(location)
+    recover(location.path)
     for key in KEYS:
         if stamp := location.stamp(key):
-            name = f"{location.path}/{key}"
-            document = parse(location.get(key), name)
-            if key == "zarr.json":
-                attrs = document.pop("attributes", None)
-            else:
-                attrs = parse(location.get(".zattrs"), name := f"{location.path}/.zattrs")
-            if not isinstance(attrs, dict | None):
-                raise CorruptError(f"{name}: its attributes are not a JSON object")
-            # Before 2.8, zarr-python could nest chunks in folders and did not record that.
-            if key == ".zarray" and os.path.isdir(f"{location.path}/0"):
-                document["dimension_separator"] = document.get("dimension_separator") or "/"
-            node = ZarrNode(key, document, attrs or {}, stamp)
-            lists = [(node.dimensions or [], str | None)]
-            lists += [(node.attrs.get(listed, []), str) for listed in (COLUMNS, _SPELT)]
-            for names, kind in lists:
-                if not isinstance(names, list) or not all(isinstance(n, kind) for n in names):
-                    raise CorruptError(f"{name}: {names!r:.80} is not a list of names")
-            return node
+            return _node(location, key, location.get(key), stamp, lambda: location.get(".zattrs"))
+    return None
+
+
+def _load_remote(location: Location) -> ZarrNode | None:
+    """In one round trip. A bucket that may not be listed forbids the keys that it lacks."""
+    answers, refusal = {key: location.request(key) for key in (*KEYS, ".zattrs")}, None
+    for key in KEYS:
+        try:
+            text, stamp = answers[key]()
+        except PermissionError as error:
+            refusal = refusal or error
+            continue
+        if stamp:
+            return _node(location, key, text, stamp, lambda: answers[".zattrs"]()[0] or None)
+    if refusal:
+        raise refusal
+    return None
+
+
+def load_all(locations: Sequence[Location]) -> list[ZarrNode | None]:
+    if not (locations and locations[0].remote):
+        return list(map(load, locations))
+    with ThreadPoolExecutor(_LOADED_AT_ONCE) as pool:
+        return list(pool.map(load, locations))
+
+
+def _node(
+    location: Location,
+    key: str,
+    text: bytes | None,
+    stamp: Hashable,
+    get_attrs: Callable[[], bytes | None],
+) -> ZarrNode:
+    document = parse(text, name := f"{location.path}/{key}")
+    if key == "zarr.json":
+        attrs = document.pop("attributes", None)
+    else:
+        attrs = parse(get_attrs(), name := f"{location.path}/.zattrs")
+    if not isinstance(attrs, dict | None):
+        raise CorruptError(f"{name}: its attributes are not a JSON object")
+    if key == ".zarray" and not document.get("dimension_separator"):
+        document |= {"dimension_separator": "/"} if _is_nested(location, document) else {}
+    node = ZarrNode(key, document, attrs or {}, stamp)
+    lists = [(node.dimensions or [], str | None)]
+    lists += [(node.attrs.get(listed, []), str) for listed in (COLUMNS, _SPELT)]
+    for names, kind in lists:
+        if not isinstance(names, list) or not all(isinstance(n, kind) for n in names):
+            raise CorruptError(f"{name}: {names!r:.80} is not a list of names")
+    return node
+
+
+def _is_nested(location: Location, document: dict[str, Any]) -> bool:
+    """Before 2.8, zarr-python could nest chunks in folders and did not record that."""
+    if not location.remote:
+        return os.path.isdir(f"{location.path}/0")
+    shape = document.get("shape")
+    with suppress(PermissionError):  # for what is not there
+        if isinstance(shape, list) and len(shape) > 1:
+            return bool(location.stamp("/".join("0" * len(shape))))
+    return False
+
+
+def summary_of(document: dict[str, Any], version: int, name: str) -> dict[str, Any] | None:
+    """The consolidated metadata in `zarr.json` or `.zmetadata`, with its entries as "metadata"."""
+    summary = document.get("consolidated_metadata") if version == 3 else document
+    if summary and not (isinstance(summary, dict) and isinstance(summary.get("metadata"), dict)):
+        raise CorruptError(f"{name}: its consolidated metadata is damaged")
+    return summary or None
+
+
+def children(location: Location, group: ZarrNode) -> dict[str, ZarrNode]:
+    """The arrays and groups that lie directly in a group."""
+    names = _summarised(location, group) if location.remote else None
+    names = location.children() if names is None else names
+    nodes = load_all([location.join(name) for name in names])
+    return {name: node for name, node in zip(names, nodes) if node}
+
+
+def _summarised(location: Location, group: ZarrNode) -> list[str] | None:
+    """By the nearest consolidated metadata, since listing a bucket names every chunk."""
+    at, node = location, group
+    with suppress(PermissionError):  # for what is not there, or lies outside the store
+        while True:
+            text = None if node.version == 3 else at.get(".zmetadata")
+            document = node.document if node.version == 3 else parse(text, f"{at.path}/.zmetadata")
+            if summary := summary_of(document, node.version, at.path):
+                prefix = f"{location.path}/"[len(at.path) + 1 :]
+                inner = [
+                    key[len(prefix) :] for key in summary["metadata"] if key.startswith(prefix)
+                ]
+                names = {key.partition("/")[0] for key in inner if node.version == 3 or "/" in key}
+                return sorted(names - {"", ".", ".."})
+            if not ((parent := at.parent()) and (outer := load(parent))):
+                break
+            at, node = parent, outer
     return None
 
 

@@ -1,4 +1,4 @@
-"""The objects of a store on S3, in the place of files."""
+"""The objects of a remote store, in the place of files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ooc.errors import Error
 from ooc.storage.chunks.files import DamageError, Files
-from ooc.storage.zarr.location import Location, translated
+from ooc.storage.zarr.location import Location
 
 
 class Objects(Files):
@@ -31,14 +31,13 @@ class Objects(Files):
         if (size or 0) > limit:
             raise DamageError(f"it has {size} bytes, far more than its values")
         part = slice(offset, None if size is None or offset < 0 else offset + size)
-        with translated(path, DamageError):  # as when the range lies past the object's end
-            found = self._location.kvstore.read(self._key(path), byte_range=part).result()
-        version = found.stamp.generation if found.state == "value" else None
+        # A range past the object's end is damage.
+        value, version = self._location.request(self._key(path), part)(DamageError)
         if self._versions.get(path, version) != version:
             raise Error(f"{path} was replaced while it was read")
         if version is None:
             return None
-        contents = np.frombuffer(found.value, np.uint8)
+        contents = np.frombuffer(value, np.uint8)
         data = into[: len(contents)] if len(contents) <= len(into) else np.empty_like(contents).data
         np.copyto(np.asarray(data), contents)
         return data

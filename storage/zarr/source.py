@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Mapping
-from operator import floordiv, mod
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from operator import floordiv, mod, mul
 from typing import Any
 
 import numpy as np
@@ -12,28 +15,32 @@ import numpy as np
 from ooc.errors import CorruptError, FormatError
 from ooc.storage import containers
 from ooc.storage.chunks.files import DamageError, Files
-from ooc.storage.chunks.grid import lanes_for
+from ooc.storage.chunks.grid import cells, lanes_for
 from ooc.storage.chunks.reading import ChunkedSource, Extent, Index
-from ooc.storage.containers import COLUMNS, MemberSource
+from ooc.storage.containers import COLUMNS, MemberSource, NoMemberError, Tiling
 from ooc.storage.formats import pick_member
 from ooc.storage.protocols import Corner, Source, TableSource
 from ooc.storage.zarr import metadata
-from ooc.storage.zarr.layout import Shard, ZarrLayout
+from ooc.storage.zarr.layout import Shard, ZarrLayout, has_variable_strings
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import ZarrNode
 from ooc.storage.zarr.remote import Objects
 
 ABSENT = 2**64 - 1  # in the index of a shard
-_KEPT_INDEX_BYTES = 256 << 10
+_KEPT_INDEX_BYTES, _USUAL_READ = 256 << 10, 1 << 20
+_MOST_STRING_BYTES = 2 << 30  # of one chunk
 
 
 class ZarrSource(ChunkedSource, MemberSource):
-    def __init__(self, location: Location, node: ZarrNode) -> None:
+    def __init__(self, location: Location, node: ZarrNode, growth: int = 1) -> None:
         MemberSource.__init__(self, location.path, "", node.stamp)
         self._location, self._node, self.name = location, node, location.path
-        self._layout = layout = ZarrLayout(node.version, node.document, f"{self.name}/{node.key}")
+        self._layout = layout = ZarrLayout(
+            node.version, node.document, f"{self.name}/{node.key}", node.width
+        )
+        self.variable_strings = has_variable_strings(node.document)
         self.shape, self.dtype = layout.shape, layout.dtype
-        self.coding, self.fill = layout.coding, layout.fill
+        self.coding, self.fill = layout.coding.grown(growth), layout.fill
         self.attrs = metadata.user_attrs(node, self.dtype)
         self.fill_value = metadata.fill_value(node, self.dtype)
         self.set_grid(self.grid)
@@ -45,7 +52,9 @@ class ZarrSource(ChunkedSource, MemberSource):
         for shard in layout.shards:
             self.read_overhead += _KEPT_INDEX_BYTES + 3 * shard.index_bytes
         if location.remote:
-            self.lanes = lanes_for(self.coding.nbytes)
+            across = math.prod(-(-n // side) for n, side in zip(self.shape[1:], self.grid[1:]))
+            in_a_read = max(across, _USUAL_READ // self.coding.nbytes, 1)
+            self.is_remote, self.lanes = True, min(lanes_for(self.coding.nbytes), in_a_read)
             self.read_overhead = self.lanes * (self.read_overhead + 2 * self.coding.room)
         elif layout.shards:
             self.fetch_in_batches()
@@ -88,9 +97,23 @@ class ZarrSource(ChunkedSource, MemberSource):
     def fingerprint(self) -> str:
         # Other writers change chunks in place and leave the metadata alone.
         digest = hashlib.sha256(repr((self.shape, self._node.document)).encode())
-        for key in self._location.listing():
-            digest.update(repr((key, self._location.stamp(key))).encode())
+        for key, stamp in self._stamps():
+            digest.update(repr((key, stamp)).encode())
         return digest.hexdigest()
+
+    def _stamps(self) -> Iterator[tuple[str, Hashable]]:
+        location, shape = self._location, self.shape or (1,)
+        if location.can_list:
+            keys = iter(location.listing())
+        else:
+            files = cells((0,) * len(shape), shape, self._layout.file_shape)
+            keys = (self._layout.key(index) for index, _, _ in files)
+        if not location.remote:
+            yield from ((key, location.stamp(key)) for key in keys)
+            return
+        with ThreadPoolExecutor(64) as pool:
+            while batch := list(itertools.islice(keys, 1024)):
+                yield from zip(batch, pool.map(location.stamp, batch))
 
     def dimensions(self) -> list[str] | None:
         names = self._node.dimensions
@@ -109,6 +132,27 @@ class ZarrSource(ChunkedSource, MemberSource):
         return {key: value for key, value in facts.items() if value is not None}
 
 
+def measured(location: Location, node: ZarrNode) -> ZarrNode:
+    """With the width of its longest string, if those vary. Finding that reads them all."""
+    if not has_variable_strings(node.document):
+        return node
+    lengths, growth = ZarrSource(location, node), 1
+    shape, longest = lengths.shape or (1,), max(int(lengths.fill or 0), 1)
+    step = Tiling(lengths.grid, shape, lengths.dtype.itemsize).steps
+    for index, box, _ in cells((0,) * len(shape), shape, step):
+        out = np.empty([cut.stop for cut in box], lengths.dtype)
+        while True:
+            try:
+                lengths.read_box(tuple(map(mul, index, step)), out)
+                break
+            except CorruptError:  # or too little room, as nothing says how much a chunk needs
+                if lengths.coding.room > _MOST_STRING_BYTES // 8:
+                    raise
+                lengths = ZarrSource(location, node, growth := 8 * growth)
+        longest = max(longest, int(out.max()))
+    return node._replace(width=longest)
+
+
 def _read_index(files: Files, shard: Shard, extent: Extent) -> np.ndarray:
     size, table = shard.index_bytes, np.empty(shard.table.shape, np.uint64)
     offset = extent.offset + (0 if shard.index_first else (extent.size or 0) - size)
@@ -120,32 +164,34 @@ def _read_index(files: Files, shard: Shard, extent: Extent) -> np.ndarray:
     return table
 
 
-def members(group: Location) -> list[str]:
+def members(location: Location, group: ZarrNode) -> list[str]:
     """Paths of the arrays and tables in a group, at any depth."""
     found = []
-    for name in group.children():
-        if node := metadata.load(group.join(name)):
-            leaf = node.is_array or node.is_table
-            found += [name] if leaf else [f"{name}/{inner}" for inner in members(group.join(name))]
+    for name, node in metadata.children(location, group).items():
+        if node.is_array or node.is_table:
+            found.append(name)
+        else:
+            found += [f"{name}/{inner}" for inner in members(location.join(name), node)]
     return found
 
 
 def list_members(path: str, *, storage_options: Mapping[str, Any] | None = None) -> list[str]:
     node = metadata.load(root := Location.of(path, storage_options))
-    return members(root) if node and not (node.is_array or node.is_table) else []
+    return members(root, node) if node and not (node.is_array or node.is_table) else []
 
 
 def open_node(location: Location, node: ZarrNode) -> Source | TableSource:
     if node.is_array:
-        return ZarrSource(location, node)
+        return ZarrSource(location, measured(location, node))
     if not node.is_table:
-        member = containers.only_member(location.path, members(location))
-        return _open_member(location, member)
+        return _open_member(
+            location, containers.only_member(location.path, members(location, node))
+        )
 
     def open_column(stored: str) -> Source:
         if not (column := metadata.load(at := location.join(stored))):
             raise CorruptError(f"{at.path}: this column is missing")
-        return ZarrSource(at, column)
+        return ZarrSource(at, measured(at, column))
 
     attrs = metadata.user_attrs(node)
     table = containers.open_table(location.path, node.attrs[COLUMNS], open_column, attrs)
@@ -155,10 +201,18 @@ def open_node(location: Location, node: ZarrNode) -> Source | TableSource:
 
 def _open_member(root: Location, member: str | None) -> Source | TableSource:
     location = root.join(*containers.member_path(member))
-    if node := metadata.load(location):
+    nodes = metadata.load_all([root, location] if location != root else [root])
+    outer, node = nodes[0], nodes[-1]
+    if member and outer and outer.is_table:
+        return pick_member(open_node(root, outer), member, root.path)
+    if node:
         return open_node(location, node)
-    if member and metadata.load(root):
-        raise containers.no_such_member(root.path, member, members(root))
+    if member and outer:
+        try:
+            known = members(root, outer)
+        except FormatError:
+            raise NoMemberError(f"{root.path} has no member {member!r}") from None
+        raise containers.no_such_member(root.path, member, known)
     if root.remote:
         raise FileNotFoundError(f"{root.path}: there is no Zarr array or group")
     raise FormatError(f"{root.path} is not a Zarr store: it has no {' or '.join(metadata.KEYS)}")
@@ -167,7 +221,4 @@ def _open_member(root: Location, member: str | None) -> Source | TableSource:
 def open_store(
     path: str, member: str | None, *, storage_options: Mapping[str, Any] | None = None
 ) -> Source | TableSource:
-    root = Location.of(path, storage_options)
-    if member and (node := metadata.load(root)) and node.is_table:
-        return pick_member(open_node(root, node), member, path)
-    return _open_member(root, member)
+    return _open_member(Location.of(path, storage_options), member)

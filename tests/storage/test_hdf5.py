@@ -166,12 +166,9 @@ def test_external_links_are_followed(tmp_path, path):
     assert get(open_store(path, "x")).tolist() == [0, 1, 2]
 
 
-def test_unsupported_and_damaged(tmp_path, path):
-    netCDF4.Dataset(tmp_path / "old.nc", "w", format="NETCDF3_CLASSIC").close()
-    with pytest.raises(FormatError, match="netCDF-3"):
-        open_store(tmp_path / "old.nc")
+def test_unsupported_and_damaged(path):
     with h5py.File(path, "w") as file:
-        file["s"] = ["a", "bc"]
+        file.create_dataset("s", (2,), h5py.vlen_dtype("i4"))
         dataset = file.create_dataset("x", data=np.arange(99), fletcher32=True)
         offset = dataset.id.get_chunk_info(0).byte_offset
     with pytest.raises(FormatError, match="fixed size"):

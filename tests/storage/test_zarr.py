@@ -139,7 +139,7 @@ def test_many_tiny_chunks_and_shards(path):
 
 
 def test_unsupported_and_damaged(tmp_path, path):
-    zarr.create_array(tmp_path / "s", shape=2, dtype=str)
+    zarr.create_array(tmp_path / "s", shape=2, dtype="variable_length_bytes")
     with pytest.raises(FormatError, match="fixed size"):
         open_store(tmp_path / "s")
     zarr.create_array(tmp_path / "f", data=np.arange(3), zarr_format=2, filters=[Delta("i8")])
