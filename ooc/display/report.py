@@ -110,7 +110,8 @@ def _describe(program: Program) -> Iterator[str]:
             yield f"keep    {format_size(action.slot.shape[0] * action.slot.row_bytes)} in memory"
         elif isinstance(action, Written) and isinstance(action.sink, Placed):
             target = action.sink.boxes.target
-            verb = {Slot: "keep  ", Scratch: "stage "}.get(type(target), "output")
+            verb = "stage " if isinstance(target, Scratch) else "output"
+            verb = "keep  " if isinstance(target, Slot) else verb
             yield f"{verb}  each panel"
         elif isinstance(action, Written):
             verb = "stage " if isinstance(action.sink, Scratch) else "output"

@@ -101,7 +101,7 @@ class Session(contextlib.ExitStack):
         return phase
 
     def _check_temp_space(self, phase: Phase) -> None:
-        needed = max([0, *(planned.temp_bytes for planned in phase.passes)])
+        needed = max([0, *(each.temp_bytes - each.compressible_bytes for each in phase.passes)])
         needed -= self.passes[-1].temp_bytes if self.passes else 0
         if needed > 0:
             folder = self.temp_dir or tempfile.gettempdir()

@@ -19,7 +19,7 @@ from ooc.graph.kinds import Fold, Input, Resident, Staged, in_memory, source_in,
 from ooc.graph.node import Node, Visit, make, postorder, transform
 from ooc.graph.rowwise import Elementwise
 from ooc.planning.passes import Request
-from ooc.planning.sizing import Flow, Flows, Outlet, Sizing, chunk_size, good_band
+from ooc.planning.sizing import Flow, Flows, Outlet, Sizing, chunk_size, good_band, is_deep
 from ooc.storage.protocols import Grid, Sink
 
 _HUGE_ROW = 16  # in `chunk_bytes`
@@ -50,11 +50,13 @@ class Cutting:
 
     def place(self, roots: Sequence[Node], requests: Sequence[Request]) -> list[Node]:
         """The requests' narrowed `roots`, with `Paneled` nodes in them."""
-        if not self._is_awkward(postorder(roots, self._children)):
+        sinks = [to if isinstance(to, Sink) else None for _, to in requests]
+        deep = any(map(self._is_deep, roots, sinks))
+        if not (deep or self._is_awkward(postorder(roots, self._children))):
             return list(roots)
         return [
-            self._run(self._visit(root, to if isinstance(to, Sink) else None, to is not None))
-            for root, (_, to) in zip(roots, requests)
+            self._run(self._visit(root, sink, to is not None))
+            for root, sink, (_, to) in zip(roots, sinks, requests)
         ]
 
     def _run(self, visitor: Visit) -> Node:
@@ -70,6 +72,9 @@ class Cutting:
 
     def _is_marked(self, node: Node) -> bool:
         return node in self._held or isinstance(node.op, Staged | Resident)
+
+    def _is_deep(self, root: Node, sink: Sink | None) -> bool:
+        return sink is not None and is_deep(root, sink, root.shape, self._chunk_bytes)
 
     def _is_awkward(self, nodes: Sequence[Node]) -> bool:
         """Whether whole rows, or a band of whole chunks, take too much room."""
@@ -129,7 +134,7 @@ class Cutting:
         return Paneled(root, tuple(layout.trace.barriers), cuts, axes, inner, direct)
 
     def _choose(self, root: Node, order: list[Node], sink: Sink | None) -> _Layout:
-        if not (root.nbytes and self._is_awkward(order)):
+        if not (self._is_deep(root, sink) or (root.nbytes and self._is_awkward(order))):
             return _Layout(0, self._trace(root, order, (), False), ())
         frame, result_axes = _frame(root), _result_axes(root)
         outlet = Outlet.of(root, sink, result_axes)

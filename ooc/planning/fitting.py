@@ -49,7 +49,7 @@ def fit(
 
 def _employ(planned: PlannedPass, options: Options) -> None:
     work = planned.work
-    work.threads = max(1, min(options.threads, work.most_threads, len(work.runs)))
+    work.threads = work.useful(options.threads)
     while planned.peak_memory > options.memory:
         work.threads -= 1
     work.runs_per_claim = _runs_per_claim(work)
@@ -74,12 +74,12 @@ def _retain(passes: list[PlannedPass], memory: int) -> None:
     for at, planned in enumerate(passes):
         for reader, share in (pair for top in planned.work.program.readers for pair in top.walk()):
             if isinstance(reader, Stored) and reader.identity and reader.decodes:
-                by_stage = uses[reader.identity]
-                by_stage[at] = reader, min(1, share + by_stage.get(at, (0, 0))[1])
+                by_pass = uses[reader.identity]
+                by_pass[at] = reader, min(1, share + by_pass.get(at, (0, 0))[1])
     spare = np.array([memory - planned.peak_memory for planned in passes], float)
-    for by_stage in uses.values():
-        readers, shares = zip(*by_stage.values())
-        first, last = min(by_stage), max(by_stage)
+    for by_pass in uses.values():
+        readers, shares = zip(*by_pass.values())
+        first, last = min(by_pass), max(by_pass)
         if sum(shares) < 1.5 or not readers[0].nbytes:
             continue
         if readers[0].nbytes > spare[first : last + 1].min():

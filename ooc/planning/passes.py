@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ooc.algorithms.reductions import Reduction
 from ooc.graph.boxes import Window, chunking
-from ooc.graph.kinds import Input, RowMapped, known_value, source_in, streamed_nodes
+from ooc.graph.kinds import Input, RowMapped, Streaming, known_value, source_in, streamed_nodes
 from ooc.graph.node import Limits, Node, postorder, power_of_two
 from ooc.planning.fusion import ProgramBuilder
 from ooc.planning.lowering import Lowering, ends_pass, on_disk
@@ -63,7 +63,7 @@ class PassBuilder:
         """New intermediate values are kept for later phases, unless this is the `last`."""
         lowering = Lowering(self.limits, self.held)
         if not self.panel_pass:  # before lowering, which may hide them behind staged values
-            self._chunklens = _chunklens(postorder([node for node, _ in requests]))
+            self._chunklens = chunklens(postorder([node for node, _ in requests]))
         jobs = [Job(lowering.lower(node), to) for node, to in requests if to is not None]
         reads = [lowering.lower_for_reading(node) for node, to in requests if to is None]
         below = postorder(reads, lambda node: () if ends_pass(node) else node.args)
@@ -139,7 +139,9 @@ class PassBuilder:
             sizes, most = self._chunklens, 4 * step
         else:
             sinks = [t for ts in targets.values() for t in ts if isinstance(t, Sink)]
-            sizes, most = [sink.chunklen for sink in sinks] + _chunklens(nodes), 2 * step
+            sizes, most = [sink.chunklen for sink in sinks] + chunklens(nodes), 2 * step
+            if len(sinks) == len(nodes) == 1 and not isinstance(nodes[0].op, Streaming):
+                most = max(most, sizes[0])  # a plain copy reads a band in place, with no joining
         size = next((size for size in sizes if 1 < size <= most), 1)
         return max(size, step - step % size)
 
@@ -180,7 +182,7 @@ class PassBuilder:
         return data
 
 
-def _chunklens(nodes: Iterable[Node]) -> list[int]:
+def chunklens(nodes: Iterable[Node]) -> list[int]:
     stored = [node for node in nodes if node.ndim and (data := source_in(node)) and not data.flat]
     return [chunking(node)[0][0] for node in stored]
 

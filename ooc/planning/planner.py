@@ -16,6 +16,7 @@ from ooc.planning.lowering import ends_pass
 from ooc.planning.narrowing import Narrowing
 from ooc.planning.panels import panel_pass
 from ooc.planning.passes import Phase, Request, Values
+from ooc.planning.rechunking import routes
 from ooc.runtime.windows import Origin
 from ooc.storage.protocols import Grid, Sink
 
@@ -40,10 +41,18 @@ class Planner:
             for node, request in zip(cutting.place(narrowing.results, requests), requests)
         ]
 
-        def attempt(memory: int) -> Phase:
-            within = options._replace(memory=memory)
+        def fit_within(requests: Sequence[Request], memory: int, afresh: bool) -> Phase:
+            within, held = options._replace(memory=memory), {} if afresh else self.held
             panels = functools.partial(panel_pass, within)
-            return fit(placed, within, self.held, last, _BAND_SHARES, Origin(), panels)
+            return fit(requests, within, held, last, _BAND_SHARES, Origin(), panels)
+
+        def attempt(memory: int) -> Phase:
+            too_large = []
+            for phase in routes(placed, options._replace(memory=memory), fit_within):
+                if phase.peak_memory <= memory:
+                    return phase
+                too_large.append(phase)
+            return min(too_large, key=lambda phase: phase.peak_memory)
 
         roomy = options.memory - options.memory // _RESERVE
         if (phase := attempt(roomy)).peak_memory > roomy:

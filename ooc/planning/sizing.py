@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ooc.graph.boxes import Cut, chunking
 from ooc.graph.kinds import Input, Scalar, source_in
 from ooc.graph.node import Link, Node, Shape
-from ooc.storage.protocols import Sink
+from ooc.storage.protocols import Grid, Sink
 
 Cuts = tuple[Cut, ...]
 _FILE_RUN, _MEMORY_RUN = 1024, 64  # the cost of each separate byte range of a box
@@ -50,15 +50,14 @@ class Outlet(NamedTuple):
     axes: dict[int, int]
     chunks: dict[int, Cut]
     run_cost: int
+    grid: Grid = None
 
     @classmethod
     def of(cls, like: Node, sink: Sink | None, axes: dict[int, int]) -> Outlet:
         if sink is None or sink.flat:
             return cls(like, axes, {}, _FILE_RUN if sink else _MEMORY_RUN)
-        grid = sink.chunk_shape or (sink.chunklen, *like.shape[1:])
-        phases = {0: sink.phase, **sink.phases}
-        chunks = {a: Cut(like.shape[b], grid[b], phases.get(b, 0)) for a, b in axes.items()}
-        return cls(like, axes, chunks, 0)
+        cuts = output_cuts(like, sink)
+        return cls(like, axes, {axis: cuts[own] for axis, own in axes.items()}, 0, sink.chunk_shape)
 
     def side(self, axis: int) -> int:
         return self.chunks[axis].size if axis in self.chunks else 1
@@ -94,6 +93,25 @@ def good_band(chunk: int, chunk_bytes: int) -> int:
     return 2 * max(chunk, chunk_bytes)
 
 
+def output_cuts(like: Node, sink: Sink) -> list[Cut]:
+    """The chunks of an output, along each axis."""
+    grid = sink.chunk_shape or (sink.chunklen, *like.shape[1:])
+    phases = {0: sink.phase, **sink.phases}
+    return [Cut(n, grid[axis], phases.get(axis, 0)) for axis, n in enumerate(like.shape)]
+
+
+def is_deep(like: Node, sink: Sink, sides: Shape, chunk_bytes: int) -> bool:
+    """Whether a panel with these sides must hold much before it can write a chunk."""
+    if not sink.chunk_shape or sink.flat or not like.nbytes:
+        return False
+    return _output_excess(sides, sink.chunk_shape, like.dtype.itemsize, chunk_bytes) > 2
+
+
+def _output_excess(sides: Sequence[int], chunks: Shape, itemsize: int, chunk_bytes: int) -> float:
+    band = min(sides[0], chunks[0]) * math.prod(sides[1:]) * itemsize
+    return band / good_band(math.prod(map(min, sides, chunks)) * itemsize, chunk_bytes)
+
+
 class Sizing:
     def __init__(
         self,
@@ -117,7 +135,9 @@ class Sizing:
             if axis in outlet.axes:
                 result[outlet.axes[axis]] = Flow(cut, 1, 0, 0)
         like = outlet.like
-        self._result = _Value(like.shape, like.dtype.itemsize, tuple(result), None, outlet.run_cost)
+        self._result = _Value(
+            like.shape, like.dtype.itemsize, tuple(result), outlet.grid, outlet.run_cost
+        )
         self._merged = [cut for cut, axis in enumerate(axes) if axis not in outlet.axes]
         sizes = [value.nbytes * count for value, count in self._inputs.items()]
         self._bytes = max([sum(sizes), frame.nbytes, 1])
@@ -194,6 +214,10 @@ class Sizing:
             default=0,
         )
         cost += self._bytes * _crowding(widest / self._good_row, 3 * _STAGING)
+        if (result := self._result).chunks:
+            sides = result.sides(cuts)
+            excess = _output_excess(sides, result.chunks, result.itemsize, self._chunk_bytes)
+            cost += result.nbytes * _crowding(excess, 0)
         panels = math.prod([cut.panels for cut in cuts])
         if panels > 1:
             merges = math.prod([cuts[at].panels for at in self._merged])

@@ -70,6 +70,10 @@ class Pass:
             + self.carry_bytes
         )
 
+    def useful(self, threads: int) -> int:
+        """How many of so many threads it can keep busy."""
+        return max(1, min(threads, self.most_threads, len(self.runs)))
+
     def add(self, accumulator: Accumulator) -> int:
         accumulator.index = len(self.accumulators)
         self.accumulators.append(accumulator)

@@ -21,6 +21,7 @@ class PlannedPass:
     drops: list[Held]
     held_bytes: int  # of intermediate values in memory meanwhile
     staged_bytes: int  # and in temporary space
+    compressible_bytes: int = 0  # of those, what is compressed if the disk is short
 
     @property
     def temp_bytes(self) -> int:

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from counting import Counts
 from oracle import assert_same, tiled, values
 
 import ooc
 from ooc.storage.chunks.reading import ChunkedSource
-from ooc.storage.scratch import Scratch
 
 DATA = values((48, 40, 60), "f4", nan=0.0001)
 GRIDS = {"tiles": (12, 10, 20), "series": (48, 5, 6), "maps": (2, 40, 60), "ragged": (20, 7, 11)}
@@ -48,23 +48,6 @@ JOBS = {
 
 def chunk_count(grid):
     return math.prod(-(-length // side) for length, side in zip(DATA.shape, grid))
-
-
-class Counts:
-    def __init__(self, monkeypatch):
-        self.decodes, self.temp_bytes = [], []
-        read, open_scratch = ChunkedSource._read_chunk, Scratch.open
-
-        def counted_read(source, files, buffers, index, *others):
-            self.decodes.append((source.name, index))
-            return read(source, files, buffers, index, *others)
-
-        def counted_open(scratch, *arguments):
-            self.temp_bytes.append(scratch.nbytes)
-            return open_scratch(scratch, *arguments)
-
-        monkeypatch.setattr(ChunkedSource, "_read_chunk", counted_read)
-        monkeypatch.setattr(Scratch, "open", counted_open)
 
 
 @pytest.fixture
