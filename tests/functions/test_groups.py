@@ -105,6 +105,18 @@ def test_histogram(dtype):
     check(lambda a, w: np.histogram(a, [-4, 0, 0.5, 3], weights=w), x, weights)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_values_on_the_edges_of_equal_bins(dtype):
+    edges = np.histogram_bin_edges(np.empty(0, dtype), 997, (-0.3, 7.1))
+    x = np.concatenate([edges, np.nextafter(edges, 9), np.nextafter(edges, -9)])
+    for range in (-0.3, 7.1), None:
+        got = ooc.evaluate(*np.histogram(ooc.asarray(x), 997, range))
+        for ours, numpys in zip(got, np.histogram(x, 997, range)):
+            np.testing.assert_array_equal(ours, numpys, strict=True)
+    with pytest.raises(ValueError, match="Too many bins"):
+        np.histogram(ooc.asarray(x), 10**6, (1e12, 1e12 + 1))
+
+
 def test_histograms_leave_nan_out_of_a_given_range_only():
     check(lambda a: np.histogram(a, 4, (-3, 3)), X)
     with pytest.raises(ValueError, match="not finite"):
