@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ooc.algorithms.once import held_if_reread
-from ooc.graph.kinds import Deferred, Input, State
+from ooc.graph.kinds import Deferred, Input, State, staged
 from ooc.graph.node import Limits, Node, Visit, postorder, transform
 from ooc.options import Options, format_size
 from ooc.planning.passes import Phase, Request
@@ -27,6 +27,16 @@ from ooc.runtime.readers import Retained, Slot
 from ooc.storage.protocols import Grid, Source
 from ooc.storage.scratch import Scratch
 from ooc.storage.temporary import TemporaryFolder
+
+# In a chain of filters each is measured through all before it, so one in so many is kept.
+_CHAIN = 6
+
+
+def _is_part_of(value: Node, others: Sequence[Node]) -> bool:
+    kind = value.ndim, value.dtype
+    return not value.deferred and any(
+        (other.ndim, other.dtype) == kind and value.rows < other.rows for other in others
+    )
 
 
 class Session(contextlib.ExitStack):
@@ -50,6 +60,7 @@ class Session(contextlib.ExitStack):
         values: dict[Node, Slot] = {}
         expansions: dict[Node, Node] = {}
         missing: dict[Node, Slot] = {}
+        phases = 0
         if self.options.executor is not None:
             data = [node.op.data for node in postorder(roots) if isinstance(node.op, Input)]
             self._inputs = [source for source in data if isinstance(source, Source)]
@@ -69,7 +80,9 @@ class Session(contextlib.ExitStack):
                     missing.update({need: Slot(need) for need in needs if need not in values})
                     return node
                 known = None if self.dry else [values[need].value() for need in needs]
-                expansions[node] = op.expand(node, limits, known)
+                expansions[node] = value = op.expand(node, limits, known)
+                if phases and not phases % _CHAIN and _is_part_of(value, args[op.needs :]):
+                    expansions[node] = staged(value)
             return (yield expansions[node])
 
         while any(root.deferred for root in roots):
@@ -79,6 +92,7 @@ class Session(contextlib.ExitStack):
                 self.run([Request(*pair) for pair in missing.items()], last=False)
                 values.update(missing)
                 missing.clear()
+                phases += 1
         return roots
 
     def grid(self, node: Node) -> Grid:
