@@ -1,4 +1,4 @@
-"""Maps to time series, from and to Zarr with zstd, in a budget of an eighth of the array.
+"""Maps to time series, in Zarr with zstd at level 1, with a budget of an eighth of the array.
 
 dask has all the memory that it wants, and tries the stored chunks and groups of them. rechunker
 has ooc's budget. It needs zarr 2, so it runs in another environment, and all engines use format 2:
@@ -30,7 +30,7 @@ DAYS, MAP, COLUMN = 1920, (180, 360), (32, 32)
 RECHUNKER = """
 import shutil, sys, time, dask, numcodecs, rechunker, zarr
 source, target, memory, threads, *column = sys.argv[1:3] + [int(n) for n in sys.argv[3:]]
-array, options = zarr.open(source, "r"), {"compressor": numcodecs.Zstd(0)}
+array, options = zarr.open(source, "r"), {"compressor": numcodecs.Zstd(1)}
 start = time.perf_counter()
 plan = rechunker.rechunk(
     array, (len(array), *column), memory // threads, target, options, target + ".temp"
@@ -45,7 +45,7 @@ shutil.rmtree(target + ".temp")
 def layout(**more):
     import numcodecs
 
-    return {"zarr_format": 2, "compressors": numcodecs.Zstd(0), "dtype": "f4", **more}
+    return {"zarr_format": 2, "compressors": numcodecs.Zstd(1), "dtype": "f4", **more}
 
 
 def write_maps(path, days):
@@ -60,8 +60,8 @@ def write_maps(path, days):
 def by_ooc(source, target, memory):
     import ooc
 
-    options = {"codec": "plain-zstd", "zarr_format": 2, "durable": False, "memory": memory}
-    ooc.open(source).save(target, chunks=(-1, *COLUMN), **options)
+    options = {"codec": "plain-zstd", "level": 1, "zarr_format": 2, "durable": False}
+    ooc.open(source).save(target, chunks=(-1, *COLUMN), memory=memory, **options)
 
 
 def by_dask(source, target, days):

@@ -237,7 +237,9 @@ def in_whole_rows(x: Node, limits: Limits) -> Node:
         return x
     for axis in reversed(range(1, x.ndim)):
         room = limits.shuffle_bytes(x) // (math.prod(tile) * x.dtype.itemsize)
-        tile[axis] = min(tile[axis] * max(1, room), x.shape[axis])
+        count = -(-x.shape[axis] // tile[axis])
+        rounds = -(-count // max(1, room))  # equal tiles leave the least padding
+        tile[axis] = min(tile[axis] * -(-count // rounds), x.shape[axis])
     grid, stored = _Grid(x.shape, tuple(tile)), make(AsStored(), (x,), x.shape, x.dtype)
     rows = _untiled(x, _tiled(SourceTiles, stored, grid), grid, limits)
     return mapped(Same, [rows], x.shape, x.dtype, cost=x.op.cost)

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
-from ooc.graph.kinds import Fold, Ordered, Scalar, Streaming, known_value
+from ooc.graph.kinds import Fold, Ordered, Scalar, Streaming, known_value, source_in
 from ooc.graph.node import Node
 from ooc.kernels.kernel import fuse
 from ooc.kernels.program import ROWS, Instruction
@@ -96,7 +96,7 @@ class ProgramBuilder:
             if isinstance(target, Slot):
                 accumulator = Kept(target, written_by_kernel=target is written)
             else:
-                accumulator = Written(target, node.rows, node.row_bytes)
+                accumulator = Written(target, node.rows, node.row_bytes, bool(source_in(node)))
                 accumulator.fit_to(self._work.step)
             self._work.add(accumulator)
             self._emit(accumulator, [self._register(node, True)], [])

@@ -121,6 +121,9 @@ class PassBuilder:
             work.run_rows *= min(_MOST_RUN_STEPS, power_of_two(steps))
             if not folds:
                 work.run_rows = max(work.run_rows, work.band + -work.band % step)
+        deep = any(getattr(target, "chunklen", 0) >= work.rows for _, target in pairs)
+        if deep and not (folds or self.panel_pass):  # runs would each hold a part of one chunk
+            work.run_rows = max(work.run_rows, work.rows + -work.rows % step)
         return work
 
     def _step(

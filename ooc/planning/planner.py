@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from ooc.algorithms.joining import Concatenation
 from ooc.errors import MemoryBudgetError, Message, Option
 from ooc.graph.boxes import whole
-from ooc.graph.kinds import source_in
+from ooc.graph.kinds import Input, source_in
 from ooc.graph.node import Node, postorder
 from ooc.options import Options, format_size
 from ooc.planning.cutting import Cutting
@@ -23,6 +24,7 @@ from ooc.storage.protocols import Grid, Sink
 _BAND_SHARES = (16, 32, 64, 256)  # of the budget; several sorts at once need the small ones
 _RESERVE = 6  # one part in so many stays free if it can, as each thread's allocator keeps some
 _WAITING_THREADS = 64
+_COPYING = Input | Concatenation  # these use only buffers that the plan knows of
 
 
 class Planner:
@@ -54,7 +56,8 @@ class Planner:
                 too_large.append(phase)
             return min(too_large, key=lambda phase: phase.peak_memory)
 
-        roomy = options.memory - options.memory // _RESERVE
+        computes = not all(isinstance(n.op, _COPYING) for n in postorder(narrowing.results))
+        roomy = options.memory - options.memory // _RESERVE * computes
         if (phase := attempt(roomy)).peak_memory > roomy:
             phase = attempt(options.memory)
         if (needed := phase.peak_memory) > options.memory:

@@ -77,9 +77,9 @@ class Written(Accumulator):
     Merging completes them, which is why step boundaries need not depend on the output's layout.
     """
 
-    def __init__(self, sink: Sink, length: int, row_bytes: int) -> None:
+    def __init__(self, sink: Sink, length: int, row_bytes: int, contiguous: bool) -> None:
         self.sink, self.length, self.row_bytes = sink, length, row_bytes
-        self.chunk_bytes = 0
+        self.chunk_bytes, self._copies = 0, not contiguous
 
     def fit_to(self, step: int) -> None:
         size, phase = self.sink.chunklen, self.sink.phase
@@ -93,7 +93,8 @@ class Written(Accumulator):
         return ()
 
     def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
-        return rows * self.row_bytes + self.chunk_bytes + self.sink.write_overhead, 0
+        copy = rows * self.row_bytes * self._copies
+        return copy + self.chunk_bytes + self.sink.write_overhead, 0
 
     def merge(self, total: State, later: State) -> State:
         for start, rows in zip(later[::2], later[1::2]):
