@@ -93,7 +93,7 @@ def _edge(at: Any, first: Any, last: Any, count: int) -> Any:
 def _checked_ends(ends: np.ndarray, count: int, dtype: np.dtype) -> Node:
     """Edges run together first where they are largest."""
     for at in np.arange(min(count, 64) + 1), np.arange(max(0, count - 64), count + 1):
-        edges = _edge(at.astype(ends.dtype), *ends, count).astype(dtype)
+        edges = _edge(at.astype(ends.dtype), ends[0], ends[1], count).astype(dtype)
         if (edges[1:] <= edges[:-1]).any():
             raise ValueError(f"Too many bins for data range. Cannot create {count} of finite size.")
     return leaf(ends)
