@@ -162,7 +162,7 @@ def _share_out(
     """
     most = min(options.threads, work.rows)
     counts = [most >> halvings for halvings in range(most.bit_length())]
-    choices = []
+    choices, busiest = [], 0
     for count in counts:
         states = (4 * count + 1) * sum([each.state_bytes for each in work.accumulators])
         memory = max(1, (room - states - (count - 1) * THREAD_BYTES) // count)
@@ -180,8 +180,12 @@ def _share_out(
             any(s.temp_bytes for s in passes),
             any(s.work.rereads for s in passes),
         )
-        if not any(faults) and (busy >= options.threads or work.rows >= _PANELS_EACH * count):
-            return count, inner
+        if not any(faults):
+            if busy < busiest:
+                break
+            if busy >= options.threads or work.rows >= _PANELS_EACH * count:
+                return count, inner
+            busiest = busy
         choices.append((faults[0] * peak * count, *faults[1:], -busy, -count, inner))
     *_, count, inner = min(choices, key=lambda choice: choice[:-1])
     return -count, inner

@@ -14,7 +14,7 @@ import numpy as np
 from ooc.errors import CorruptError, Error, FormatError
 from ooc.storage.chunks.coding import Coding
 from ooc.storage.chunks.files import DamageError, Files, bytes_of, workspace
-from ooc.storage.chunks.grid import Cell, cells, in_lanes
+from ooc.storage.chunks.grid import Cell, cells
 from ooc.storage.protocols import BoxSource, Corner
 from ooc.storage.system import ReadAhead
 
@@ -36,8 +36,7 @@ class ChunkedSource(BoxSource):
 
     coding: Coding
     fill: np.ndarray | None = None  # the value of an absent chunk; None if that is damage
-    lanes = 1  # chunks that one call fetches at once
-    _batch = 1
+    _batch = 1  # chunks that one call fetches at once
 
     @abstractmethod
     def chunk_path(self, index: Index) -> str: ...
@@ -52,6 +51,9 @@ class ChunkedSource(BoxSource):
     def open_files(self) -> Files:
         return Files()
 
+    def prepare(self, files: Files, indexes: list[Index]) -> None:
+        """A hint that these chunks are located next."""
+
     @functools.cached_property
     def grid(self) -> tuple[int, ...]:
         return self.coding.shape
@@ -62,15 +64,11 @@ class ChunkedSource(BoxSource):
         return 2 * self.coding.room + (1 << 20)
 
     def _read_box(self, corner: Corner, out: np.ndarray) -> None:
-        todo = cells(corner, out.shape, self.grid)
-        if self.lanes > 1:
-            in_lanes(self._read_cells, todo, out, self.lanes)
-        else:
-            self._read_cells(todo, out)
+        self._read_cells(cells(corner, out.shape, self.grid), out)
 
-    def fetch_in_batches(self) -> None:
-        """For chunks that share local files. Each read would cost a turn of the GIL."""
-        self._batch = max(1, min(_BATCH_BYTES // self.coding.room, _MOST_BATCHED))
+    def fetch_in_batches(self, count: int | None = None) -> None:
+        """Where each read would cost a round trip or, in a shared local file, a turn of the GIL."""
+        self._batch = count or max(1, min(_BATCH_BYTES // self.coding.room, _MOST_BATCHED))
         self.read_overhead += self._batch * self.coding.room * (self._batch > 1)
 
     def _read_cells(self, todo: Iterable[Cell], out: np.ndarray) -> bool:
@@ -81,6 +79,7 @@ class ChunkedSource(BoxSource):
         with self.open_files() as files:
             try:
                 while batch := list(itertools.islice(todo, self._batch)):
+                    self.prepare(files, [index for index, _, _ in batch])
                     extents = []
                     for index, _, _ in batch:
                         extents.append(self.locate(files, index))

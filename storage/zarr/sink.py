@@ -40,8 +40,6 @@ class ZarrSink(ChunkedSink):
         self._layout = layout = ZarrLayout(node.version, node.document, location.path)
         if not all(coder.is_writable for coder in layout.coding.coders):
             raise FormatError("cannot write into an array whose codecs may change values: copy it")
-        if old:  # each of our lanes reads for itself
-            old.read_overhead, old.lanes = old.read_overhead // old.lanes, 1
         super().__init__(shape, layout.dtype, layout.file_shape, old, origin)
         nbytes = math.prod(layout.file_shape) * layout.dtype.itemsize
         self.write_overhead = layout.coding.memory(encodes=True) + self.own_overhead(nbytes, dtype)

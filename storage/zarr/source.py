@@ -28,6 +28,7 @@ from ooc.storage.zarr.remote import Objects
 
 ABSENT = 2**64 - 1  # in the index of a shard
 _KEPT_INDEX_BYTES, _USUAL_READ = 256 << 10, 1 << 20
+_SMALL_INDEX = 64 << 10  # bytes; fetching it costs no more than asking whether it has changed
 _MOST_STRING_BYTES = 2 << 30  # of one chunk
 
 
@@ -54,8 +55,10 @@ class ZarrSource(ChunkedSource, MemberSource):
         if location.remote:
             across = math.prod(-(-n // side) for n, side in zip(self.shape[1:], self.grid[1:]))
             in_a_read = max(across, _USUAL_READ // self.coding.nbytes, 1)
-            self.is_remote, self.lanes = True, min(lanes_for(self.coding.nbytes), in_a_read)
-            self.read_overhead = self.lanes * (self.read_overhead + 2 * self.coding.room)
+            self.is_remote, count = True, min(lanes_for(self.coding.nbytes), in_a_read)
+            self.fetch_in_batches(count)
+            # tensorstore holds each answer, and copies the one that is taken.
+            self.read_overhead += 2 * self.coding.room + count * _SMALL_INDEX
         elif layout.shards:
             self.fetch_in_batches()
 
@@ -69,6 +72,13 @@ class ZarrSource(ChunkedSource, MemberSource):
         if self._levels:
             index = tuple(map(floordiv, index, self._per_file))
         return f"{self.name}/{self._layout.key(index)}"
+
+    def prepare(self, files: Files, indexes: list[Index]) -> None:
+        if isinstance(files, Objects) and self._levels:
+            shard = self._layout.shards[0]
+            size = shard.index_bytes if shard.index_bytes <= _SMALL_INDEX else 0
+            for index in indexes:
+                files.ask_version(self.chunk_path(index), 0 if shard.index_first else -size, size)
 
     def locate(self, files: Files, index: Index) -> Extent | None:
         path, start, size = self.chunk_path(index), 0, None
