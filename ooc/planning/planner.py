@@ -20,6 +20,7 @@ from ooc.planning.passes import Phase, Request, Values
 from ooc.planning.rechunking import routes
 from ooc.runtime.windows import Origin
 from ooc.storage.protocols import Grid, Sink
+from ooc.storage.system import usable_cores
 
 _BAND_SHARES = (16, 32, 64, 256)  # of the budget; several sorts at once need the small ones
 _RESERVE = 6  # one part in so many stays free if it can, as each thread's allocator keeps some
@@ -95,9 +96,9 @@ class Planner:
 
 
 def _threads(requests: Sequence[Request], options: Options) -> int:
-    """Those that read a remote store mostly wait, so it gets more, as far as the budget allows."""
+    """Those that read a remote store mostly wait, so it gets more, unless cores must stay free."""
     sources = map(source_in, postorder([request.node for request in requests]))
-    may_add = options.threads > 1 and options.executor is None
+    may_add = options.threads >= max(2, usable_cores()) and options.executor is None
     waits = may_add and any(source and source.is_remote for source in sources)
     return max(options.threads, _WAITING_THREADS) if waits else options.threads
 

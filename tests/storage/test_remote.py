@@ -20,6 +20,7 @@ from web import Server
 
 import ooc
 from ooc.storage.formats import list_members, open_store
+from ooc.storage.system import usable_cores
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 VALUES = sample("f4", (24, 6))
@@ -173,9 +174,35 @@ def test_many_requests_are_in_flight_within_the_budget(server, chunks):
     values = sample("i4", (32, 64, 64))
     zarr.create_array(server.folder / "a.zarr", data=values, chunks=chunks)
     total = ooc.open(f"{server.url}/a.zarr").sum(0)
-    server.delay, server.most_waiting, options = 0.1, 0, {"threads": 2, "chunk_bytes": 16384}
+    server.delay, server.most_waiting, options = (
+        0.1,
+        0,
+        {"threads": max(2, usable_cores()), "chunk_bytes": 16384},
+    )
     assert identical(total.compute(**options), values.sum(0)) and server.most_waiting >= 8
     assert ooc.explain(total, memory="12MB", **options).peak_memory <= 12e6
+
+
+@pytest.mark.parametrize("shards", [None, (6, 6)])
+def test_one_read_asks_for_its_chunks_together_and_once(server, shards):
+    zarr.create_array(server.folder / "a.zarr", data=VALUES, chunks=(6, 2), shards=shards)
+    source = open_store(f"{server.url}/a.zarr")
+    server.delay, server.most_waiting, server.requests = 0.1, 0, []
+    assert identical(get(source), VALUES) and server.most_waiting >= 6
+    assert sum("/c/" in path for path in server.requests) == 12 + 4 * bool(shards)
+
+
+def test_a_shard_that_is_short_or_changes_during_a_read(server):
+    array = zarr.create_array(server.folder / "a.zarr", data=VALUES, chunks=(6, 2), shards=(24, 6))
+    source, shard = open_store(f"{server.url}/a.zarr"), server.folder / "a.zarr/c/0/0"
+    server.refusal = lambda r: None if "=-" in r.headers.get("Range", "=-") else os.utime(shard)
+    with pytest.raises(ooc.Error, match="replaced while it was read"):
+        get(source)
+    server.refusal, array[:] = lambda request: None, VALUES + 1
+    assert identical(get(source), VALUES + 1)
+    shard.write_bytes(b"short")
+    with pytest.raises(ooc.CorruptError, match="c/0/0"):
+        get(source)
 
 
 def test_only_s3_is_written(server):

@@ -98,6 +98,8 @@ def test_appending_is_refused(tmp_path, name):
     before = files_in(tmp_path)
     with pytest.raises(ooc.FormatError, match="strings of variable length"):
         ooc.asarray(WORDS).save(tmp_path / name, append=True)
+    with pytest.raises(ooc.FormatError):
+        ooc.asarray(WORDS).save(tmp_path / name, region=np.s_[:])
     assert files_in(tmp_path) == before
 
 
