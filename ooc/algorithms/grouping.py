@@ -54,8 +54,19 @@ def _keep_extremes(
             extreme[j] = x if (x != x) | (x > best if largest else x < best) else best
 
 
+@Routine
+def _keep_valid(codes: np.ndarray, rows: np.ndarray, ends: np.ndarray, last: bool) -> None:
+    for i in range(len(codes)):
+        row, end = rows[i], ends[codes[i]]
+        for j in range(len(row)):
+            x, held = row[j], end[j]
+            end[j] = x if (x == x if last else held != held) else held
+
+
 class Scatter(Fold):
-    """The sum, min or max of the rows with each code. Floats add in float64, with compensation.
+    """The sum, min or max of the rows with each code, or the first or last float that is not NaN.
+
+    Floats add in float64, with compensation.
 
     A small state is a true fold. A large one is kept once and updated in row order, which gives
     the bits that the groups also get when they are sorted, because they do not fit the budget.
@@ -75,6 +86,8 @@ class Scatter(Fold):
 
     def start(self) -> State:
         shape = self.shape[0], math.prod(self.shape[1:])
+        if self.name in ("first", "last"):
+            return [np.full(shape, np.nan, self.dtype)]
         return [np.full(shape, field) for field in reducer(self.name, self.dtype).start]
 
     def state_bytes(self, node: Node) -> int:
@@ -85,6 +98,8 @@ class Scatter(Fold):
         rows = rows.reshape(len(rows), state[0].shape[1])
         if self.name == "sum":
             (_add_floats if self._compensated else _add_integers)(codes, rows, *state)
+        elif self.name in ("first", "last"):
+            _keep_valid(codes, rows, state[0], self.name == "last")
         else:
             _keep_extremes(codes, rows, state[0], self.name == "max")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,10 +16,14 @@ from ooc.algorithms.rows import reshaped
 from ooc.algorithms.sorting import column_fits, sorted_along
 from ooc.algorithms.views import moved
 from ooc.graph.kinds import all_but
-from ooc.graph.node import Limits, Node
+from ooc.graph.node import Limits, Node, power_of_two
 from ooc.graph.rowwise import block, cast
+from ooc.kernels.routine import Routine
 from ooc.runtime.readers import Reader
 from ooc.runtime.worker import Worker
+
+_SHORT = 64  # up to this length a sorting network beats NumPy's sort of each series
+_TILE_BYTES = 1 << 20
 
 
 def _plotting_position(alpha: float, beta: float) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
@@ -87,6 +92,14 @@ class Quantiles(NamedTuple):
         return result
 
 
+def _at_ranks(ordered: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(ordered, ranks, -1)
+
+
+def _rows_at(ordered: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    return ordered[ranks[0]].T
+
+
 def _quantiles(rows: np.ndarray, wanted: Quantiles) -> np.ndarray:
     ordered, length = rows.copy(), rows.shape[-1]
     if len(wanted.q) == 1 and rows.dtype.char in "fdiIlL":
@@ -99,7 +112,53 @@ def _quantiles(rows: np.ndarray, wanted: Quantiles) -> np.ndarray:
             return wanted.of(lambda at: picked if at == rank else after, np.array([length]), length)
     sort_unstably(ordered)
     valid = np.count_nonzero(ordered == ordered, axis=-1, keepdims=True)
-    return wanted.of(lambda ranks: np.take_along_axis(ordered, ranks, -1), valid, length)
+    return wanted.of(functools.partial(_at_ranks, ordered), valid, length)
+
+
+@functools.cache
+def _network(length: int) -> np.ndarray:
+    """The pairs that Batcher's merge exchange compares, in order, to sort so many values."""
+    pairs: list[tuple[int, int]] = []
+    top = power_of_two(length - 1)
+    for bit in (top >> shift for shift in range(top.bit_length())):
+        limit, wanted, distance = top, 0, bit
+        while distance:
+            pairs += [(i, i + distance) for i in range(length - distance) if i & bit == wanted]
+            limit, wanted, distance = limit >> 1, bit, limit - bit
+    return np.array(pairs, INDEX).reshape(-1, 2)
+
+
+@Routine
+def _sort_columns(table: np.ndarray, pairs: np.ndarray, out: np.ndarray, valid: np.ndarray) -> None:
+    """Each comparison is a vector loop along two rows. NaN goes last, as infinity."""
+    for i in range(len(table)):
+        row, copy = table[i], out[i]
+        for j in range(len(valid)):
+            valid[j] += row[j] == row[j]
+            copy[j] = row[j] if row[j] == row[j] else np.inf
+    for pair in range(len(pairs)):
+        low, high = out[pairs[pair, 0]], out[pairs[pair, 1]]
+        for j in range(len(valid)):
+            a, b = low[j], high[j]
+            low[j], high[j] = (a if a < b else b), (b if a < b else a)
+
+
+def quantiles_down(table: np.ndarray, wanted: Quantiles) -> np.ndarray:
+    """A row of quantiles for each column. Short columns are sorted side by side, in the cache."""
+    length, width = table.shape
+    if length > _SHORT or table.dtype not in (np.float32, np.float64):
+        return _quantiles(table.T, wanted)
+    out, step = np.empty((width, len(wanted.q)), wanted.dtype), _TILE_BYTES // (8 * length)
+    for at in range(0, width, step):
+        tile = np.ascontiguousarray(table[:, at : at + step])
+        ordered, valid = np.empty_like(tile), np.zeros(tile.shape[1], INDEX)
+        _sort_columns(tile, _network(length), ordered, valid)
+        if (valid == valid[0]).all():  # then so are the ranks
+            found = wanted.of(functools.partial(_rows_at, ordered), valid[:1, None], length)
+        else:
+            found = wanted.of(functools.partial(_at_ranks, ordered.T), valid[:, None], length)
+        out[at : at + step] = found
+    return out
 
 
 def along_last_axis(x: Node, wanted: Quantiles) -> Node:
