@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from counting import Counted
+from xarray.core.groupby import DataArrayGroupBy
 
 import ooc
 
@@ -76,6 +77,16 @@ GROUPED = {
     "quantile": lambda d: d.groupby("time.season").quantile([0.2, 0.7]),
     "any": lambda d: (d > 1).groupby("time.season").any(),
     "empty groups": lambda d: d[:9].resample(time="3D").max(),
+    "all": lambda d: (d < 1).groupby("time.month").all(),
+    "cumsum": lambda d: d.groupby("time.season").cumsum(),
+    "cumsum in turn": lambda d: d.resample(time="MS").cumsum(skipna=False),
+    "map": lambda d: d.groupby("time.season").map(lambda part: part - part.mean("time")),
+    "first of empty groups": lambda d: d[:9].resample(time="3D").first(),
+    "last with NaN": lambda d: d[::-1].groupby("time.season").last(skipna=False),
+    "last of integers": lambda d: d.notnull().sum("y")[:9].resample(time="3D").last(),
+    "median of empty groups": lambda d: d[:9].resample(time="3D").median(),
+    "quantile in turn": lambda d: d.resample(time="MS").quantile(0.9, skipna=False),
+    "two keys": lambda d: d.groupby(["time.season", "time.is_leap_year"]).median(),
     "bins": lambda d: d.groupby_bins("x", [0.5, 1.5, 5, 9]).mean(),
 } | {
     name: lambda d, name=name: getattr(d.groupby("time.season"), name)()
@@ -179,8 +190,14 @@ def test_times(last):
         assert isinstance(field(lazy).data, ooc.Array)
         xr.testing.assert_identical(field(lazy).compute(chunk_bytes=8), field(times))
     assert lazy.ffill("row").values[-1] == times.dropna("row").values[-1]
-    with pytest.raises(NotImplementedError, match="compute"):
-        lazy.dt.strftime("%Y")
+    assert isinstance(lazy[:2].dt.strftime("%A").data, ooc.Array)
+    for field in (
+        lambda d: d.dt.strftime("%A %-d %B %Y"),
+        lambda d: d.dt.isocalendar(),
+        lambda d: d.dt.date,
+        lambda d: d[0].dt.strftime("%j"),
+    ):
+        xr.testing.assert_identical(field(lazy).compute(), field(times))
 
 
 @pytest.mark.parametrize("name", GROUPED)
@@ -190,11 +207,91 @@ def test_groups_stay_lazy(name, flox, source, values):
         assert_lazy_and_right(GROUPED[name], source, values)
 
 
-def test_running_totals_of_groups_need_flox_turned_off(source, values):
-    with pytest.raises(NotImplementedError, match="use_flox=False"):
-        labelled(source.array).groupby("time.month").cumsum()
-    with xr.set_options(use_flox=False):
-        assert_lazy_and_right(lambda d: d.groupby("time.month").cumsum(), source, values)
+@pytest.mark.parametrize("name", ["mean", "sum", "count", "median", "first", "last"])
+@pytest.mark.parametrize("chunk_bytes", [32, 1 << 20], ids=["streamed", "loaded"])
+def test_lazy_keys(name, chunk_bytes, source, values):
+    names = DataArrayGroupBy.median.__code__.co_names
+    if (name, chunk_bytes) == ("median", 32) and "_flox_reduce" not in names:
+        pytest.skip("this xarray refuses it")
+
+    def expression(d):
+        d = d.assign_coords(k=d[:, 0, 0].round().drop_vars("x"))
+        return getattr(d.groupby("k"), name)()
+
+    with ooc.config(chunk_bytes=chunk_bytes):
+        lazy = expression(labelled(source.array))
+        assert isinstance(lazy.data, ooc.Array)
+    with xr.set_options(use_numbagg=False):
+        xr.testing.assert_allclose(lazy.compute(), expression(labelled(values)))
+
+
+def test_a_shuffle_brings_each_group_together(source, values):
+    lazy = labelled(source.array).groupby("time.weekday").shuffle_to_chunks()
+    assert isinstance(lazy.data, ooc.Array)
+    np.testing.assert_array_equal(lazy.values, values[np.argsort(TIME.day_of_week, stable=True)])
+
+
+def test_quantiles_of_groups_have_the_same_bits_in_any_budget():
+    values = np.random.default_rng(0).normal(size=(121, 3000)).astype("f4")
+    keys = {"k": ("t", np.arange(121) % 2)}
+    lazy = xr.DataArray(ooc.asarray(values), keys, ("t", "x")).groupby("k").quantile(0.9)
+    tight = {"memory": 1_500_000, "chunk_bytes": 20_000}
+    assert "groupquantiles" not in str(ooc.explain(lazy.data, **tight))
+    np.testing.assert_array_equal(lazy.compute(**tight), lazy.compute())
+
+
+def test_bins_of_keys_as_large_as_the_data(source, values):
+    def expression(d):
+        return d.groupby_bins(abs(d).rename("size"), 3).mean()
+
+    with ooc.config(chunk_bytes=32):
+        lazy = expression(labelled(source.array))
+    assert isinstance(lazy.data, ooc.Array)
+    xr.testing.assert_allclose(lazy.compute(), expression(labelled(values)))
+
+
+@pytest.mark.parametrize("name", ["mean", "min", "first", "last"])
+def test_groups_of_times(name):
+    times = xr.DataArray(TIME.where(np.arange(60) % 6 > 0), {"time": TIME}).isel(
+        time=np.r_[:20, 40:60]
+    )
+    lazy = getattr(times.copy(data=ooc.asarray(times.data)).resample(time="MS"), name)(skipna=True)
+    assert isinstance(lazy.data, ooc.Array)
+    series = getattr(times.to_series().resample("MS"), name)()
+    np.testing.assert_array_equal(lazy.values.astype("M8[s]"), series.values.astype("M8[s]"))
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 13, 31, 64, 65])
+def test_quantiles_of_groups_of_any_size(length):
+    rng = np.random.default_rng(length)
+    values = rng.choice([np.nan, *rng.normal(size=40)], (2 * length + 1, 50)).astype("f4")
+    plain = xr.DataArray(values, {"k": ("t", np.arange(len(values)) % 2)}, ("t", "x"))
+    lazy = plain.copy(data=ooc.asarray(values, chunklen=3)).groupby("k").quantile([0, 0.3, 1])
+    with xr.set_options(use_flox=False, use_numbagg=False):
+        expected = plain.groupby("k").quantile([0, 0.3, 1])
+    xr.testing.assert_allclose(lazy.compute().transpose(*expected.dims), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Polyfit may be poorly")
+@pytest.mark.parametrize("degree, gaps", [(1, True), (1, False), (2, True), (3, False)])
+def test_fits(degree, gaps, values):
+    values = values + 280 if gaps else np.nan_to_num(values) + 280
+    if gaps:
+        values[:, 0, 0], values[1:, 0, 1], values[2:, 0, 2], values[:57, 1, 0] = [np.nan] * 4
+    lazy = labelled(ooc.asarray(values, chunklen=7)).polyfit("time", degree, full=True)
+    expected = labelled(values).polyfit("time", degree, full=True)
+    xr.testing.assert_allclose(lazy.compute(), expected, rtol=1e-6, atol=0)
+    if degree == 1:
+        assert len(ooc.explain(lazy.polyfit_coefficients.data).passes) <= 2
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_the_time_of_an_extreme(calendar, values):
+    time = xr.date_range("2001-01-01", periods=60, calendar=calendar)
+    values = np.where(np.arange(3) == 1, np.nan, values)
+    lazy, plain = (labelled(x).assign_coords(time=time) for x in (ooc.asarray(values), values))
+    xr.testing.assert_identical(lazy.idxmax("time").compute(), plain.idxmax("time"))
+    xr.testing.assert_identical(lazy[:, 0, 0].idxmin().compute(), plain[:, 0, 0].idxmin())
 
 
 def test_with_flox_an_anomaly_reads_twice_and_stages_nothing(source):
@@ -242,8 +339,6 @@ def test_xarrays_own_files(source, values, tmp_path):
         with xr.open_dataset(tmp_path / name, chunks={}, chunked_array_type="ooc") as opened:
             assert isinstance(opened.t.data, ooc.Array)
             xr.testing.assert_allclose(opened.t.max("x").compute(), labelled(values * 2).max("x"))
-    with ooc.config(memory=1000), pytest.raises(ooc.MemoryBudgetError, match="encoding"):
-        lazy.to_zarr(tmp_path / "whole.zarr")
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 """Whole files in xarray."""
 
+from pathlib import Path
+
+import iris_sample_data
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +13,7 @@ import ooc
 from ooc.graph.kinds import Input
 from ooc.graph.node import postorder
 from ooc.graph.rowwise import Block, Pointwise
+from ooc.storage.protocols import Source
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*onsolidated", "ignore:The data type")
 ASKING = [{"engine": "ooc"}, {"chunks": {}, "chunked_array_type": "ooc"}]
@@ -96,6 +100,15 @@ def test_strings_calendars_and_inner_groups(name, tmp_path):
         xr.open_dataset(tmp_path / name, engine="ooc", group="c")
 
 
+@pytest.mark.parametrize("engine", ["scipy", "netcdf4"])
+def test_netcdf_3_is_read_by_ooc_behind_either_engine(engine, tmp_path):
+    dataset = xr.Dataset({"v": (("time", "at"), np.arange(6.0).reshape(3, 2))})
+    dataset.to_netcdf(tmp_path / "d.nc", engine="scipy", unlimited_dims="time")
+    with xr.open_dataset(tmp_path / "d.nc", engine=engine, **ASKING[1]) as ours:
+        assert ops(ours.v, Input)[0].data.name.endswith("d.nc::v")
+        xr.testing.assert_identical(ours.compute(), dataset)
+
+
 def test_a_lone_array_is_called_after_its_file(tmp_path):
     ooc.eye(2).save(tmp_path / "a.h5")
     assert xr.open_dataset(tmp_path / "a.h5", engine="ooc").a.dims == ("row", "a_dim1")
@@ -110,3 +123,42 @@ def test_ufuncs_of_other_libraries_are_elementwise():
         result = xr.apply_ufunc(ufunc, lazy, *more, dask="parallelized")
         assert ops(result, Pointwise) and not ops(result, Block)
         xr.testing.assert_allclose(result[1].compute(), ufunc(values, *more)[1])
+
+
+@pytest.mark.parametrize("asking", ASKING, ids=str)
+def test_many_files_of_a_model_calendar_with_bounds_and_names(asking, tmp_path):
+    edges = xr.date_range("2001-01-01", periods=91, calendar="360_day").values
+    dataset = xr.Dataset(
+        {
+            "v": (("time", "at"), np.random.default_rng(0).random((90, 2))),
+            "bounds": (("time", "side"), np.stack([edges[:-1], edges[1:]], 1)),
+        },
+        {"time": edges[:-1], "name": ("at", np.array(["Oslo", "Århus"], object))},
+    )
+    dataset.time.attrs["bounds"], dataset.time.encoding["units"] = "bounds", "days since 2000-01-01"
+    for at in range(3):
+        dataset.isel(time=slice(30 * at, 30 * at + 30)).to_netcdf(tmp_path / f"{at}.nc")
+    with xr.open_mfdataset(str(tmp_path / "*.nc"), data_vars="minimal", **asking) as ours:
+        assert [op.data.name[-7:] for op in ops(ours.v, Input)] == ["0.nc::v", "1.nc::v", "2.nc::v"]
+        monthly = ours.chunk({"time": -1}).resample(time="MS").mean()
+        assert isinstance(monthly.v.data, ooc.Array)
+        xr.testing.assert_allclose(monthly.compute(), dataset.resample(time="MS").mean())
+        ours.to_zarr(tmp_path / "d.zarr")
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "d.zarr"), dataset)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(iris_sample_data.path).glob("*.nc")), ids=lambda p: p.stem
+)
+def test_the_samples_of_iris(path):
+    theirs = xr.load_dataset(path)
+    for asking in ASKING:
+        with xr.open_dataset(path, **asking) as ours:
+            numbers = [v for v in ours.data_vars.values() if v.ndim and v.dtype.kind in "iuf"]
+            assert all(
+                path.name in op.data.name
+                for v in numbers
+                for op in ops(v, Input)
+                if isinstance(op.data, Source)
+            )
+            xr.testing.assert_identical(ours.compute(), theirs)

@@ -14,6 +14,7 @@ from xarray.core import indexing
 import ooc
 from ooc.api.array import Array
 from ooc.errors import FormatError
+from ooc.graph.kinds import source_in
 from ooc.interop.xarray.variables import EngineArray, expression
 from ooc.meaning.attributes import Meaning
 from ooc.storage.conventions import Group
@@ -26,7 +27,7 @@ _DECODERS = (
 
 
 class Backend(BackendEntrypoint):
-    description = "Open netCDF-4, Zarr, bcolz and whatever else ooc reads, as lazy ooc arrays"
+    description = "Open netCDF, Zarr, bcolz and whatever else ooc reads, as lazy ooc arrays"
     open_dataset_parameters = ("filename_or_obj", "drop_variables", "member", "group", *_DECODERS)
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
@@ -60,7 +61,12 @@ class Backend(BackendEntrypoint):
             if (array := expression(variable._data)) is not None:
                 variable.data = array
                 variable.__class__ = _Opening
+        dataset.set_close(_nothing_to_close)  # `open_mfdataset` calls it
         return dataset
+
+
+def _nothing_to_close() -> None:
+    """ooc holds no file open between reads."""
 
 
 def _group(path: str, member: str | None, options: dict[str, Any]) -> Group | None:
@@ -87,8 +93,8 @@ def _typed(meaning: Meaning) -> dict[str, Any]:
 
 def _variable(dims: Any, array: Array) -> xr.Variable:
     data, encoding = indexing.LazilyIndexedArray(EngineArray(array)), {}
-    if array.ndim and array.chunk_shape:
-        encoding["preferred_chunks"] = dict(zip(dims, array.chunk_shape))
+    if array.ndim and (source := source_in(array._node)) and not source.flat:
+        encoding["preferred_chunks"] = dict(zip(dims, source.chunk_shape))
     return xr.Variable(dims, data, _typed(array._meaning), encoding)
 
 
@@ -127,7 +133,7 @@ def _of_group(
 
 
 def _by_xarray(path: str, at: str, name: str, refusal: Exception, options: Any) -> xr.Variable:
-    """Strings of variable length, which ooc cannot hold."""
+    """What ooc cannot hold, such as ragged rows."""
     is_zarr = find_format(path, options.get("format"), existing=True).name == "zarr"
     settings = {"engine": "zarr", "consolidated": False} if is_zarr else {}
     try:

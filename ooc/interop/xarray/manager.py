@@ -15,14 +15,20 @@ from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
 
 import ooc
 from ooc.api.array import Array
-from ooc.errors import MemoryBudgetError
+from ooc.errors import require
 from ooc.functions.operands import as_node
 from ooc.graph.node import make
 from ooc.graph.rowwise import Pointwise
 from ooc.interop.xarray.groups import reduce_rows
+from ooc.interop.xarray.layouts import noted, side
+from ooc.interop.xarray.patches import apply
+from ooc.interop.xarray.storing import store
 from ooc.interop.xarray.variables import elementwise, expression, indexed
-from ooc.jobs.streaming import blocks
 from ooc.options import resolve
+
+
+class _AsStored(tuple[Any, ...]):
+    """The chunks of a file along an axis, where the user has asked for no others."""
 
 
 class ChunkManager(ChunkManagerEntrypoint):
@@ -39,29 +45,41 @@ class ChunkManager(ChunkManagerEntrypoint):
     def chunks(self, data: Array) -> Any:
         return data.chunks
 
-    def normalize_chunks(self, chunks: Any, shape: Any = None, **ignored: Any) -> Any:
-        """Only the first along each axis, which tells `from_array` how a variable is stored."""
-        sizes = [size[0] if isinstance(size, tuple) else size for size in chunks]
-        return tuple((n if size in (None, -1, "auto") else size,) for size, n in zip(sizes, shape))
+    def normalize_chunks(
+        self, chunks: Any, shape: Any = None, previous_chunks: Any = None, **ignored: Any
+    ) -> Any:
+        """Only the first along each axis. xarray hands them on to `from_array` or `rechunk`."""
+        pairs = zip(map(side, chunks, shape), map(side, previous_chunks or shape, shape))
+        return tuple(
+            (size,) if size not in (None, own) else _AsStored([own]) for size, own in pairs
+        )
 
     def get_auto_chunk_size(self) -> int:
         return resolve({}).chunk_bytes
 
     def rechunk(self, data: Array, chunks: Any, **ignored: Any) -> Array:
-        return data
+        if isinstance(chunks, dict):
+            chunks = {axis: size for axis, size in chunks.items() if type(size) is not _AsStored}
+        return noted(data, chunks)
 
     def unify_chunks(self, *args: Any, **ignored: Any) -> tuple[dict[Any, Any], list[Array]]:
         arrays, dims = args[::2], args[1::2]
         return {d: c for a, ds in zip(arrays, dims) for d, c in zip(ds, a.chunks)}, list(arrays)
 
     def from_array(self, data: Any, chunks: Any, **ignored: Any) -> Any:
-        if not isinstance(data, xr.core.indexing.ImplicitToExplicitIndexingAdapter):
-            return ooc.asarray(data)
+        apply()  # xarray takes the result without a look at it
+        is_lazy = isinstance(data, xr.core.indexing.ImplicitToExplicitIndexingAdapter)
         if data.dtype.kind in "OT":  # strings and cftime's dates stay with xarray
-            return data.array
-        if (array := expression(data)) is not None:
-            return array
-        return indexed(data, [max(1, n) for (n,) in self.normalize_chunks(chunks, data.shape)])
+            return data.array if is_lazy else data
+        sizes = chunks if isinstance(chunks, tuple | list) else [chunks] * data.ndim
+        if not is_lazy:
+            array = ooc.asarray(data)
+        elif (array := expression(data)) is None:
+            array = indexed(
+                data, [side(size, n) or max(1, n) for size, n in zip(sizes, data.shape)]
+            )
+        # xarray gives the whole length for the axes that the user has left out, perhaps all.
+        return array if tuple(sizes) == data.shape else self.rechunk(array, dict(enumerate(sizes)))
 
     def compute(self, *data: Any, **options: Any) -> tuple[Any, ...]:
         values = iter(ooc.evaluate([x for x in data if isinstance(x, Array)], **options))
@@ -75,14 +93,21 @@ class ChunkManager(ChunkManagerEntrypoint):
         """xarray asks this only for the first or last value that is not NaN."""
         return reduce_rows(func.keywords["op"].__name__, ooc.moveaxis(arr, axis, 0), {})
 
+    def shuffle(self, x: Array, indexer: list[list[int]], axis: int, chunks: Any) -> Array:
+        return ooc.take(x, np.concatenate(indexer).astype(np.int64), axis=axis)
+
     def map_blocks(
-        self, func: Callable[..., Any], array: Array, *args: Any, dtype: Any = None, **options: Any
-    ) -> Array:
-        """Only for functions of each element, as xarray's encoders and decoders are."""
-        if options.keys() & {"chunks", "drop_axis", "new_axis"}:
-            raise NotImplementedError("ooc cannot change the shape here: use ooc.map_chunks")
+        self, func: Callable[..., Any], array: Array, *args: Any, dtype: Any = None,
+        chunks: Any = None, drop_axis: Any = None, new_axis: Any = None, **options: Any,
+    ) -> Array:  # fmt: skip
+        """xarray's coders treat each element on its own, or turn text into characters and back."""
         bound = (lambda block: func(block, *args, **options)) if args or options else func
-        return elementwise(bound, array, dtype)
+        if chunks is None:
+            return elementwise(bound, array, dtype)
+        shape = tuple(int(np.sum(sizes)) for sizes in chunks)
+        rows = array.reshape(-1, *array.shape[array.ndim - len(drop_axis or ()) :])
+        row_shape = shape[len(shape) - len(new_axis or ()) :]
+        return ooc.map_chunks(bound, rows, dtype=dtype, row_shape=row_shape).reshape(shape)
 
     def apply_gufunc(
         self, func: Callable[..., Any], signature: str, *args: Any,
@@ -124,25 +149,13 @@ class ChunkManager(ChunkManagerEntrypoint):
 
         return tuple(map(output, range(len(outputs)))) if len(outputs) > 1 else output(0)
 
-    def store(self, sources: Sequence[Array], targets: Any, **options: Any) -> None:
-        """Streams into the variables of `to_netcdf` and `to_zarr`."""
-        if not options.get("compute", True):
-            raise NotImplementedError("ooc writes at once: for compute=False, use to_dask()")
-        for source, target, region in zip(sources, targets, options["regions"]):
-            if not source.ndim:
-                target[...] = source.compute()
-                continue
-            size = getattr(target, "chunks", (1,))[0]  # Zarr rewrites a chunk for each part of it
-            if size * source._node.row_bytes > resolve({}).memory:
-                raise MemoryBudgetError(
-                    f"chunks of {size} rows do not fit the memory budget: "
-                    'give shorter ones, as in encoding={"name": {"chunks": ...}}'
-                )
-            rows, *columns = region or (slice(None),)
-            start, nbytes = rows.start or 0, max(1 << 20, size * source._node.row_bytes)
-            for (block,) in blocks([source._node], chunk_bytes=nbytes):
-                target[slice(start, start + len(block)), *columns] = block
-                start += len(block)
+    def store(
+        self, sources: Sequence[Array], targets: Any, *, regions: Any, compute: bool = True,
+        lock: Any = None, flush: bool = True, **options: Any,
+    ) -> Any:  # fmt: skip
+        """Other options are those of `ooc.evaluate`, from `chunkmanager_store_kwargs`."""
+        write = functools.partial(store, sources, targets, regions, **options)
+        return write() if compute else require("dask", "dask").delayed(write)()
 
 
 def _by_element(ufunc: Any, args: Any, count: int, dtypes: Any) -> Any:

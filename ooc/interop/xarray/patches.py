@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from ooc.interop.xarray import groups
+from ooc.interop.xarray import fitting, groups, layouts, saving, times
 from ooc.interop.xarray import wrappers as lazy
 from ooc.warning import warn
 
@@ -25,6 +25,8 @@ class Patch(NamedTuple):
     methods: str  # those of DataArray and Dataset that rely on it
 
 
+_GROUPING = "groupby groupby_bins resample"
+_WRITERS = "xarray.backends." + ("writers" if hasattr(xr.backends, "writers") else "api")
 # fmt: off
 PATCHES = [
     Patch("xarray.computation.rolling.DataArrayRolling._array_reduce", lazy.rolled, "rolling"),
@@ -32,17 +34,26 @@ PATCHES = [
     Patch("xarray.core.missing.push", lazy.push, "ffill bfill"),
     Patch("xarray.core.indexing.ArrayApiIndexingAdapter._vindex_get", lazy.points, "isel"),
     Patch("xarray.Dataset._isel_fancy", lazy.isel, "isel"),
-    Patch("xarray.core.nputils.least_squares", lazy.least_squares, "polyfit"),
-    Patch("xarray.core.accessor_dt._get_date_field", lazy.of_times, "dt"),
-    Patch("xarray.core.accessor_dt._round_field", lazy.of_times, "dt"),
-    Patch("xarray.core.accessor_dt._strftime", lazy.of_times, "dt"),
-    Patch("flox.xarray.groupby_reduce", groups.groupby_reduce, "groupby groupby_bins resample"),
-    Patch("flox.groupby_scan", groups.groupby_scan, "groupby groupby_bins resample"),
-    Patch("xarray.Variable.chunk", lazy.chunking, "chunk"),
-    Patch("xarray.Dataset.chunk", lazy.chunking, "chunk"),
-    Patch("xarray.Dataset.interp", lazy.chunking, "interp"),
-    Patch("xarray.core.groupby.GroupBy._binary_op", lazy.chunking, "groupby groupby_bins resample"),
-    Patch("xarray.backends.api._chunk_ds", lazy.chunking, ""),  # xarray itself refuses, unpatched
+    Patch("xarray.Dataset.polyfit", fitting.polyfit, "polyfit"),
+    Patch("xarray.core.nputils.least_squares", fitting.least_squares, "polyfit"),
+    Patch("xarray.core.accessor_dt._get_date_field", times.of_times, "dt"),
+    Patch("xarray.core.accessor_dt._round_field", times.of_times, "dt"),
+    Patch("xarray.core.accessor_dt._strftime", times.of_times, "dt"),
+    Patch("xarray.computation.computation._calc_idxminmax", times.extreme_label, "idxmin idxmax"),
+    Patch("xarray.core.groupby.ResolvedGrouper.__post_init__", groups.keyed, _GROUPING),
+    Patch("xarray.core.groupby.GroupBy.__init__", groups.grouped, _GROUPING),
+    Patch("flox.xarray.groupby_reduce", groups.groupby_reduce, _GROUPING),
+    Patch("flox.groupby_scan", groups.groupby_scan, _GROUPING),
+    Patch("xarray.core.groupby.GroupBy._binary_op", layouts.by_ooc, _GROUPING),
+    Patch("xarray.Dataset.interp", layouts.by_ooc, "interp"),
+    Patch("xarray.Variable.chunk", layouts.chunk, "chunk"),
+    Patch("xarray.Dataset.chunk", layouts.chunk, "chunk"),
+    Patch("xarray.backends.api._chunk_ds", layouts.chunk, "chunk"),
+    Patch("xarray.Dataset.to_zarr", saving.to_zarr, "to_zarr"),
+    Patch("xarray.DataArray.to_zarr", saving.to_zarr, "to_zarr"),
+    Patch("xarray.DataTree.to_zarr", saving.to_zarr, "to_zarr"),
+    Patch(f"{_WRITERS}.to_netcdf", saving.to_netcdf, "to_netcdf"),  # also of `save_mfdataset`
+    Patch("xarray.DataTree.to_netcdf", saving.to_netcdf, "to_netcdf"),
 ]
 # fmt: on
 

@@ -22,7 +22,7 @@ from ooc.api.opening import from_store
 from ooc.errors import Error
 from ooc.functions.elementwise import pointwise
 from ooc.graph.node import Limits
-from ooc.storage.formats import open_store
+from ooc.storage.formats import find_format, open_store
 from ooc.storage.live import DatasetSource
 
 _TRANSPARENT = ("ImplicitToExplicitIndexingAdapter", "CopyOnWriteArray", "MemoryCachedArray")
@@ -78,10 +78,12 @@ def _reopened(wrapper: Any) -> Array | None:
             source = open_store(os.path.join(array.store.root, array.path), format="zarr")
         else:
             store = wrapper.datastore
-            if store._mode != "r" or not os.path.isfile(store._filename):
+            path, mode = _opened_as(store)
+            if mode != "r" or not os.path.isfile(path):
                 return None
-            member = f"{store._group or ''}/{wrapper.variable_name}"
-            source = open_store(store._filename, member, format="hdf5")
+            member = f"{getattr(store, '_group', None) or ''}/{wrapper.variable_name}"
+            is_classic = find_format(path, "netcdf3").marks(path)
+            source = open_store(path, member, format="netcdf3" if is_classic else "hdf5")
     except (AttributeError, TypeError, KeyError, OSError, Error):
         return None
     values = from_store(source)
@@ -89,6 +91,12 @@ def _reopened(wrapper: Any) -> Array | None:
         return None
     same = np.can_cast(values.dtype, wrapper.dtype, "equiv")
     return Array(values._node).astype(wrapper.dtype) if same else None
+
+
+def _opened_as(store: Any) -> tuple[str, str]:
+    if hasattr(store, "_filename"):
+        return store._filename, store._mode
+    return store._manager._args[0], store._manager._mode  # SciPy's
 
 
 def indexed(variable: Any, sizes: list[int]) -> Array:

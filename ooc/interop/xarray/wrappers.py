@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.namedarray.parallelcompat import guess_chunkmanager
 
 import ooc
 from ooc.api.array import Array
@@ -18,22 +17,13 @@ _STREAMED = ("sum", "mean", "min", "max", "var", "std")
 
 
 def holds_arrays(labelled: Any) -> bool:
-    """Of a Variable, a DataArray, a Dataset or the groups of one. It loads nothing."""
+    """Of a Variable, a DataArray, a Dataset, a DataTree or the groups of one. It loads nothing."""
+    if isinstance(labelled, xr.DataTree):
+        return any(holds_arrays(node.dataset) for node in labelled.subtree)
     held = getattr(labelled, "_original_obj", labelled)
     if isinstance(held, xr.Dataset):
         return any(map(holds_arrays, held.variables.values()))
     return isinstance(getattr(getattr(held, "variable", held), "_data", None), Array)
-
-
-def chunking(original: Any, labelled: Any, /, *args: Any, **options: Any) -> Any:
-    """These ask for the default chunk manager. Where there is none, ooc's will do for its data."""
-    if holds_arrays(labelled):
-        try:
-            guess_chunkmanager(None)
-        except (ImportError, ValueError):
-            with xr.set_options(chunk_manager="ooc"):
-                return original(labelled, *args, **options)
-    return original(labelled, *args, **options)
 
 
 def _streams(rolling: Any) -> bool:
@@ -108,41 +98,9 @@ def isel(original: Any, self: Any, indexers: Any, **options: Any) -> Any:
         if isinstance(item, Array) and item.ndim == 1:
             item = indexers[dim] = xr.Variable([dim], item)
         item = getattr(item, "variable", item)
-        if holds_arrays(item) and (
-            item.dtype == bool or any(dim in coord.dims for coord in self.coords.variables.values())
-        ):
+        has_labels = any(dim in coord.dims for coord in self.coords.variables.values())
+        if holds_arrays(item) and (item.dtype == bool or has_labels or not item.ndim):
             needed.append(item)
     for item, values in zip(needed, ooc.evaluate([x.data for x in needed]) if needed else ()):
         item.data = np.asarray(values)
     return original(self, indexers, **options)
-
-
-def least_squares(original: Any, lhs: Any, rhs: Any, **options: Any) -> Any:
-    """`polyfit`: xarray's own solver, on a block of series at a time."""
-    if not isinstance(rhs, Array):
-        return original(lhs, rhs, **options)
-
-    def solve(series: np.ndarray) -> np.ndarray:
-        return np.vstack(original(lhs, series.T, **options)).T
-
-    terms = lhs.shape[1]
-    series = rhs.reshape(len(rhs), -1).T
-    fits = ooc.map_chunks(solve, series, dtype=float, row_shape=(terms + 1,)).T
-    fits = fits.reshape(terms + 1, *rhs.shape[1:])
-    return fits[:terms], fits[terms]
-
-
-def of_times(original: Any, values: Any, *options: Any) -> Any:
-    """The `dt` accessor. Fields are floats if any time is NaT, which takes a pass to find out."""
-    if not isinstance(values, Array):
-        return original(values, *options)
-    sample = original(
-        np.array([0, "NaT"], values.dtype)[: 1 + bool(ooc.isnat(values).any())], *options
-    )
-    if sample.ndim > 1 or sample.dtype.hasobject:
-        raise NotImplementedError(
-            f"ooc has no lazy dt of {options[0]!r}: compute() the times first"
-        )
-    return ooc.map_chunks(
-        lambda times: original(times, *options), values.ravel(), dtype=sample.dtype
-    ).reshape(values.shape)
