@@ -18,7 +18,18 @@ import numpy as np
 import ooc
 
 ROWS, CHUNKLEN = 1000, 128  # so that every append also rewrites a part-filled chunk
-KINDS = ("save", "overwrite", "append", "table append")
+REGION = np.s_[100 : 100 + ROWS, 5:37]
+# The suffix and the options of each kind of write.
+KINDS = {
+    "save": (".bcolz", {"chunklen": CHUNKLEN}),
+    "overwrite": (".bcolz", {"chunklen": CHUNKLEN, "overwrite": True}),
+    "append": (".bcolz", {"chunklen": CHUNKLEN, "append": True}),
+    "table append": (".bcolz", {"chunklen": CHUNKLEN, "append": True}),
+    "tiled append": (".zarr", {"chunks": (CHUNKLEN, 12), "append": True}),
+    "region": (".zarr", {"region": REGION}),
+    "large region": (".zarr", {"region": REGION}),
+    "netCDF append": (".nc", {"chunks": (CHUNKLEN, 12), "append": True, "member": "v"}),
+}
 
 
 def block(number):
@@ -26,15 +37,24 @@ def block(number):
 
 
 def target(kind, folder, number):
-    return folder / f"{number if kind == 'save' else 0}.bcolz"
+    return folder / f"{number if kind == 'save' else 0}{KINDS[kind][0]}"
+
+
+def prepare(kind, folder):
+    """A new folder, with what the writes of this kind change."""
+    folder.mkdir()
+    path = target(kind, folder, 0)
+    if "region" in kind:  # a large store has too many files to be swapped whole
+        ooc.zeros((40_000 if "large" in kind else 1200, 48)).save(path, chunks=(CHUNKLEN, 12))
+    elif "netCDF" in kind:  # large enough to be patched in place
+        ooc.ones(1 << 20).save(path, member="other")
 
 
 def write(kind, folder, number):
     rows = ooc.asarray(block(number))
     if kind == "table append":
         rows = ooc.Table(dict.fromkeys("xyz", rows))
-    mode = {"save": {}, "overwrite": {"overwrite": True}}.get(kind, {"append": True})
-    rows.save(target(kind, folder, number), chunklen=CHUNKLEN, **mode)
+    rows.save(target(kind, folder, number), **KINDS[kind][1])
 
 
 def holds(kind, folder, number):
@@ -42,7 +62,8 @@ def holds(kind, folder, number):
     numbers = range(number + 1) if "append" in kind else [number]
     expected = np.concatenate([block(n) for n in numbers])
     try:
-        values = ooc.open(target(kind, folder, number)).compute()
+        stored = ooc.open(target(kind, folder, number), KINDS[kind][1].get("member"))
+        values = (stored[REGION] if "region" in kind else stored).compute()
     except (ooc.Error, OSError):
         return False
     columns = [values[name] for name in "xyz"] if kind == "table append" else [values]
@@ -92,7 +113,7 @@ def kills(root, count, rng):
     damaged = 0
     for kind in KINDS:
         folder, outcomes = root / "kills", collections.Counter()
-        folder.mkdir()
+        prepare(kind, folder)
         write(kind, folder, 0)
         start = time.perf_counter()
         for number in range(1, 6):
@@ -100,7 +121,7 @@ def kills(root, count, rng):
         duration = (time.perf_counter() - start) / 5
         for _ in range(count // len(KINDS)):
             shutil.rmtree(folder)
-            folder.mkdir()
+            prepare(kind, folder)
             outcomes[outcome_of_kill(kind, folder, rng.uniform(0, 3 * duration))] += 1
         shutil.rmtree(folder)
         print(f"{kind:13}", *(f"{key} {outcomes[key]:3} " for key in ("old", "new", "damaged")))
@@ -132,7 +153,7 @@ def flips(root, count, rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--kills", type=int, default=400)
     parser.add_argument("--flips", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dir", help="a folder on the file system to test")

@@ -67,11 +67,19 @@ def named(given: Any, others: Sequence[str], member: str, ndim: int) -> list[str
     given = [None] * ndim if given is None else given
     valid = isinstance(given, list) and all(isinstance(name, str | None) for name in given)
     if not valid or len(given) != ndim:
-        raise ValueError(f"dims or {DIMENSIONS} must name each of {ndim} axes, not {given!r}")
+        raise ValueError(f"{DIMENSIONS} must name each of {ndim} axes, not {given!r}")
     spare = [name if name not in given else None for name in others] or [None] * ndim
     return [
         name or other or f"{member}_dim{at}" for at, (name, other) in enumerate(zip(given, spare))
     ]
+
+
+def check_dims(dims: Sequence[str] | None, shape: tuple[int, ...]) -> None:
+    """The option, for a new array."""
+    if dims is not None and len(dims) != len(shape):
+        raise ValueError(f"dims must name each of {len(shape)} axes, not {dims!r}")
+    if dims is not None and len(set(zip(dims, shape))) > len(set(dims)):
+        raise ValueError(f"dims {dims!r} gives one name to axes of different lengths, in {shape}")
 
 
 def wanted(dimension: str) -> str:

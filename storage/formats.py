@@ -210,7 +210,8 @@ def checked(options: WriteOptions) -> WriteOptions:
     if options.overwrite and options.append:
         raise ValueError("overwrite and append exclude each other")
     if options.region is not None:
-        if options.append or options.attrs or options.column_attrs:
+        # A dataset's members are described for every write, as their dimensions are among that.
+        if options.append or options.attrs or (options.column_attrs and options.groups is None):
             raise ValueError("a region changes only values, so it takes neither append nor attrs")
         options = options._replace(overwrite=False)
     if options.chunklen is not None:

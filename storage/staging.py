@@ -174,7 +174,7 @@ def write_at(fd: int, data: bytes | memoryview, offset: int) -> None:
 
 
 def copy_range(source: int, target: int, start: int, stop: int, shift: int = 0) -> None:
-    """Copy a stretch of one open file to the same place in another, or `shift` bytes further."""
+    """Copy a range of one open file to the same place in another, or `shift` bytes further."""
     for at in range(start, stop, _COPIED_BYTES):
         write_at(target, os.pread(source, min(_COPIED_BYTES, stop - at), at), at + shift)
 
@@ -351,6 +351,8 @@ class StagedOutput(Output):
         most = MOST_LINKED + len(own)
         keys = list(itertools.islice(journal.files_in(self.target), most + 1))
         if len(keys) > most or any((self.target / key).is_symlink() for key in keys):
+            return False
+        if any(key.endswith(".ooc/lock") for key in keys):  # a member's writer is staging in there
             return False
         remove(self._resumable)  # the links would pass for finished work
         linked = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,12 @@ def origin_in(
     """The position of the first new value. Values that `stored` cannot hold are refused."""
     if options.dims is not None and names_of(stored) not in ([], list(options.dims)):
         raise ValueError(f"{stored.name} has the dimensions {names_of(stored)}, not {options.dims}")
+    if options.dims is not None and len(options.dims) != len(stored.shape):
+        raise ValueError(f"dims must name each of {len(stored.shape)} axes, not {options.dims!r}")
     if options.region is None:
         check_appendable(stored.name, stored, shape, dtype)
         return (stored.shape[0], *[0] * len(shape[1:]))
-    spans = _spans(options.region, stored)
+    spans = _spans(options.region, stored, options.dims or names_of(stored))
     if (sides := tuple(map(len, spans))) != shape:
         raise ValueError(f"the region of {stored.name} has shape {sides}, and the values {shape}")
     if not is_lossless(dtype, stored.dtype):
@@ -36,10 +38,9 @@ def origin_in(
     return tuple(span.start for span in spans)
 
 
-def _spans(region: Any, stored: Source) -> list[range]:
+def _spans(region: Any, stored: Source, names: Sequence[str | None]) -> list[range]:
     whole, ndim = slice(None), len(stored.shape)
     if isinstance(region, Mapping):
-        names = names_of(stored)
         for name in region.keys() - set(names):
             raise ValueError(f"region names {name!r}, and {stored.name} has dimensions {names}")
         cuts = [region.get(name, whole) for name in names]

@@ -121,7 +121,12 @@ class BcolzOutput(StagedOutput):
         self._attrs = dict(options.attrs or {})
         if self.updating:
             store = open_store(str(self.target))
+            if isinstance(store, Source):
+                self._attrs = options.attrs_of(None)
+            elif self.appending and options.dims is not None:
+                warn_ignored(self.target, ["dims"], "the columns keep their attributes", options)
             self._old, self._attrs = _columns(store), store.attrs | self._attrs
+            self._changes_attrs = bool(options.attrs) or self._attrs.keys() != store.attrs.keys()
             for source in self._old.values():
                 _check_extensible(source)
                 coders = [_coder(source.layout), Coder("crc32c")]
@@ -151,8 +156,7 @@ class BcolzOutput(StagedOutput):
         else:
             if column is not None:
                 self._check_name(column)
-            if self.options.dims is not None:
-                conventions.named(list(self.options.dims), [], "", len(shape))  # for its refusal
+            conventions.check_dims(self.options.dims, shape)
             sink = BcolzSink(folder, self._new_layout(folder, shape, dtype), shape, dtype)
         self._sinks[column] = sink
         if self.dry:
@@ -270,7 +274,7 @@ class BcolzOutput(StagedOutput):
             lengths.append((old, sink.sizes()._replace(table_rows=table_rows)))
         (lead, sizes), *others = lengths
         stages = [undo, moves, [stage_sizes(*other) for other in others]]
-        if self.options.attrs or lead.sizes.attrs is not None:
+        if self._changes_attrs or lead.sizes.attrs is not None:
             # Two files cannot change at once, so the attributes travel with the length at first.
             stages.append([stage_sizes(lead, sizes._replace(attrs=self._attrs))])
             stages.append([stage(f"{self.target}/__attrs__", self._attrs_json)])

@@ -12,12 +12,12 @@ import numpy as np
 from ooc.errors import FormatError
 from ooc.storage.containers import COLUMNS
 from ooc.storage.conventions import NOTES, RANGES, TYPES, default_fill, representable
-from ooc.storage.hdf5.dimensions import is_scale
+from ooc.storage.hdf5.dimensions import SET_ASIDE, is_scale
 from ooc.storage.hdf5.encoding import DTYPE, h5py, own_attrs, recorded_dtype
 from ooc.warning import warn
 
 _JSON = "ooc_json"  # lists the attributes that HDF5 has no type for, and so holds as JSON text
-_SCALE_ATTRS = {"CLASS", "NAME"}
+_OWN_NAMES = {stored: key for key, stored in SET_ASIDE.items()}
 _INTERNAL = {
     *(COLUMNS, DTYPE, _JSON, "DIMENSION_LIST", "REFERENCE_LIST"),
     *("_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties", "_nc3_strict"),
@@ -44,12 +44,12 @@ def _plain(value: Any) -> Any:
 
 
 def read_attrs(node: Any) -> dict[str, Any]:
-    hidden = _INTERNAL | own_attrs(node) | (_SCALE_ATTRS if is_scale(node) else set())
+    hidden = _INTERNAL | own_attrs(node) | (set(SET_ASIDE) if is_scale(node) else set())
     as_json, attrs = json.loads(node.attrs.get(_JSON, "[]")), {}
     for key in node.attrs:
         try:
             if key not in hidden:
-                value = _plain(node.attrs[key])
+                value, key = _plain(node.attrs[key]), _OWN_NAMES.get(key, key)
                 single = isinstance(value, list) and len(value) == 1  # netCDF has no scalars
                 attrs[key] = json.loads(value) if key in as_json else value[0] if single else value
         except (TypeError, OSError):

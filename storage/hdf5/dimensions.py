@@ -15,6 +15,8 @@ from ooc.storage.hdf5.encoding import h5py
 _NO_VALUES = "This is a netCDF dimension but not a netCDF variable."
 _OURS = " (ooc)"  # ends the NAME of a scale that ooc made, and so may make again
 _MOST_CHUNKS = 1 << 20  # that can be appended to a coordinate of a fixed dimension
+# HDF5 marks its scales with these, so a user's own attributes give way on a labelled dataset.
+SET_ASIDE = {"CLASS": "ooc_CLASS", "NAME": "ooc_NAME"}
 _ID, _IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
 
 
@@ -142,6 +144,7 @@ class Labels:
             for name, node in found.items():
                 old = self.names.get(name, [])
                 is_bare = netcdf and node.shape and not (old or any(scales(node)))
+                is_bare = is_bare and "CLASS" not in node.attrs  # an image or a table of HDF5's
                 is_awaited = old == [f"{name}_dim0"] and name in known and name in self._loose
                 if name in written or is_bare or is_awaited:
                     others = [name] if node.ndim == 1 and name in known else old
@@ -172,6 +175,9 @@ class Labels:
                     most = (None,) if conventions.wanted(dimension) in self.unlimited else None
                     made[dimension] = group.create_dataset(dimension, (size,), ">f4", maxshape=most)
             detach(group[name])
+            attrs = group[name].attrs
+            for key in filter(attrs.__contains__, SET_ASIDE):
+                attrs[SET_ASIDE[key]] = attrs.pop(key)
         for at, (dimension, scale) in enumerate(made.items(), number):
             title = dimension if dimension in final else f"{_NO_VALUES}{len(scale):10}"
             scale.make_scale(title + _OURS)

@@ -174,6 +174,8 @@ class Hdf5Output(StagedOutput):
             self._prepare(column is None)
         path = self._paths[column] = self._path_of(column)
         attrs = self.options.attrs_of(column)
+        if not self._extending:
+            conventions.check_dims(self.options.dims, shape)
         conventions.named(attrs.get(DIMENSIONS), [], path, len(shape))  # for its refusal
         dimensions.check_names(attrs.get(DIMENSIONS) or ())
         if self._extending:

@@ -11,6 +11,7 @@ import array
 import fcntl
 import math
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -29,7 +30,7 @@ _STEP, _SECTOR = 1 << 20, 256  # bytes that are compared at once, and patched to
 
 
 def untouched(file: Any, changing: Sequence[Any], appending: bool) -> np.ndarray:
-    """The start and stop of each stretch of values that a write to these datasets leaves alone."""
+    """The start and stop of each range of values that a write to these datasets leaves alone."""
     found = array.array("q")
 
     def visit(_: str, node: Any) -> None:
@@ -62,7 +63,7 @@ def untouched(file: Any, changing: Sequence[Any], appending: bool) -> np.ndarray
 
 
 class SparseCopy:
-    """Of the file `target`, at `staged`, without the stretches `holes`."""
+    """Of the file `target`, at `staged`, without the byte ranges `holes`."""
 
     def __init__(self, target: Path, staged: Path, holes: np.ndarray) -> None:
         self._target, self._staged, self._size = target, staged, os.path.getsize(target)
@@ -74,12 +75,12 @@ class SparseCopy:
         os.truncate(staged, self._size)
         self._copy(self._kept)
 
-    def _copy(self, stretches: np.ndarray) -> None:
+    def _copy(self, byte_ranges: np.ndarray) -> None:
         with (
             system.descriptor(self._target) as old,
             system.descriptor(self._staged, os.O_WRONLY) as new,
         ):
-            for start, stop in stretches.tolist():
+            for start, stop in byte_ranges.tolist():
                 copy_range(old, new, start, stop)
 
     def complete(self) -> None:
@@ -122,6 +123,8 @@ class SparseCopy:
             system.flush([self._target] * durable)
             changes = [(patch.offset, patch.new) for patch in patches]
             is_done = bool(system.try_lock(fd)) and system.write_at_once(fd, changes)
+            with suppress(OSError):  # the kernel's clock is too coarse to tell these steps apart
+                os.utime(fd, ns=(time.time_ns(),) * 2)
         system.flush([self._target] * (durable and is_done))
         journal.replay(folder, self._target)
         return is_done

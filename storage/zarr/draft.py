@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import cast
 
@@ -123,6 +123,7 @@ class Draft:
     ) -> Sink:
         path, options = self._path_of(column), self.options
         if not self.is_update:
+            conventions.check_dims(options.dims, shape)
             node = self.arrays[path] = self._new_array(path, column, shape, dtype, grid)
             return ZarrSink(staging.join(*path), node, shape, dtype, staging)
         at = self.top.join(*path)
@@ -178,7 +179,7 @@ class Draft:
         }
         if self._columns and self.options.groups is None:
             given[self.inner] = {**(self.options.attrs or {}), COLUMNS: self._columns}
-        paths = {path[:depth] for path in (*self.arrays, *given) for depth in range(len(path))}
+        paths = _above([*self.arrays, *given])
         order = sorted({*paths, *given}, key=lambda path: (-len(path), path))
         return self.arrays | {p: metadata.new_group(self.version, given.get(p, {})) for p in order}
 
@@ -186,9 +187,11 @@ class Draft:
         """Store the metadata at `location`, which stands for `top`. Gives the keys that count."""
         if self.options.region is not None:  # the same in new files, by which readers notice
             keys = ["/".join([*path, node.key]) for path, node in self.updated.items()]
-            for key in keys:
-                location.put(key, self.top.get(key))
-            return keys
+            keys += ["/".join([*p, groups.summary_key(self.version)]) for p in _above(self.updated)]
+            texts = {key: text for key in keys if (text := self.top.get(key))}
+            for key, text in texts.items():
+                location.put(key, text)
+            return list(texts)
         nodes, keys = self.nodes(), []
         for path, node in nodes.items():
             if self.options.groups is not None and path == self.inner:
@@ -198,7 +201,7 @@ class Draft:
             keys += ["/".join([*path, key]) for key in node.documents()]
         if not self.is_update:
             return keys
-        for path in sorted({p[:depth] for p in nodes for depth in range(len(p))}, reverse=True):
+        for path in _above(nodes):
             key = "/".join([*path, groups.summary_key(self.version)])
             if location != self.top and (text := self.top.get(key)):
                 location.put(key, text)
@@ -218,11 +221,13 @@ class Draft:
     @contextmanager
     def publishing(self) -> Iterator[None]:
         """Settles the dimensions before the member appears, and tells its group afterwards."""
-        if self.options.region is not None:
-            yield
-            return
-        is_shared = self.groups or (self.is_update and self.options.groups is not None)
-        with groups.locked(self.root) if is_shared else nullcontext():
+        is_dataset_update = self.is_update and self.options.groups is not None
+        with groups.locked(self.root) if self.groups or is_dataset_update else nullcontext():
+            if self.options.region is not None:
+                yield
+                return
+            if is_dataset_update:
+                self._check_grown_together()
             group, siblings = self.root.join(*self.parts[:-1]), {}
             if self.groups and () in self.arrays:
                 siblings = groups.settled(group, self.groups[-1], self.parts[-1], self.arrays[()])
@@ -233,6 +238,12 @@ class Draft:
                 node.store(at := group.join(name))
                 containers.record_successor(at.path, node.stamp, at.stamp(node.key), [""])
                 self.summarise({(): node}, name)
+
+    def _check_grown_together(self) -> None:
+        """xarray opens no group in which a dimension has two lengths."""
+        for parent in {path[:-1] for path in self.arrays}:
+            grown = {path[-1]: node for path, node in self.arrays.items() if path[:-1] == parent}
+            groups.check_grown(self.top.join(*parent), grown)
 
     def check_unchanged(self) -> None:
         for path, old in self.updated.items():
@@ -252,6 +263,11 @@ class Draft:
         if (node := metadata.load(at := self.top.join(*path))) is None:
             raise Error(f"{at.path} was removed by another writer")
         return open_node(at, node)
+
+
+def _above(paths: Iterable[Parts]) -> list[Parts]:
+    """The groups on the way to these, each after those in it."""
+    return sorted({path[:depth] for path in paths for depth in range(len(path))}, reverse=True)
 
 
 def _within(group: Parts, nodes: dict[Parts, ZarrNode]) -> dict[str, ZarrNode]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -79,6 +80,28 @@ def settled(location: Location, group: ZarrNode, name: str, node: ZarrNode) -> d
         child: metadata.with_dimensions(nodes[child], names) if names else nodes[child]
         for child, names in conventions.settle(members, name, exclusive=False).items()
     }
+
+
+def check_grown(location: Location, grown: Mapping[str, ZarrNode]) -> None:
+    """Refuse to let these members make a dimension longer than it is in the group's others."""
+    old = {name: metadata.load(location.join(name)) for name in location.children()}
+    before = {name: node for name, node in old.items() if node and node.is_array}
+
+    def lengths(nodes: Mapping[str, ZarrNode]) -> dict[str, dict[int, str]]:
+        found: dict[str, dict[int, str]] = defaultdict(dict)
+        for name, node in nodes.items():
+            for dimension, length in zip(*_member(node)):
+                found[dimension][length] = name
+        return found
+
+    earlier = lengths(before)
+    for dimension, found in lengths({**before, **grown}).items():
+        if len(found) > max(len(earlier[dimension]), 1):
+            listed = ", ".join(f"{length} in {name!r}" for length, name in found.items())
+            raise ValueError(
+                f"nothing was appended to {location.path}, as {dimension!r} would have the lengths "
+                f"{listed}: append to all of its members together"
+            )
 
 
 def summary_key(version: int) -> str:

@@ -103,3 +103,12 @@ def test_dask_arrays_and_clusters(client):
     np.testing.assert_array_equal(doubled, (VALUES + 1) * 2)
     with dask.config.set(scheduler=client):
         np.testing.assert_array_equal(ooc.asarray(client.persist(x)).compute(), VALUES + 1)
+
+
+def test_tiles_and_regions_on_a_cluster(client, tmp_path):
+    cube, path = np.arange(24 * 6 * 8.0).reshape(24, 6, 8), tmp_path / "tiles.zarr"
+    maps, options = ooc.asarray(cube).save(tmp_path / "maps.zarr", chunklen=2), {"executor": client}
+    maps.save(path, chunks=(12, 2, 3), shards=(-1, 4, 3), chunk_bytes=512, **options)
+    stored = maps[:9, :4, :5].save(path, region=np.s_[7:16, 1:5, 2:7], chunk_bytes=512, **options)
+    cube[7:16, 1:5, 2:7] = cube[:9, :4, :5].copy()
+    np.testing.assert_array_equal(stored.compute(), cube)

@@ -51,6 +51,23 @@ def test_finished_work_is_skipped_and_the_bits_are_the_same(tmp_path, name, shar
     assert sorted(os.listdir(tmp_path)) == ["a", "out", "whole"]
 
 
+@pytest.mark.parametrize("region", [None, np.s_[7:2007, 1:5]])
+def test_tiles_and_regions_are_resumed(tmp_path, region):
+    source, path = Failing.of(DATA, tmp_path / "a", 8), tmp_path / "out.zarr"
+    options = OPTIONS | {"chunklen": None, "chunks": (40, 3), "region": region, "memory": "2MB"}
+    expected = np.zeros((2010, 6) if region else DATA.shape, DATA.dtype)
+    if region:
+        ooc.asarray(expected).save(path, chunks=(40, 3))
+    source.reads_left = 200
+    with pytest.raises(KeyboardInterrupt):
+        (source.array * 2).save(path, **options, threads=1)
+    assert not ooc.open(path).any().compute() if region else not path.exists()
+    source.decoded, source.reads_left = [], None
+    expected[region or ...] = DATA * 2
+    assert_same((source.array * 2).save(path, **options).compute(), expected)
+    assert len(source.decoded) < 200
+
+
 @pytest.mark.parametrize("change", ["input", "scalar", "kernel", "function"])
 def test_any_change_starts_over_and_says_so(tmp_path, change):
     def job(scalar=1, in_kernel=1, in_function=1):

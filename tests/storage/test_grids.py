@@ -94,6 +94,7 @@ def test_sides_that_are_left_to_ooc(options, chunks, shards):
         ({"chunks": (2, 2, 2), "chunklen": 2}, "exclude"),
         ({"chunks": (2, 2, 2), "shards": (4, 3, 2)}, "multiple"),
         ({"dims": ("y", "x")}, "each of 3 axes"),
+        ({"dims": ("t", "x", "x")}, "different lengths"),
     ],
 )
 def test_a_layout_that_does_not_fit_is_refused(options, problem):
@@ -153,6 +154,31 @@ def test_netcdf_types_that_are_stored_as_integers(dtype):
     np.testing.assert_array_equal(dataset.v, np.tile(values, 2))
 
 
+@pytest.mark.parametrize("member", ["x", "v"])
+def test_attributes_that_hdf5_marks_its_dimensions_with(member):
+    attrs = {"CLASS": "CARRAY", "NAME": "mine"}  # as PyTables' arrays have
+    ooc.ones(3).save("a.nc", member=member, dims="x", attrs=attrs)
+    assert ooc.ones(2).save("a.nc", member=member, append=True).attrs == attrs
+    assert xr.load_dataset("a.nc")[member].sizes == {"x": 5}
+
+
+def test_times_that_another_program_stored_in_other_units_are_not_misread():
+    ooc.asarray(np.array(["2001-01-01"], "M8[D]")).save("a.nc", member="t")
+    xr.load_dataset("a.nc").drop_encoding().to_netcdf("b.nc")
+    with netCDF4.Dataset("a.nc", "a") as file:
+        file["t"].units, file["t"][:] = "days since 2001-01-01", 0
+    for path in ("a.nc", "b.nc"):
+        stored = ooc.open(path, "t")
+        assert stored.dtype == np.int64 and stored.attrs["units"].startswith("days since 2001")
+
+
+@pytest.mark.parametrize("path", ["a.bcolz", "a.zarr", "a.h5"])
+def test_an_append_can_name_the_axes(path):
+    ooc.asarray(CUBE).save(path)
+    ooc.asarray(CUBE).save(path, append=True, dims=DIMS).save("b.zarr")
+    assert zarr.open_array("b.zarr").metadata.dimension_names == DIMS
+
+
 def put_dataset(path, members, **options):
     groups = {"": {"title": "all", "ooc_unlimited": ["time"]}, "g/empty": {"n": 1}}
     attrs = {name: {NAMES: list(dims)} for name, (dims, _) in members.items()}
@@ -189,3 +215,24 @@ def test_a_dataset_is_written_and_grows_at_once(kind, member):
         xr.testing.assert_identical(xr.load_dataset(path, **where), dataset)
     if kind == "netcdf":
         assert xr.load_dataset(path, group=member).encoding["unlimited_dims"] == {"time"}
+
+
+def test_a_zarr_dataset_grows_only_as_a_whole():
+    members = {"v": (DIMS, CUBE), "time": (["time"], np.arange(7))}
+    put_dataset("d.zarr", members)
+    with pytest.raises(ValueError, match="'time' would have the lengths"):
+        put_dataset("d.zarr", {"v": members["v"]}, append=True)
+    assert xr.load_dataset("d.zarr").sizes["time"] == 7 and os.listdir() == ["d.zarr"]
+
+
+def test_a_region_of_a_dataset_spares_a_member_that_is_being_written():
+    put_dataset("d.zarr", {"v": (DIMS, CUBE), "time": (["time"], np.arange(7))})
+    with closing(create_output("d.zarr", WriteOptions(member="w"))) as other:
+        sink, inode = other.add(None, CUBE.shape, CUBE.dtype), os.stat("d.zarr").st_ino
+        day = {"v": (DIMS, -CUBE[:1]), "time": (["time"], np.array([9]))}
+        put_dataset("d.zarr", day, region={"time": slice(1)})
+        assert os.stat("d.zarr").st_ino == inode  # a swap would lose chunks written meanwhile
+        sink.write(0, CUBE)
+        other.publish()
+    found = xr.load_dataset("d.zarr")
+    assert found.time[0] == 9 and (found.v[0] == -CUBE[0]).all() and (found.w == CUBE).all()

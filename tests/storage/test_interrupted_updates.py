@@ -62,6 +62,13 @@ WRITES = {
     "region of large Zarr": ("a.zarr", tiled, region, False),
     "region of bcolz": ("a.bcolz", by_rows, region, True),
     "region of large bcolz": ("a.bcolz", by_rows, region, False),
+    "region of large dataset": (
+        "d.zarr", lambda p: put_dataset(p, OLD), lambda p: put_dataset(p, NEW, region=slice(2)),
+        False,
+    ),
+    "replace dataset": (
+        "d.zarr", lambda p: put_dataset(p, OLD), lambda p: put_dataset(p, NEW, overwrite=True), True
+    ),
     "append dataset": (
         "d.zarr", lambda p: put_dataset(p, OLD), lambda p: put_dataset(p, NEW, append=True), True
     ),

@@ -64,6 +64,7 @@ def test_only_the_touched_chunks_are_written_and_open_arrays_notice(path, way):
 
     old = ooc.asarray(CUBE).save(path, chunklen=2, attrs={"units": "K"})
     before = inodes()
+    assert ooc.explain(old[4:5], storage=path, region=np.s_[4:5]).passes and inodes() == before
     new = (old[4:5, 1:3] * 0 - 7).save(path, region=np.s_[4:5, 1:3, ...])
     changed = {file.name for file, inode in inodes().items() if before[file] != inode}
     assert changed in ({"__2.blp", "storage"}, {"c.2.0.0", "zarr.json"})
