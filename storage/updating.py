@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ooc.errors import FormatError
 from ooc.storage.conventions import DIMENSIONS, wanted
 from ooc.storage.formats import check_appendable, is_lossless
 from ooc.storage.protocols import Corner, Source, WriteOptions
@@ -30,6 +31,10 @@ def origin_in(
     if options.region is None:
         check_appendable(stored.name, stored, shape, dtype)
         return (stored.shape[0], *[0] * len(shape[1:]))
+    if stored.variable_strings:
+        raise FormatError(
+            f"cannot write into {stored.name}, whose strings vary in length: save a changed copy"
+        )
     spans = _spans(options.region, stored, options.dims or names_of(stored))
     if (sides := tuple(map(len, spans))) != shape:
         raise ValueError(f"the region of {stored.name} has shape {sides}, and the values {shape}")

@@ -93,6 +93,15 @@ def test_some_rows_of_some_columns(path, way):
     assert table.compute().tolist() == [(0, -x, x) for x in (0, 1, 1, 0, 0)]
 
 
+def test_strings_of_variable_length_are_replaced_only_whole():
+    zarr.create_array("g.zarr", name="s", shape=(2,), dtype=str)[:] = ["a", "long"]
+    new = ooc.asarray(np.array(["b"]))
+    with pytest.raises(ooc.FormatError, match="vary in length"):
+        new.save("g.zarr", member="s", region=np.s_[:1])
+    new.save("g.zarr", member="s", overwrite=True)
+    assert zarr.open_array("g.zarr/s")[:].tolist() == ["b"]
+
+
 def test_values_take_the_meaning_of_the_store():
     ooc.arange(4.0).save("t.zarr", attrs={"units": "hours since 2000-01-01"}, dims="time")
     ooc.ones(1).save("day.zarr", attrs={"units": "days since 2000-01-02"})
