@@ -13,6 +13,7 @@ from layouts import (
     DEFLATE_LEVEL,
     DIMS,
     MEMBER,
+    ZSTD_LEVEL,
     Layout,
     blosc2_options,
     create_zarr,
@@ -58,7 +59,7 @@ class Ooc(Engine):
         """The peers' codec, with no checksum since they write none. ooc chooses its chunks."""
         options = {"memory": task.budget, "progress": False}
         if task.saved and task.saved.codec == "zstd":
-            options |= {"codec": "plain-zstd", "checksum": False}
+            options |= {"codec": "plain-zstd", "level": ZSTD_LEVEL, "checksum": False}
         if task.saved and task.saved.codec == "deflate":
             options |= {
                 "codec": "zlib",
@@ -140,7 +141,7 @@ class Dask(Engine):
 
         if not task.out:
             return dask.compute(lazy, num_workers=THREADS)[0]
-        target = create_zarr(task.out, task.saved, lazy.shape, lazy.dtype)
+        target = create_zarr(task.out, task.saved, lazy.shape, lazy.dtype, is_result=True)
         if any(n % size for sizes, size in zip(lazy.chunks, target.chunks) for n in sizes[:-1]):
             lazy = lazy.rechunk(target.chunks)  # no two tasks may write one chunk
         da.store(lazy, target, lock=False, num_workers=THREADS)
@@ -187,7 +188,7 @@ class Blosc2(Engine):
         lazy = task.job(blosc2, *map(opened, task.paths))
         if not task.out:
             return lazy
-        lazy.compute(urlpath=task.out, **blosc2_options(task.saved, lazy.shape))
+        lazy.compute(urlpath=task.out, **blosc2_options(task.saved, lazy.shape, is_result=True))
         return None
 
 

@@ -21,17 +21,12 @@ import numcodecs
 import numpy as np
 import zstandard
 from isal import isal_zlib
-from layouts import DEFLATE_LEVEL, MEMBER
+from layouts import DEFLATE_LEVEL, MEMBER, ZSTD_LEVEL
 from processes import THREADS
 
 numcodecs.blosc.use_threads = False
 blosc2.set_releasegil(True)
 
-# Level 3 as zstd tunes it for 128 kB, in one ordinary frame. On noise it is several times
-# faster than with the window of a whole chunk, and compresses as well.
-SMALL_WINDOW = {
-    "compression_params": zstandard.ZstdCompressionParameters.from_level(3, source_size=1 << 17)
-}
 DECODERS = {
     "zstd": {
         "numcodecs": numcodecs.zstd.decompress,
@@ -51,9 +46,9 @@ DECODERS = {
 }
 ENCODERS = {
     "zstd": {
-        "numcodecs": lambda chunk: numcodecs.zstd.compress(chunk, 3),
-        "imagecodecs": lambda chunk: imagecodecs.zstd_encode(chunk, 3),
-        "zstandard": lambda chunk: zstandard.ZstdCompressor(**SMALL_WINDOW).compress(chunk),
+        "numcodecs": lambda chunk: numcodecs.zstd.compress(chunk, ZSTD_LEVEL),
+        "imagecodecs": lambda chunk: imagecodecs.zstd_encode(chunk, ZSTD_LEVEL),
+        "zstandard": lambda chunk: zstandard.ZstdCompressor(ZSTD_LEVEL).compress(chunk),
     },
     "deflate": {
         "libdeflate": lambda chunk: imagecodecs.deflate_encode(shuffled(chunk), DEFLATE_LEVEL),

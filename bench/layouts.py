@@ -20,6 +20,8 @@ SUFFIXES = {
     "ooc": ".bcolz",  # with ooc's defaults
     "blosc2": ".b2nd",
 }
+# For every engine's results. On noise it does as well as 3, the default, three times as fast.
+ZSTD_LEVEL = 1
 
 
 class Layout(NamedTuple):
@@ -35,7 +37,7 @@ class Layout(NamedTuple):
         return chunks if self.shards else tuple(map(min, chunks, shape))
 
 
-def create_zarr(path, layout, shape, dtype):
+def create_zarr(path, layout, shape, dtype, is_result=False):
     import numcodecs
     import zarr
 
@@ -44,18 +46,20 @@ def create_zarr(path, layout, shape, dtype):
         options = {"zarr_format": 2, "compressors": numcodecs.Blosc(cname)}
     elif layout.codec != "zstd":  # which is the default
         options = {"compressors": zarr.codecs.BloscCodec(cname=cname, shuffle="shuffle")}
+    elif is_result:
+        options = {"compressors": zarr.codecs.ZstdCodec(level=ZSTD_LEVEL)}
     chunks = layout.chunks_of(shape, dtype, 16 << 20)
     return zarr.create_array(
         path, shape=shape, dtype=dtype, chunks=chunks, shards=layout.shards, **options
     )
 
 
-def blosc2_options(layout, shape):
+def blosc2_options(layout, shape, is_result=False):
     """The same codec, level, shuffle and grid in python-blosc2's format."""
     import blosc2
 
     codec, level, shuffle = {
-        "zstd": ("ZSTD", 2, "NOFILTER"),  # which it turns into zstd's default level, 3
+        "zstd": ("ZSTD", 1 if is_result else 2, "NOFILTER"),  # it makes these zstd's 1 and 3
         "deflate": ("ZLIB", DEFLATE_LEVEL, "SHUFFLE"),
         "blosc-lz4": ("LZ4", 5, "SHUFFLE"),
         "blosc-zstd": ("ZSTD", 5, "SHUFFLE"),

@@ -7,14 +7,15 @@ from engines import ENGINES
 from processes import header, megabytes, row
 
 PEERS = [name for name in ENGINES if name != "ooc"]
+READERS = [name for name in PEERS if name != "blosc2"]  # which needs a copy in its own format
 
 
 def _finished(figures):
     return {name: own for name, own in figures.items() if "failure" not in own}
 
 
-def _best_peer(figures):
-    peers = [name for name in _finished(figures) if name in PEERS]
+def _best_peer(figures, among=PEERS):
+    peers = [name for name in _finished(figures) if name in among]
     return min(peers, key=lambda name: figures[name]["seconds"], default=None)
 
 
@@ -23,8 +24,8 @@ def _ratio(figures, above, below):
     return done[above]["seconds"] / done[below]["seconds"] if {above, below} <= set(done) else None
 
 
-def _speed_up(figures):
-    return _ratio(figures, _best_peer(figures), "ooc")
+def _speed_up(figures, among=PEERS):
+    return _ratio(figures, _best_peer(figures, among), "ooc")
 
 
 def _by_suite(results):
@@ -43,9 +44,9 @@ def _seconds(own):
 
 def _times(cases):
     engines = [name for name in ("ooc", "floor", *PEERS) if any(name in f for f in cases.values())]
-    header("seconds", *engines, "best peer / ooc", "ooc / floor")
+    header("seconds", *engines, "best peer / ooc", "without blosc2", "ooc / floor")
     for name, figures in cases.items():
-        ratios = _speed_up(figures), _ratio(figures, "ooc", "floor")
+        ratios = _speed_up(figures), _speed_up(figures, READERS), _ratio(figures, "ooc", "floor")
         cells = [_seconds(figures.get(engine)) for engine in engines]
         row(name, *cells, *(f"{ratio:.2f}" if ratio else "" for ratio in ratios))
 
@@ -58,6 +59,8 @@ def _summary(title, cases):
             f"\nBest peer / ooc, in {len(ratios)} of {len(SUITES[title])} cases: "
             f"geometric mean {mean:.2f}, least {ratios[least]:.2f} ({least})."
         )
+        others = [ratio for figures in cases.values() if (ratio := _speed_up(figures, READERS))]
+        print(f"Without blosc2: {statistics.geometric_mean(others):.2f}, least {min(others):.2f}.")
     for name, figures in cases.items():
         if name.startswith(("netcdf", "packed")) and (ratio := _ratio(figures, "xarray", "ooc")):
             print(f"\n{name}: xarray with dask / ooc is {ratio:.2f}.")
