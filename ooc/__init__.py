@@ -28,7 +28,11 @@ __array_api_version__ = "2024.12"
 # Where NumPy has it, and so where xarray looks in an array's namespace.
 lib = _Namespace(stride_tricks=_Namespace(sliding_window_view=_FUNCTIONS["sliding_window_view"]))
 
-_ON_FIRST_USE = {"Loader": "ooc.loading.loader", "from_function": "ooc.loading.samples"}
+_ON_FIRST_USE = {
+    "convert": "ooc.api.converting",
+    "Loader": "ooc.loading.loader",
+    "from_function": "ooc.loading.samples",
+}
 globals().update(_FUNCTIONS, **{name: getattr(_numpy, name) for name in _FROM_NUMPY})
 __all__ = [
     "Array", "CorruptError", "Error", "FormatError", "KernelError", "MemoryBudgetError", "Table",

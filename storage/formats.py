@@ -5,6 +5,7 @@ A format is one row of `FORMATS`, and a module with these functions, where `path
     open_store(path, member, **reading_options) -> Source | TableSource
     create_output(path, options, dry) -> Output
     open_group(path, member, **reading_options) -> Group | None        if it `nests`
+    open_contents(path, member, only, **reading_options) -> Contents | None     likewise
     list_members(path, **reading_options) -> list[str]                 if it `nests`
     salvage(path) -> what still opens of a damaged store               optional
 """
@@ -16,7 +17,7 @@ import importlib
 import inspect
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -25,8 +26,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.errors import FormatError, Message, Option, suggestion, without_secrets
-from ooc.storage.conventions import DIMENSIONS, FILL, TYPES
-from ooc.storage.protocols import Output, Source, TableSource, WriteOptions
+from ooc.storage.conventions import DIMENSIONS, FILL, TYPES, Group
+from ooc.storage.protocols import Contents, Output, Source, TableSource, WriteOptions
 from ooc.storage.staging import recover
 from ooc.warning import warn
 
@@ -129,15 +130,8 @@ class _UnknownFormatError(FormatError, ValueError):
     """Both an unsupported store and a bad argument."""
 
 
-def open_store(
-    path: str | os.PathLike[str],
-    member: str | None = None,
-    *,
-    format: str | None = None,
-    **format_options: Any,
-) -> Source | TableSource:
-    """Open an array or a table, reading only metadata. `member` names one inside a container."""
-    path = os.fspath(path)
+def _found(path: str, format: str | None, format_options: Mapping[str, Any]) -> Format:
+    """The format of a store that is about to be read with these options."""
     if "://" not in path:
         recover(path)
         if not os.path.exists(path):
@@ -150,8 +144,39 @@ def open_store(
         raise TypeError(
             f"{without_secrets(path)}: {found.name} has no option {name!r} for reading{hint}"
         )
+    return found
+
+
+def open_store(
+    path: str | os.PathLike[str],
+    member: str | None = None,
+    *,
+    format: str | None = None,
+    **format_options: Any,
+) -> Source | TableSource:
+    """Open an array or a table, reading only metadata. `member` names one inside a container."""
+    found = _found(path := os.fspath(path), format, format_options)
     store = found.load().open_store(path, member, **format_options)
     return pick_member(store, None if found.nests else member, path)
+
+
+def open_contents(
+    path: str,
+    member: str | None = None,
+    only: Container[str] | None = None,
+    *,
+    format: str | None = None,
+    **format_options: Any,
+) -> Contents | None:
+    """Open all the members of a group, or `only` some. None if no group is there."""
+    found = _found(path, format, format_options)
+    return found.load().open_contents(path, member, only, **format_options) if found.nests else None
+
+
+def open_group(path: str, member: str, *, format: str | None = None, **options: Any) -> Group:
+    """One of those that `open_contents` has listed."""
+    group: Group = _found(path, format, options).load().open_group(path, member, **options)
+    return group
 
 
 def list_members(path: str, *, format: str | None = None, **format_options: Any) -> list[str]:

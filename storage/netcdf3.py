@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,7 +18,7 @@ from ooc.errors import CorruptError, FormatError
 from ooc.storage import containers, conventions
 from ooc.storage.conventions import Group, Member
 from ooc.storage.flat import Flat, FlatSource
-from ooc.storage.protocols import Source, WriteOptions
+from ooc.storage.protocols import Contents, Source, WriteOptions
 
 _VERSIONS = {b"CDF\1": "classic", b"CDF\2": "64-bit offset", b"CDF\5": "CDF-5"}
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12  # the tags of a header's lists
@@ -202,6 +202,17 @@ def open_store(path: str, member: str | None = None) -> Source:
 
 def list_members(path: str) -> list[str]:
     return list(_Header(path).variables)
+
+
+def open_contents(path: str, member: str | None, only: Container[str] | None) -> Contents | None:
+    if containers.member_path(member):
+        return None
+    header, contents = _Header(path), Contents()
+    contents.groups.append("")
+    for name in header.variables:
+        if only is None or name in only:
+            contents.stores[name] = Netcdf3Source(header, name)
+    return contents
 
 
 def open_group(path: str, member: str | None) -> Group | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from operator import add, le
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.errors import CorruptError
+from ooc.errors import CorruptError, FormatError
 from ooc.storage.conventions import DIMENSIONS
 
 Corner = tuple[int, ...]  # the first position of a box
@@ -148,6 +148,24 @@ class TableSource(NamedTuple):
 
     columns: dict[str, Source]
     attrs: dict[str, Any]
+
+
+class Contents:
+    """All that lies in a group, at any depth, by its path from there."""
+
+    def __init__(self) -> None:
+        self.stores: dict[str, Source | TableSource] = {}
+        self.refused: dict[str, FormatError] = {}  # one member of an odd type hides no other
+        self.groups: list[str] = []  # each before those in it, and so "" first
+
+    def __len__(self) -> int:
+        return len(self.stores) + len(self.refused)
+
+    def add(self, name: str, open_member: Callable[[], Source | TableSource]) -> None:
+        try:
+            self.stores[name] = open_member()
+        except FormatError as error:
+            self.refused[name] = error.with_traceback(None)
 
 
 class WriteOptions(NamedTuple):

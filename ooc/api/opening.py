@@ -23,6 +23,7 @@ def open(
     member: str | None = None,
     *,
     decode: bool = False,
+    decode_times: bool = False,
     stack: bool = False,
     **options: Any,
 ) -> Any:
@@ -30,11 +31,12 @@ def open(
 
     `member` names one inside a container. A pattern such as "tas_*.nc" opens every match, joined
     in natural order along axis 0, or with `stack` a new one. `decode` applies the CF conventions'
-    packing and missing values. Other options are the format's: see docs/formats.md.
+    packing and missing values, and `decode_times` makes their times datetime64. Other options are
+    the format's: see docs/formats.md.
     """
     found = with_partitions(pattern := os.fspath(path), matches(pattern))
     stores = {at: open_store(at, member, **options, **extra) for at, extra in found.items()}
-    return face(join(stores, decode, stack))
+    return face(join(stores, decode, stack, decode_times=decode_times))
 
 
 def verify(path: Any, member: str | None = None, **options: Any) -> Any:

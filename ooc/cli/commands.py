@@ -10,9 +10,18 @@ from typing import Any
 import click
 
 import ooc
-from ooc.cli import converting
-from ooc.cli.job import Invocation, results
-from ooc.cli.parameters import COUNT, DECODING, PATH, READING, RUNNING, WRITING, Command, size
+from ooc.cli.job import Invocation, results, split_member
+from ooc.cli.parameters import (
+    COUNT,
+    DATASETS,
+    DECODING,
+    PATH,
+    READING,
+    RUNNING,
+    WRITING,
+    Command,
+    size,
+)
 from ooc.errors import CorruptError, FormatError, KernelError, printable, suggestion
 
 COMPLETION_VARIABLE = "_OOC_COMPLETE"
@@ -108,17 +117,30 @@ def run(
     job.deliver(value, everything)
 
 
-@_command("convert", WRITING, RUNNING, DECODING)
+@_command("convert", DATASETS, WRITING, RUNNING, DECODING)
 @click.argument("source", type=PATH)
 @click.argument("target", type=PATH)
-def convert(source: str, target: str, **settings: Any) -> None:
-    """Copy to another format or layout, keeping attributes.
+def convert(
+    source: str, target: str, members: list[str] | None, dim: str | None, **settings: Any
+) -> None:
+    """Copy a store or a whole dataset to another format or layout.
 
     \b
     ooc convert flights.csv flights.bcolz
     ooc convert "tas_*.nc::tas" tas.zarr --codec zstd --chunklen 365
+    ooc convert "era5_*.nc" era5.zarr --chunks time=-1,lat=32,lon=32
     """
-    converting.convert(source, target, settings)
+    from ooc.api.converting import copy_dataset, copy_store
+    from ooc.storage.formats import open_contents
+
+    job, group = Invocation(settings, [target]), split_member(source)[1]
+    target = split_member(target)[0]
+    files = {path: options for path, _, options in job.stores([source])}
+    first, reading = next(iter(files.items()))
+    if members or dim or len(open_contents(first, group, **reading) or ()) > 1:
+        copy_dataset(files, group, target, members, dim, job.uses("decode"), job.options())
+    else:
+        copy_store(job.join(job.open_stores(source), strict=True), target, job.options())
 
 
 @_command("show", RUNNING, DECODING)

@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from ooc.cli.header import header
 from ooc.cli.printing import aligned
-from ooc.errors import FormatError, without_secrets
+from ooc.errors import without_secrets
 from ooc.meaning.attributes import Meaning
 from ooc.options import format_size
-from ooc.storage.formats import find_format, list_members, open_store
+from ooc.storage.conventions import Group
+from ooc.storage.formats import find_format, list_members, open_contents, open_group, open_store
 from ooc.storage.protocols import Source, TableSource
 
 Facts = dict[str, Any]
 
 _CHUNKS_AT_ONCE = 1 << 14
 _LONGEST_VALUE = 200
-_BRIEF = ("shape", "dtype", "nbytes", "stored_bytes", "min", "max", "nan_count", "unsupported")
+_BRIEF = ("shape", "dtype", "nbytes", "stored_bytes", "min", "max", "nan_count")
 
 
 def members(path: str, options: dict[str, Any]) -> list[str]:
@@ -30,18 +32,31 @@ def members(path: str, options: dict[str, Any]) -> list[str]:
 
 def of_store(path: str, member: str | None, options: dict[str, Any]) -> Facts:
     facts: Facts = {"path": without_secrets(path) + f"::{member}" * bool(member)}
-    if not member and (names := members(path, options)):
-        found = find_format(path, options.get("format"), existing=True)
-        parts = {name: _of_member(path, name, options) for name in names}
-        return facts | {"format": found.name, "members": parts}
-    return facts | _describe(open_store(path, member, **options))
+    contents = open_contents(path, member, **options)
+    if contents is None or len(contents) == 1:
+        return facts | _describe(open_store(path, member, **options))
+    parts = {name: _describe(store) for name, store in contents.stores.items()}
+    parts |= {name: {"unsupported": str(error)} for name, error in contents.refused.items()}
+    groups: dict[str, Facts] = {}
+    for name in contents.groups:
+        outer = [group["dimensions"] for at, group in groups.items() if _lies_in(name, at)]
+        groups[name] = _of_group(open_group(path, f"{member or ''}/{name}", **options), outer)
+    found = find_format(path, options.get("format"), existing=True)
+    return facts | {"format": found.name, "members": parts, "groups": groups}
 
 
-def _of_member(path: str, name: str, options: dict[str, Any]) -> Facts:
-    try:
-        return _describe(open_store(path, name, **options))
-    except FormatError as error:  # one of an unsupported type does not hide the others
-        return {"unsupported": str(error)}
+def _lies_in(path: str, group: str) -> bool:
+    return not group or path.startswith(f"{group}/")
+
+
+def _of_group(group: Group, outer: list[dict[str, int]]) -> Facts:
+    """With the dimensions that no group around it has."""
+    lengths: dict[str, int] = {}
+    for dimensions, shape in group.members.values():
+        for name, length in zip(dimensions, shape):
+            lengths[name] = max(length, lengths.get(name, 0))
+    own = {name: n for name, n in lengths.items() if all(o.get(name) != n for o in outer)}
+    return {"dimensions": own, "unlimited": sorted(group.unlimited), "attrs": group.attrs}
 
 
 def _describe(store: Source | TableSource) -> Facts:
@@ -99,13 +114,14 @@ def _text(key: str, value: Any) -> str:
 
 
 def as_text(facts: Facts) -> str:
-    nested = ("attrs", "columns", "members")
+    if "members" in facts:
+        return header(facts)
+    nested = ("attrs", "columns")
     rows = [[k, _text(k, v)] for k, v in facts.items() if k not in nested and v is not None]
     rows += [[f"attrs.{key}", _text("", value)] for key, value in facts.get("attrs", {}).items()]
     lines = aligned(rows, str.ljust)
-    for title in ("column", "member"):
-        if parts := facts.get(f"{title}s"):
-            keys = [k for k in _BRIEF if any(p.get(k) is not None for p in parts.values())]
-            rows = [[name, *(_text(k, p.get(k)) for k in keys)] for name, p in parts.items()]
-            lines += ["", *aligned([[title, *keys], *rows], str.ljust)]
+    if parts := facts.get("columns"):
+        keys = [k for k in _BRIEF if any(p.get(k) is not None for p in parts.values())]
+        rows = [[name, *(_text(k, p.get(k)) for k in keys)] for name, p in parts.items()]
+        lines += ["", *aligned([["column", *keys], *rows], str.ljust)]
     return "\n".join(lines)

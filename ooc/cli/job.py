@@ -56,6 +56,9 @@ class Invocation:
         self._unused -= set(names)
         return {name: self._reading[name] for name in names if name in self._reading}
 
+    def uses(self, flag: str) -> bool:
+        return bool(self._take(flag))
+
     def _options_for(self, path: str) -> dict[str, Any]:
         options = {"format": self._take("input_format").get("input_format")}
         if self._reading and (found := self._format_of(path)):
@@ -83,7 +86,8 @@ class Invocation:
         return expression.select(value, index) if index else value
 
     def join(self, stores: dict[str, Source | TableSource], strict: bool = False) -> Any:
-        value = face(join(stores, bool(self._take("decode")), bool(self._take("stack")), strict))
+        decode, stack, dates = map(self.uses, ("decode", "stack", "decode_times"))
+        value = face(join(stores, decode, stack, strict, dates))
         if isinstance(value, ooc.Table) and (chosen := self._take("columns")):
             return value[chosen["columns"]]
         return value

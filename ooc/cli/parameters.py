@@ -173,6 +173,11 @@ WRITING = _section(
     _option("--escape-formulas/--no-escape-formulas",
             "Put ' before text that a spreadsheet would run. Default: warn."),
 )
+DATASETS = _section(
+    "Whole datasets",
+    _option("--members", "Variables or groups to keep, with coordinates.", "A,B", type=_names),
+    _option("--dim", "To join files along. Default: the unlimited one, else time.", "NAME"),
+)
 READING = _section(
     "Reading",
     _option("--input-format", "Default: by the contents or the suffix.", type=_FORMAT),
@@ -196,6 +201,7 @@ READING = _section(
 DECODING = _section(
     "Reading",
     _option("--decode", "Apply packing, fill values and valid_range.", is_flag=True),
+    _option("--decode-times", "Read CF's times as dates.", is_flag=True),
     _option("--stack", "Join the matches of a pattern along a new first axis.", is_flag=True),
 ) + READING
 # fmt: on

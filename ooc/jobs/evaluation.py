@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ooc.runtime.planned import PlannedPass
 from ooc.runtime.readers import Slot
 from ooc.storage import system
 from ooc.storage.formats import create_output
-from ooc.storage.protocols import Output, WriteOptions
+from ooc.storage.protocols import Output, Source, WriteOptions
 from ooc.storage.staging import StagedOutput
 
 Nodes = dict[Any, Node]  # a table's columns by name, or an array under None
@@ -27,13 +28,15 @@ class Result(NamedTuple):
     columns: Nodes
     path: Any  # None for memory
     write: WriteOptions
+    extends: Sequence[Source] = ()  # what was found at `path`, and must be there still
 
 
-def _resolved(session: Session, results: list[Nodes]) -> list[Nodes]:
-    nodes = iter(session.resolve([node for columns in results for node in columns.values()]))
-    results = [{name: next(nodes) for name in columns} for columns in results]
-    for columns in results:
-        if not session.dry and len({node.rows for node in columns.values()}) > 1:
+def _resolved(session: Session, wanted: list[Result]) -> list[Nodes]:
+    nodes = iter(session.resolve([node for result in wanted for node in result.columns.values()]))
+    results = [{name: next(nodes) for name in result.columns} for result in wanted]
+    for columns, result in zip(results, wanted):
+        is_table = result.write.groups is None
+        if is_table and not session.dry and len({node.rows for node in columns.values()}) > 1:
             lengths = ", ".join(f"{name} {node.rows}" for name, node in columns.items())
             raise ValueError(f"the columns turned out to differ in length: {lengths}")
     return results
@@ -44,11 +47,13 @@ def evaluate(wanted: list[Result], settings: Options) -> list[Any]:
     results = [result.columns for result in wanted]
     with Session(settings) as session:
         outputs: list[Output | None] = []
-        for columns, path, write in wanted:
+        for columns, path, write, extends in wanted:
             output = None
             if path is not None:
                 output = create_output(path, write)
                 session.callback(output.close)
+            for source in extends:  # now that the lock keeps other writers out
+                source.check()
             outputs.append(output)
             if isinstance(output, StagedOutput):
                 output.originals = {k: s for k, n in columns.items() if (s := source_in(n))}
@@ -59,7 +64,7 @@ def evaluate(wanted: list[Result], settings: Options) -> list[Any]:
             ]
             if settings.write.resume:
                 pick_up(session, stores, identity_of(results, [r.path for r in wanted], settings))
-        results = _resolved(session, results)
+        results = _resolved(session, wanted)
         _check_fits_in_memory([columns for columns, to in zip(results, outputs) if not to])
         targets: list[dict[Any, Any]] = [
             {
@@ -109,8 +114,8 @@ def passes(wanted: list[Result], settings: Options) -> list[PlannedPass]:
     from ooc.storage.zarr.sink import assumed_sink  # other jobs start sooner without it
 
     with Session(settings, dry=True) as session:
-        requests, results = [], _resolved(session, [result.columns for result in wanted])
-        for columns, (_, path, write) in zip(results, wanted):
+        requests, results = [], _resolved(session, wanted)
+        for columns, (_, path, write, _) in zip(results, wanted):
             output = None if path is None else create_output(path, write, dry=True)
             if output:
                 session.callback(output.close)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from fractions import Fraction
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,15 +12,21 @@ import numpy as np
 from ooc.errors import FormatError, Message, Option
 from ooc.functions.elementwise import pointwise
 from ooc.functions.manipulation import transpose
+from ooc.graph.node import Node
 from ooc.meaning import units
 from ooc.meaning.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
 from ooc.meaning.decoding import meant_dtype, numbers
 from ooc.meaning.described import Described
 from ooc.storage.conventions import VALID, representable
+from ooc.storage.formats import cast_exactly
 from ooc.warning import warn
 
 _UNPACK = Message("they only go together once unpacked, with ", Option("decode", True))
 _APART = "their values do not go together"
+
+
+class InexactError(ValueError):
+    """A value has no equal in the terms that it is to be put in."""
 
 
 class Difference(NamedTuple):
@@ -39,11 +44,11 @@ def _numbers(meaning: Meaning, *keys: str) -> tuple[float, ...]:
     return tuple(number for number in found if number == number)
 
 
-def _markers(meaning: Meaning) -> tuple[float, ...]:
+def markers(meaning: Meaning) -> tuple[float, ...]:
     return _numbers(meaning, *MARKERS)
 
 
-def _time_axes(ours: Meaning, theirs: Meaning) -> list[tuple[Fraction, Fraction] | None]:
+def _time_axes(ours: Meaning, theirs: Meaning) -> list[units.Axis | None]:
     return [
         units.time_axis(m.attrs["units"], units.calendar_of(m.attrs.get("calendar")))
         for m in (ours, theirs)
@@ -82,8 +87,8 @@ def differences(first: Described, other: Described) -> Iterator[Difference]:
     if meant != [first.dtype, other.dtype] and (first.dtype, meant[0]) != (other.dtype, meant[1]):
         yield differ("_Unsigned", certain, _UNPACK)
     for key in MARKERS:
-        if any(n not in _markers(ours) for n in _numbers(theirs, key)):
-            has_place = _markers(ours) or first.dtype.kind == "f" or certain == "wrong"
+        if any(n not in markers(ours) for n in _numbers(theirs, key)):
+            has_place = markers(ours) or first.dtype.kind == "f" or certain == "wrong"
             yield differ(key, "convertible" if has_place else "doubtful", _UNPACK)
     for key in VALID:
         if key in theirs.attrs and theirs.attrs[key] != ours.attrs.get(key):
@@ -108,27 +113,33 @@ def differences(first: Described, other: Described) -> Iterator[Difference]:
         yield differ("units", "doubtful" if same is None else "wrong", _APART)
 
 
-def _recoded(
+def recoded(
     values: np.ndarray, dtype: np.dtype, line: tuple[int, int, int], theirs: tuple[float, ...],
-    ours: tuple[float, ...], problem: str,
+    ours: tuple[float, ...], problem: str, rounds: bool = False,
 ) -> np.ndarray:  # fmt: skip
-    """`(values * a + b) / c`, with our marker in place of theirs."""
-    missing, result = values != values, values.astype(dtype)
+    """`(values * a + b) / c`, with our marker in place of theirs.
+
+    Unless it `rounds`, each result must lead back to its value.
+    """
+    missing = values != values
     for marker in theirs:
         missing = missing | (values == marker)
-    wrong = np.zeros(values.shape, bool)
-    if line != (1, 0, 1):
+    if line == (1, 0, 1) and values.dtype == dtype:
+        result, wrong = values.copy(), np.zeros(values.shape, bool)
+    else:
         a, b, c = map(np.longdouble, line)
-        result = np.asarray((values * a + b) / c).astype(dtype)
-        back = (result * c - b) / a
-        wrong = (
-            back.astype(values.dtype) if dtype.kind == "f" == values.dtype.kind else back
-        ) != values
+        exact = (values * a + b) / c
+        with np.errstate(invalid="ignore", over="ignore"):
+            result = np.asarray(np.rint(exact) if dtype.kind in "iu" else exact).astype(dtype)
+            back = (result * c - b) / a
+            wrong = (back.astype(values.dtype) if values.dtype.kind == "f" else back) != values
+            if rounds:  # only what is out of range is wrong
+                wrong = wrong & (dtype.kind in "iu") & (abs(result - exact) > 1)
     for marker in ours:
         wrong = wrong | (result == marker)
     marker = next((n for n in ours if representable(n, dtype)), np.nan)
     if np.any(wrong & ~missing) or (np.any(missing) and not representable(marker, dtype)):
-        raise ValueError(Message(problem, ", and cannot be converted exactly"))
+        raise InexactError(Message(problem, ", and cannot be converted exactly"))
     return np.where(missing, dtype.type(marker), result) if np.any(missing) else result
 
 
@@ -146,15 +157,10 @@ def conformed(first: Described, other: Described, found: list[Difference]) -> De
         result = transpose(result, [theirs.dims.index(name) for name in ours.dims])
     if not convert:
         return Described(result)
-    line = (1, 0, 1)
-    if "units" in convert:
-        (step, origin), (their_step, their_origin) = _time_axes(ours, theirs)  # type: ignore[misc]
-        a, b = their_step / step, (their_origin - origin) / step
-        c = math.lcm(a.denominator, b.denominator)
-        line = (int(a * c), int(b * c), c)
+    line = units.line(*_time_axes(theirs, ours)) if "units" in convert else (1, 0, 1)
     dtype, problem = np.result_type(first.dtype, other.dtype), next(iter(convert.values()))
-    parameters = dtype, line, _markers(theirs), _markers(ours), problem
-    return Described(pointwise(_recoded, result, dtype, *parameters))
+    parameters = dtype, line, markers(theirs), markers(ours), problem
+    return Described(pointwise(recoded, result, dtype, *parameters))
 
 
 def assignable(target: Described, value: Described) -> Described:
@@ -162,6 +168,21 @@ def assignable(target: Described, value: Described) -> Described:
     found = [d for d in differences(target, value) if d.key != "dimensions"]
     doubted = [d._replace(kind="doubtful") if d.kind == "wrong" else d for d in found]
     return conformed(target, value, doubted)
+
+
+def of_one_type(parts: Sequence[tuple[str, Described]]) -> list[Node]:
+    """For a join of these named arrays, in which no value may change."""
+    kinds = {re.sub("[biufc]", "n", a.dtype.kind): (name, a.dtype) for name, a in parts}
+    if len(kinds) > 1:  # NumPy would turn the numbers of one part into text, to go with another's
+        held = " and ".join(f"{name} holds {dtype}" for name, dtype in kinds.values())
+        raise ValueError(f"{held}, so they cannot be joined. For CSV files, give dtypes")
+    dtype = np.result_type(*{a.dtype for _, a in parts})
+    return [
+        pointwise(cast_exactly, a._node, dtype, dtype)
+        if a.dtype != dtype and a.dtype.kind in "iuMm" and a.dtype.itemsize == 8
+        else a._node
+        for _, a in parts
+    ]
 
 
 def merged(meanings: list[Meaning]) -> Meaning:

@@ -77,7 +77,18 @@ def _exact_floats(values: np.ndarray, name: str) -> np.ndarray:
     return floats
 
 
-def decoded(array: Described) -> Described:
+def unpacked(array: Described) -> Described:
+    """As `decoded`, but in the floats that xarray gives, and with no fill value assumed."""
+    meaning, size = array._meaning, array.dtype.itemsize
+    types = [meaning.types.get(k) for k in ("scale_factor", "add_offset") if k in meaning.attrs]
+    is_float = array.dtype.kind == "f"
+    narrow = set(types) == {"float32"} if types else size <= (4 if is_float else 2)
+    narrow = narrow and (is_float or size < 4) and size <= 4
+    return decoded(Described(array._node, meaning._replace(fill=None)), narrow)
+
+
+def decoded(array: Described, narrow: bool = False) -> Described:
+    """With `narrow`, small integers become float32 too."""
     meaning, raw = array._meaning, array._node
     if raw.dtype.kind not in "iuf":
         return array
@@ -104,7 +115,7 @@ def decoded(array: Described) -> Described:
     tests = [whole == n for n in markers] + [whole < n for n in low] + [whole > n for n in high]
     missing = functools.reduce(operator.or_, tests) if tests else None
     if missing is not None or scale or offset or any(key in attrs for key in MARKERS):
-        narrow = meant.kind == "f" and all(
+        narrow |= meant.kind == "f" and all(
             meaning.types.get(key) == "float32" for key in meaning.packing if key not in MARKERS
         )
         if meant.kind != "f" and meant.itemsize == 8 and not (scale or offset):

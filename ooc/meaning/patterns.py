@@ -6,20 +6,21 @@ import glob
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ooc.errors import Error, Message, Option
 from ooc.functions import joining
-from ooc.functions.elementwise import pointwise
 from ooc.functions.handles import Columns
 from ooc.jobs.evaluation import value_of
-from ooc.meaning.agreeing import conformed, differences, merged
+from ooc.meaning import times
+from ooc.meaning.agreeing import conformed, differences, merged, of_one_type
 from ooc.meaning.attributes import PACKING
 from ooc.meaning.decoding import decoded
 from ooc.meaning.described import Described, stored
-from ooc.storage.formats import cast_exactly, open_store
+from ooc.storage.formats import open_store
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.tables.partitions import natural
 from ooc.warning import warn
@@ -39,6 +40,7 @@ def join(
     decode: bool,
     stack: bool = False,
     strict: bool = False,
+    decode_times: bool = False,
 ) -> Any:
     """The stores, by path, as one Array or Table."""
     parts = {path: stored(store) for path, store in stores.items()}
@@ -47,17 +49,35 @@ def join(
     for path, part in parts.items():
         if odd := set(getattr(part, "names", ())) ^ set(names):
             raise ValueError(f"{first} and {path} do not have the same columns: see {min(odd)!r}")
+
+    def joined(arrays: Mapping[str, Described]) -> Described:
+        if decode_times:
+            arrays = {name: times.as_datetimes(array) for name, array in arrays.items()}
+        return _joined(arrays, decode, stack, strict)
+
     if isinstance(parts[first], Described):
+        if (decode_times or len(parts) > 1) and _as_bounds(first, parts[first]) is not parts[first]:
+            parts = {path: _as_bounds(path, part) for path, part in parts.items()}
         if len(parts) > 1 and not stack:
             _check_continued(parts)
-        return _joined(parts, decode, stack, strict)
+        return joined(parts)
     columns = {
-        name: _joined(
-            {f"{path}::{name}": t[name] for path, t in parts.items()}, decode, stack, strict
-        )
-        for name in names
+        name: joined({f"{path}::{name}": t[name] for path, t in parts.items()}) for name in names
     }
     return Columns(columns, parts[first].attrs)
+
+
+def _as_bounds(path: str, array: Described) -> Described:
+    """With the units of the times whose bounds it holds, if it does."""
+    meaning, member = array._meaning, array._meaning.origin.removeprefix(path).lstrip(":/")
+    if array.shape[1:] != (2,) or "units" in meaning.attrs or not any(meaning.dims[:1]):
+        return array
+    group, _, name = member.rpartition("/")
+    with suppress(KeyError, Error, OSError):
+        coordinate = stored(open_store(path, f"{group}/{meaning.dims[0]}"))
+        if isinstance(coordinate, Described) and times.bounds_of(coordinate) == name:
+            return times.inheriting(array, coordinate)
+    return array
 
 
 def _check_continued(parts: Mapping[str, Described]) -> None:
@@ -82,7 +102,6 @@ def _joined(parts: Mapping[str, Described], decode: bool, stack: bool, strict: b
     """Along axis 0, or a new one. With `strict`, any difference of meaning is refused."""
     if not stack:  # a CSV with no rows has no types to speak of
         parts = {name: a for name, a in parts.items() if a.shape[:1] != (0,)} or parts
-    _check_kinds(parts)
     arrays = [decoded(part) if decode else part for part in parts.values()]
     meaning = merged([array._meaning for array in arrays])
     first, *others = (a._meaning_as(a._meaning._replace(origin=n)) for n, a in zip(parts, arrays))
@@ -101,17 +120,6 @@ def _joined(parts: Mapping[str, Described], decode: bool, stack: bool, strict: b
         arrays.append(conformed(first, other, found))
         disputed = {d.key for d in found if d.kind == "doubtful"}
         meaning = meaning.without(*disputed, *(_SAID if disputed & _SAID else ()))
-    dtype = np.result_type(*(a.dtype for a in arrays))
-    for at, a in enumerate(arrays):
-        if a.dtype != dtype and a.dtype.kind in "iuMm" and a.dtype.itemsize == 8:
-            arrays[at] = Described(pointwise(cast_exactly, a, dtype, dtype))
-    result = joining.stack(arrays) if stack else joining.concat(arrays)
+    nodes = of_one_type(list(zip(parts, arrays)))
+    result = joining.stack(nodes) if stack else joining.concat(nodes)
     return Described(result, meaning.of_part((None,) * stack + meaning.dims))
-
-
-def _check_kinds(parts: Mapping[str, Described]) -> None:
-    """NumPy would turn the numbers of one part into text, to go with another's."""
-    kinds = {re.sub("[biufc]", "n", a.dtype.kind): (name, a.dtype) for name, a in parts.items()}
-    if len(kinds) > 1:
-        held = " and ".join(f"{name} holds {dtype}" for name, dtype in kinds.values())
-        raise ValueError(f"{held}, so they cannot be joined. For CSV files, give dtypes")

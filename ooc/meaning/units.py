@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from fractions import Fraction
 from typing import Any
+
+Axis = tuple[Fraction, Fraction]  # of time: its step and its origin, in seconds
 
 _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _SECONDS = {
@@ -87,8 +90,8 @@ def is_time(units: Any) -> bool:
     return " since " in str(units).lower()
 
 
-def time_axis(units: Any, calendar: str) -> tuple[Fraction, Fraction] | None:
-    """The step and the origin of "hours since 2000-1-1" in seconds, if they can be told."""
+def time_axis(units: Any, calendar: str) -> Axis | None:
+    """That of units such as "hours since 2000-1-1", if it can be told."""
     if not (found := _SINCE.fullmatch(str(units).strip())):
         return None
     unit, year, month, day, hour, minute, second, sign, hours, minutes = found.groups("0")
@@ -97,3 +100,11 @@ def time_axis(units: Any, calendar: str) -> tuple[Fraction, Fraction] | None:
         return None
     zone = (60 * int(hours) + int(minutes)) * (-1 if sign == "-" else 1)
     return step, 60 * (60 * (24 * days + int(hour)) + int(minute) - zone) + Fraction(second)
+
+
+def line(source: Axis | None, target: Axis | None) -> tuple[int, int, int]:
+    """The integers by which `(time * a + b) / c` goes from one axis to another."""
+    assert source and target
+    a, b = source[0] / target[0], (source[1] - target[1]) / target[0]
+    c = math.lcm(a.denominator, b.denominator)
+    return int(a * c), int(b * c), c

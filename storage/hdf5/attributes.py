@@ -71,7 +71,7 @@ def attr_types(node: Any) -> dict[str, str]:
     types = {}
     for key in set(node.attrs) - _INTERNAL:
         with suppress(TypeError, OSError):
-            dtype = node.attrs.get_id(key).dtype
+            dtype = getattr(node.attrs[key], "dtype", np.dtype(object))
             if dtype.kind in "iuf" and dtype.name not in ("int64", "float64"):
                 types[key] = dtype.name
     return types

@@ -27,6 +27,7 @@ from ooc.storage.protocols import Corner, WriteOptions
 
 # The index has 32 bytes for each chunk. With more chunks than this, each must be worth that.
 _MANY_CHUNKS, _SMALL_CHUNK = 1 << 16, 16 << 10
+_FEW_CHUNKS = 64  # listing them takes less time than opening the file again
 _lengths: dict[Hashable, int] = {}  # of dimensions, as finding one opens all of its variables
 _indexing = threading.Lock()
 os.register_at_fork(
@@ -39,10 +40,10 @@ def library_chunks(dataset: Any) -> tuple[int, ...]:
     return (*(dataset.chunks or whole_rows), *dataset.dtype.shape)
 
 
-def _full_shape(dataset: Any, stamp: Hashable) -> tuple[int, ...]:
+def _full_shape(dataset: Any, scales: list[Any], stamp: Hashable) -> tuple[int, ...]:
     """In netCDF, a variable is as long as its unlimited dimensions, whatever was written to it."""
     shape = list(dataset.shape)
-    for axis, scale in enumerate(dimensions.scales(dataset) if None in dataset.maxshape else ()):
+    for axis, scale in enumerate(scales):
         if scale is None or dataset.maxshape[axis] is not None:
             continue
         if "_Netcdf4Dimid" in scale.attrs or "_NCProperties" in dataset.file.attrs:
@@ -82,7 +83,9 @@ class Hdf5Source(ChunkedSource, FlatSource):
         self.attr_types = attributes.attr_types(dataset)
         self.fill_value = attributes.fill_value(dataset)
         self._stored_shape = (*dataset.shape, *dataset.dtype.shape)
-        self.shape = (*_full_shape(dataset, stamp), *dataset.dtype.shape)
+        scales = dimensions.scales(dataset)
+        self.shape = (*_full_shape(dataset, scales, stamp), *dataset.dtype.shape)
+        self._dimensions = dimensions.names_of(scales)
         if math.prod(n or 1 for n in self.shape) * self.dtype.itemsize >> 63:
             raise CorruptError(f"{self.name} has an impossible shape: {self.shape}")
         if self.variable_strings:
@@ -129,6 +132,8 @@ class Hdf5Source(ChunkedSource, FlatSource):
         ):
             return
         self._is_direct, self.coding = True, coding
+        if count <= _FEW_CHUNKS:
+            self._index = self._stamp, filters.ChunkIndex(dataset)
         self.fill = np.zeros((), self.dtype)  # which h5py gives where filling is off
         creation = dataset.id.get_create_plist()
         if creation.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED and (
@@ -236,9 +241,7 @@ class Hdf5Source(ChunkedSource, FlatSource):
         return repr((self._member, self.shape, self._stamp[1:]))
 
     def dimensions(self) -> list[str] | None:
-        self.check()
-        with opened(self._file, self.name) as file:
-            names = dimensions.names(file[self._member])
+        names = list(self._dimensions)
         return names if names and len(names) == len(self.shape) else None
 
     def describe(self) -> dict[str, Any]:

@@ -68,7 +68,11 @@ def scales(dataset: Any) -> list[Any]:
 
 def names(dataset: Any) -> list[str]:
     """Empty unless every axis has one."""
-    paths = [None if scale is None else scale.name for scale in scales(dataset)]
+    return names_of(scales(dataset))
+
+
+def names_of(found: Sequence[Any]) -> list[str]:
+    paths = [None if scale is None else scale.name for scale in found]
     return [path.rpartition("/")[2] for path in paths] if all(paths) else []  # type: ignore[union-attr]
 
 

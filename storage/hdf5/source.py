@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Container
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,17 +16,18 @@ from ooc.storage.containers import COLUMNS, file_stamp
 from ooc.storage.conventions import Group, Member
 from ooc.storage.formats import pick_member
 from ooc.storage.hdf5 import attributes, dimensions, encoding
+from ooc.storage.hdf5.catalogue import catalogued
 from ooc.storage.hdf5.dataset import Hdf5Source, library_chunks
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.files import opened, virtual_files
 from ooc.storage.live import DatasetSource
-from ooc.storage.protocols import Source, TableSource
+from ooc.storage.protocols import Contents, Source, TableSource
 
 _HIDDEN = "_nc4_non_coord_"  # netCDF's prefix for a variable that is named like a dimension
 
 
 def is_table(node: Any) -> bool:
-    return isinstance(node, h5py.Group) and COLUMNS in node.attrs
+    return isinstance(node, h5py.Group) and COLUMNS in h5py.AttributeManager(node)
 
 
 def _is_array(node: Any) -> bool:
@@ -47,11 +50,15 @@ def list_members(path: str) -> list[str]:
         return [] if is_table(file) else members(file)
 
 
+def _plain_group(file: Any, member: str | None) -> Any:
+    group = file.get("/" + "/".join(containers.member_path(member)))
+    return group if isinstance(group, h5py.Group) and not is_table(group) else None
+
+
 def open_group(path: str, member: str | None) -> Group | None:
     """As netCDF sees it. None if an array, a table or nothing is there."""
     with opened(path, path) as file:
-        group = file.get("/" + "/".join(containers.member_path(member)))
-        if not isinstance(group, h5py.Group) or is_table(group):
+        if (group := _plain_group(file, member)) is None:
             return None
         arrays, unlimited = {}, set()
         for name, dataset in dimensions.datasets(group).items():
@@ -77,15 +84,16 @@ def _find(group: Any, parts: list[str]) -> Any:
 def open_store(path: str, member: str | None = None) -> Source | TableSource:
     real = os.path.realpath(path)
     stamp = file_stamp(real)
-    with opened(real, path) as file:
-        node = file
+    with catalogued(real, path) as catalogue:
+        node = file = catalogue.file
         if (parts := containers.member_path(member)) and not is_table(file):
-            node = _find(file, parts)
+            node = catalogue.known(_find(file, parts))
             if not (isinstance(node, h5py.Group) or _is_array(node)):
                 raise containers.no_such_member(path, member, members(file))
         if isinstance(node, h5py.Group) and not is_table(node):
             node = _find(node, containers.only_member(path, members(node)).split("/"))
-        if node.file != file:  # an external link
+            node = catalogue.known(node)
+        if node.id.fileno != file.id.fileno:  # an external link
             return open_store(node.file.filename, node.name)
         if not is_table(node):
             return Hdf5Source(real, path, node, stamp)
@@ -95,6 +103,45 @@ def open_store(path: str, member: str | None = None) -> Source | TableSource:
         )
         column = member if parts and is_table(file) else None
     return pick_member(table, column, path)
+
+
+def open_contents(path: str, member: str | None, only: Container[str] | None) -> Contents | None:
+    real = os.path.realpath(path)
+    stamp, contents = file_stamp(real), Contents()
+
+    def open_member(identifier: Any, name: str) -> Source | TableSource:
+        if isinstance(identifier, h5py.h5d.DatasetID) and identifier.fileno == own:
+            return Hdf5Source(real, path, catalogue.entry(identifier), stamp)
+        return open_store(path, f"{member or ''}/{name}")  # a table, or a link to another file
+
+    def visit(group: Any, prefix: str, around: list[Any]) -> None:
+        contents.groups.append(prefix.removesuffix("/"))
+        for stored in group:
+            name = prefix + stored.removeprefix(_HIDDEN)
+            try:
+                identifier = h5py.h5o.open(group.id, stored.encode())
+            except KeyError as error:
+                problem = f"{path}::{name} is a link to nothing, or damaged: {error}"
+                contents.refused[name] = FormatError(problem)
+                continue
+            if isinstance(identifier, h5py.h5g.GroupID):
+                if not is_table(inner := h5py.Group(identifier)):
+                    if identifier not in around:  # links can form a loop
+                        visit(inner, f"{name}/", [*around, identifier])
+                    continue
+            elif not isinstance(identifier, h5py.h5d.DatasetID):
+                continue  # a named type
+            elif identifier.fileno == own and not _is_array(catalogue.entry(identifier)):
+                continue
+            if only is None or name in only:
+                contents.add(name, partial(open_member, identifier, name))
+
+    with catalogued(real, path) as catalogue:
+        own, top = catalogue.file.id.fileno, _plain_group(catalogue.file, member)
+        if top is None:
+            return None
+        visit(top, "", [top.id])
+    return contents
 
 
 def wrap_dataset(dataset: Any) -> Source:

@@ -253,19 +253,20 @@ def with_attrs(node: ZarrNode, attrs: Mapping[str, Any], new: bool) -> ZarrNode:
     """The inverse of `user_attrs`, added to what the array has."""
     dtype, marker = stored_dtype(node.version, node.document), attrs.get("_FillValue")
     node = _with_strict(node, attrs, _NUMERIC if dtype.kind in "iuf" else ())
-    if node.dimensions and (missing := attrs.get("missing_value")) != missing:
+    is_named = node.dimensions is not None or node.document.get("dimension_names") == []  # scalars
+    if is_named and (missing := attrs.get("missing_value")) != missing:
         # xarray would take "NaN" for text, and fail to write it again.
         node.attrs.update(
             {"missing_value": None, _SPELT: [*node.attrs.get(_SPELT, ()), "missing_value"]}
         )
-    if node.version == 3 and node.dimensions and "_FillValue" in attrs:
+    if node.version == 3 and is_named and "_FillValue" in attrs:
         node.attrs.pop(_ASIDE, None)
         if not representable(marker, dtype):
             node.attrs[_ASIDE] = node.attrs.pop("_FillValue")
         elif dtype.kind == "f":
             node.attrs["_FillValue"] = base64.b64encode(struct.pack("<d", marker)).decode()
     # To xarray the fill value of version 2 is the `_FillValue`.
-    is_marker = node.version == 2 and bool(node.dimensions)
+    is_marker = node.version == 2 and is_named
     fill = stored_fill({"_FillValue": marker} if is_marker else attrs, dtype)
     if fill is not None and (new or is_marker):
         with np.errstate(over="ignore"):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from operator import floordiv, mod, mul
 from typing import Any
 
@@ -19,7 +20,7 @@ from ooc.storage.chunks.grid import cells, lanes_for
 from ooc.storage.chunks.reading import ChunkedSource, Extent, Index
 from ooc.storage.containers import COLUMNS, MemberSource, NoMemberError, Tiling
 from ooc.storage.formats import pick_member
-from ooc.storage.protocols import Corner, Source, TableSource
+from ooc.storage.protocols import Contents, Corner, Source, TableSource
 from ooc.storage.zarr import metadata
 from ooc.storage.zarr.layout import Shard, ZarrLayout, has_variable_strings
 from ooc.storage.zarr.location import Location
@@ -188,6 +189,30 @@ def members(location: Location, group: ZarrNode) -> list[str]:
 def list_members(path: str, *, storage_options: Mapping[str, Any] | None = None) -> list[str]:
     node = metadata.load(root := Location.of(path, storage_options))
     return members(root, node) if node and not (node.is_array or node.is_table) else []
+
+
+def open_contents(
+    path: str,
+    member: str | None,
+    only: Container[str] | None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Contents | None:
+    top, contents = Location.of(path, storage_options), Contents()
+
+    def visit(location: Location, group: ZarrNode, prefix: str) -> None:
+        contents.groups.append(prefix.removesuffix("/"))
+        for name, node in metadata.children(location, group).items():
+            if not (node.is_array or node.is_table):
+                visit(location.join(name), node, f"{prefix}{name}/")
+            elif only is None or prefix + name in only:
+                contents.add(prefix + name, partial(open_node, location.join(name), node))
+
+    node = metadata.load(top := top.join(*containers.member_path(member)))
+    if not node or node.is_array or node.is_table:
+        return None
+    visit(top, node, "")
+    return contents
 
 
 def open_node(location: Location, node: ZarrNode) -> Source | TableSource:

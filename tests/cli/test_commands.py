@@ -255,7 +255,7 @@ def test_convert_between_records_and_tables(ok):
 
 def test_verify_goes_on_past_a_member_that_it_cannot_read(shell):
     with h5py.File("c.h5", "w") as file:
-        file["a"], file["b"] = ["text"], [1]
+        file["a"], file["b"] = h5py.Empty("f4"), [1]
     status, out, err = shell("verify", "c.h5")
     assert status == 1 and "c.h5::b: no damage" in out and "c.h5::a" in err
 
