@@ -45,6 +45,7 @@ class Coding:
         # Whether the last step of decoding gives the values, and so can write them in their place.
         self._ends_in_values = bool(codecs) and codecs[0] == coders[0].name
         self._by_blocks = self._ends_in_values and codecs[0] == "blosc"
+        self.joins = [coder.name for coder in coders] == ["zstd"]  # whose frames can be joined
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Coding, (self.shape, self.dtype, self.coders, self._order, self._growth)
@@ -93,6 +94,15 @@ class Coding:
             raise DamageError(f"it decodes to {len(data)} bytes, where {self.nbytes} are expected")
         if not in_place:
             out[...] = self._view(data)[box]
+
+    def decode_all(self, data: memoryview, out: np.ndarray) -> bool:
+        """Several chunks that lie end to end, if the coding `joins`. False if any is damaged."""
+        ((row, settings),) = self._rows
+        assert isinstance(row, Transforms)
+        try:
+            return len(row.decode(data, bytes_of(out), settings)) == out.nbytes
+        except Exception:
+            return False
 
     def encode(self, values: np.ndarray, fill: np.ndarray) -> memoryview:
         """Pads `values` to a chunk. The result is valid until this thread next codes a chunk."""

@@ -7,7 +7,7 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,6 +84,10 @@ class ChunkedSource(BoxSource):
                     for index, _, _ in batch:
                         extents.append(self.locate(files, index))
                     fetched = files.read_together(extents, spare)
+                    alike = all(not e or e.coding in (None, self.coding) for e in extents)
+                    if alike and self._decoded_together(batch, fetched, spare, out):
+                        checked = False
+                        continue
                     for (index, box, place), extent, data in zip(batch, extents, fetched):
                         part = out[place]
                         checked &= self._read_chunk(files, buffers, index, extent, data, box, part)
@@ -92,6 +96,22 @@ class ChunkedSource(BoxSource):
             except FormatError as problem:
                 raise FormatError(f"{self.chunk_path(index)}: {problem}") from None
         return checked
+
+    def _decoded_together(
+        self, batch: list[Cell], fetched: list[Any], spare: memoryview, out: np.ndarray
+    ) -> bool:
+        """Whole chunks that follow each other, in `spare` and in `out`, take one call.
+
+        If that fails, decoding them one by one finds which is damaged.
+        """
+        coding = self.coding
+        if not (coding.joins and all(data and data.obj is spare.obj for data in fetched)):
+            return False
+        rows = out[batch[0][2][0].start : batch[-1][2][0].stop]
+        whole = tuple([slice(0, side) for side in coding.shape])
+        if any(box != whole for _, box, _ in batch) or not coding.is_plain(rows[whole[0]]):
+            return False
+        return rows.flags.c_contiguous and coding.decode_all(spare[: sum(map(len, fetched))], rows)
 
     def _read_chunk(
         self,

@@ -17,6 +17,7 @@ import zarr
 from stores import box, get, identical, put
 from zarr import codecs
 
+import ooc
 from ooc.errors import CorruptError
 from ooc.storage.chunks import blosc, files
 from ooc.storage.formats import create_output, open_store
@@ -98,6 +99,19 @@ def test_zarr_python_writes_and_ooc_reads_and_appends(tmp_path, seed):
     assert open_store(path).chunk_shape == chunks and not verify(path).damage
     put(path, values, append=True, durable=False)
     np.testing.assert_array_equal(zarr.open_array(path)[...], np.concatenate([expected, values]))
+
+
+def test_small_chunks_of_a_shard_that_are_decoded_together(tmp_path):
+    values, path = np.arange(40 * 8, dtype="i4").reshape(40, 8), tmp_path / "a.zarr"
+    zarr.create_array(path, data=values, chunks=(2, 4), shards=(16, 8))
+    for rows, first in itertools.product((slice(0, 40), slice(2, 37), slice(1, 9)), (0, 2, 4)):
+        out = np.empty_like(wanted := values[rows, first : first + 4])
+        open_store(path).read_box((rows.start, first), out)
+        assert identical(out, wanted)
+    shard = path / "c/0/0"
+    shard.write_bytes(b"\0" + shard.read_bytes()[1:])
+    with pytest.raises(ooc.CorruptError, match="rows 0 to 1"):
+        open_store(path).read_box((0, 0), np.empty((16, 4), "i4"))
 
 
 @pytest.mark.parametrize("seed", range(8))
