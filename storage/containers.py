@@ -34,6 +34,18 @@ def only_member(name: str, members: Sequence[str]) -> str:
     return members[0]
 
 
+class NoLevelError(ValueError):
+    """Unlike the ValueErrors that tifffile raises for damage."""
+
+
+def level_number(level: Any, count: int, name: str) -> int:
+    """Of an image's resolutions, from the finest. A negative one counts from the coarsest."""
+    if level is not None and (isinstance(level, bool) or level not in range(-count, count)):
+        known = f"the levels 0 to {count - 1}" if count > 1 else "only level 0"
+        raise NoLevelError(f"{name} has {known}, and not {level!r}")
+    return int(level or 0) % count
+
+
 class NoMemberError(KeyError):
     """Unlike the KeyErrors that h5py raises for damage."""
 

@@ -17,6 +17,7 @@ import importlib
 import inspect
 import json
 import os
+import re
 from collections.abc import Container, Iterable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
@@ -65,6 +66,7 @@ class Format(NamedTuple):
 
 _COMPRESSED = ("chunklen", "codec", "level", "checksum")
 _SHUFFLED = (*_COMPRESSED, "byte_shuffle", "dims")
+IMAGE_OPTIONS = ("levels", "scale", "unit", "downsample")
 BCOLZ = Format(
     "bcolz", "bcolz", (".bcolz",), (*_SHUFFLED, "region"),
     markers=("meta/storage", "meta/sizes", "__rootdirs__"), notes=(DIMENSIONS, TYPES, FILL),
@@ -72,11 +74,18 @@ BCOLZ = Format(
 PARQUET = Format(
     "parquet", "tables.parquet", (".parquet", ".pq"), _COMPRESSED, holds=("tables",), appends=False
 )
+TIFF = Format(
+    "tiff", "tiff", (".tif", ".tiff", ".btf", ".tf8"),
+    ("codec", "level", "dims", "chunks", "scale", "unit"),
+    magic=(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    holds=("arrays",), appends=False, notes=(DIMENSIONS,),
+)  # fmt: skip
 FORMATS = (
     BCOLZ,
     Format("npy", "npy", (".npy",), holds=("arrays", "records"), has_attrs=False),
     Format(
-        "zarr", "zarr", (".zarr",), (*_SHUFFLED, "zarr_format", "chunks", "shards", "region"),
+        "zarr", "zarr", (".zarr",),
+        (*_SHUFFLED, "zarr_format", "chunks", "shards", "region", *IMAGE_OPTIONS),
         markers=("zarr.json", ".zarray", ".zgroup"), nests=True,
         schemes=("s3://", "gs://", "https://", "http://"),
         notes=(DIMENSIONS, FILL),
@@ -90,6 +99,7 @@ FORMATS = (
         "netcdf3", "netcdf3", (), magic=(b"CDF\1", b"CDF\2", b"CDF\5"),
         nests=True, holds=("arrays",), appends=False,
     ),
+    TIFF,
     PARQUET,
     Format(
         "csv", "tables.csv", (".csv", ".tsv"),
@@ -224,10 +234,23 @@ def create_output(path: str | os.PathLike[str], options: WriteOptions, dry: bool
     if options.groups is not None and not format.nests:
         raise FormatError(f"{path}: {format.name} cannot hold a group of arrays")
     lacking = _PARTICULAR.difference(format.options, ["storage_options"] * ("://" in path))
-    asked = [name for name in sorted(lacking) if getattr(options, name) not in _AS_IT_IS]
+    asked = [name for name in sorted(lacking) if not _is_as_it_is(getattr(options, name))]
     warn_ignored(path, asked, f"{format.name} has no such option", options)
     output: Output = format.load().create_output(path, options, dry)
     return output
+
+
+def is_pyramid(path: str, options: WriteOptions) -> bool:
+    """Whether a write to Zarr is of an OME-Zarr image, or of its labels."""
+    if options.groups is not None or options.region is not None:
+        return False
+    where = f"{path.rstrip('/')}/{options.member or ''}".lower()
+    is_named = re.search(r"\.ome\.zarr/+(labels/+[^/]+/*)?$", where)
+    return bool(is_named) or any(getattr(options, name) is not None for name in IMAGE_OPTIONS)
+
+
+def _is_as_it_is(value: Any) -> bool:
+    return not isinstance(value, np.ndarray) and value in _AS_IT_IS
 
 
 def checked(options: WriteOptions) -> WriteOptions:

@@ -48,6 +48,7 @@ class Source(ABC):
     chunklen: int  # rows that are decoded together; 1 where any range costs only its own bytes
     flat: bool = False  # whether any box costs only its own bytes, as nothing is decoded
     is_remote = False  # whether a read mostly waits, so that many should be under way at once
+    is_image = False  # whether its format is one for pictures
     read_overhead: int = 0  # bytes that one call of `read` or `read_box` may hold beside `out`
 
     @functools.cached_property
@@ -94,6 +95,10 @@ class Source(ABC):
     def dimensions(self) -> list[str] | None:
         """The names of the axes, if the store names them all."""
         return None
+
+    def coarser(self) -> list[Source]:
+        """The same image at each lower resolution that the store has."""
+        return []
 
     def describe(self) -> dict[str, Any]:
         """Facts for `ooc info` that are particular to the format, as JSON values."""
@@ -157,6 +162,7 @@ class Contents:
         self.stores: dict[str, Source | TableSource] = {}
         self.refused: dict[str, FormatError] = {}  # one member of an odd type hides no other
         self.groups: list[str] = []  # each before those in it, and so "" first
+        self.is_image = False  # whether they are the levels of one, and any labels
 
     def __len__(self) -> int:
         return len(self.stores) + len(self.refused)
@@ -194,6 +200,10 @@ class WriteOptions(NamedTuple):
     column_attrs: Mapping[str, Mapping[str, Any]] | None = None  # of a new table's columns
     chunks: Sides | None = None
     dims: Sequence[str] | None = None
+    levels: int | None = None  # this and the next three are for images
+    scale: Sequence[float] | Mapping[str, float] | None = None
+    unit: str | None = None
+    downsample: str | None = None
     region: Any = None  # slices, as an index or by dimension
     # For a dataset, the attributes of each group by its path, with "" for the top. The columns are
     # then its members: their names are paths, and their shapes may differ.
@@ -261,6 +271,13 @@ class Output(ABC):
         `grid` is the chunk shape that suits the inputs. A new store takes it if its format can.
         When resuming, rows that the interrupted write stored are still there.
         """
+
+    def copies(self) -> Iterator[tuple[Source, Sink]]:
+        """What is made from the values once they are written, such as the top of a pyramid.
+
+        Each is given once, and must be copied before the next. `publish` does any that are left.
+        """
+        return iter(())
 
     def set_length(self, rows: int) -> None:
         """Say, before `publish`, how many new rows there turned out to be. Needs `growable`."""

@@ -135,7 +135,7 @@ class Array(Described):
         return to_dask(self._node, options)
 
     def plot(self, *args: Any, **options: Any) -> Any:
-        """Draw a line, a heat map or a histogram; see `ooc.display.plot.plot`."""
+        """Draw a line, a heat map, an image or a histogram; see `ooc.display.plot.plot`."""
         return plot(self, *args, **options)
 
     def __repr__(self) -> str:
@@ -234,7 +234,9 @@ class Array(Described):
         if self._meaning is NONE or isinstance(key, str):
             return Array(index(self._node, key))
         node, meaning = index(self._node, key), self._meaning
-        return Array(node, meaning if node is self._node else meaning.indexed(key, node.ndim))
+        return Array(
+            node, meaning if node is self._node else meaning.indexed(key, self.shape, node.ndim)
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Rebinds this Array to a new lazy value. No store or NumPy array changes."""

@@ -64,13 +64,23 @@ def convert(
         options.pop("storage_options", None)
     members = [members] if isinstance(members, str) else members
     first, reading = next(iter(files.items()))
-    contents = open_contents(first, None, **reading)
     is_asked = members is not None or dim is not None
+    contents = None if is_asked else dataset_at(first, None, reading)
     if is_asked or (contents is not None and _suits_group(contents, target, options.get("format"))):
         copy_dataset(files, None, target, members, dim, decode, options)
     else:
         stores = {path: open_store(path, **reading) for path, reading in files.items()}
         copy_store(face(join(stores, decode, strict=True)), target, options)
+
+
+def dataset_at(path: str, member: str | None, reading: Mapping[str, Any]) -> Contents | None:
+    """An image is not one: its full level is copied, and the others are made again."""
+    contents = open_contents(path, member, **reading)
+    if contents is None or not contents.is_image:
+        return contents
+    if labels := [name for name in contents.groups if name.split("/")[-2:-1] == ["labels"]]:
+        warn(f"only the image of {path} is copied: convert each of {', '.join(labels)} as a member")
+    return None
 
 
 def _suits_group(contents: Contents, target: str, format: str | None) -> bool:

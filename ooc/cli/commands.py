@@ -20,8 +20,10 @@ from ooc.cli.parameters import (
     RUNNING,
     WRITING,
     Command,
+    integers,
     size,
 )
+from ooc.display.picture import PROJECTIONS
 from ooc.errors import CorruptError, FormatError, KernelError, printable, suggestion
 
 COMPLETION_VARIABLE = "_OOC_COMPLETE"
@@ -42,8 +44,8 @@ _everything = click.option("--all", "everything", is_flag=True, help="Print ever
 def cli(traceback: bool) -> None:
     """NumPy expressions over arrays larger than memory.
 
-    A PATH is bcolz, .npy, Zarr, HDF5, netCDF-4, Parquet or CSV. PATH::NAME is a member or a column,
-    and a quoted pattern such as "tas_*.nc" joins its matches along axis 0.
+    A PATH is bcolz, .npy, Zarr, HDF5, netCDF, TIFF, Parquet or CSV. PATH::NAME is a member or a
+    column, and a quoted pattern such as "tas_*.nc" joins its matches along axis 0.
     """
 
 
@@ -129,15 +131,15 @@ def convert(
     ooc convert flights.csv flights.bcolz
     ooc convert "tas_*.nc::tas" tas.zarr --codec zstd --chunklen 365
     ooc convert "era5_*.nc" era5.zarr --chunks time=-1,lat=32,lon=32
+    ooc convert "z*.tif" scan.ome.zarr --stack --scale 2,0.5,0.5 --unit micrometer
     """
-    from ooc.api.converting import copy_dataset, copy_store
-    from ooc.storage.formats import open_contents
+    from ooc.api.converting import copy_dataset, copy_store, dataset_at
 
     job, group = Invocation(settings, [target]), split_member(source)[1]
     target = split_member(target)[0]
     files = {path: options for path, _, options in job.stores([source])}
     first, reading = next(iter(files.items()))
-    if members or dim or len(open_contents(first, group, **reading) or ()) > 1:
+    if members or dim or len(dataset_at(first, group, reading) or ()) > 1:
         copy_dataset(files, group, target, members, dim, job.uses("decode"), job.options())
     else:
         copy_store(job.join(job.open_stores(source), strict=True), target, job.options())
@@ -202,22 +204,27 @@ def verify(paths: list[str], **settings: Any) -> None:
 @click.option("-o", "--output", type=PATH, required=True, help="A .png, .svg or .pdf file.")
 @click.option(
     "--kind",
-    type=click.Choice(["line", "heatmap", "histogram"]),
-    help="Default: a line for one axis, else a heat map.",
+    type=click.Choice(["line", "heatmap", "image", "histogram"]),
+    help="Default: an image for an image file, a line for one axis, else a heat map.",
 )
 @click.option("--bins", type=COUNT, metavar="N", help="The most points, cells on a side, or bars.")
 @click.option("--range", type=float, nargs=2, metavar="LOW HIGH", help="The values to cover.")
+@click.option("--cmap", metavar="NAME", help="One of matplotlib's colour maps.")
+@click.option("--project", type=click.Choice(PROJECTIONS), help="Combine all planes of an image.")
+@click.option("--channels", type=integers, metavar="A,B,C", help="Those to blend; three are RGB.")
+@click.option("--contrast", type=float, nargs=2, metavar="LOW HIGH", help="In percentiles.")
 @click.option("--title", help="Default: the path.")
 @click.option("--overwrite", "replace", is_flag=True, help="Replace an existing image.")
 def plot(path: str, index: str | None, output: str, replace: bool, **settings: Any) -> None:
-    """Draw a line, a heat map or a histogram of an array."""
+    """Draw a line, a heat map, an image or a histogram of an array."""
     job = Invocation(settings)
     value = job.open(path, index)
     if isinstance(value, ooc.Table):
         if len(value.names) != 1:
             raise click.UsageError(f"name a column, as in {path}::NAME: {', '.join(value.names)}")
         value = value[value.names[0]]
-    look = {name: settings[name] for name in ("kind", "bins", "range", "title")}
+    names = ("kind", "bins", "range", "title", "cmap", "project", "channels", "contrast")
+    look = {name: settings[name] for name in names}
     look["title"] = look["title"] or path + (f"[{index.strip(' []')}]" if index else "")
     value.plot(path=output, overwrite=replace, **look, **job.options())
 

@@ -63,6 +63,8 @@ class Invocation:
         options = {"format": self._take("input_format").get("input_format")}
         if self._reading and (found := self._format_of(path)):
             options |= self._take(*found.reading_options())
+            if "level" in found.reading_options() and (chosen := self._take("input_level")):
+                options["level"] = chosen["input_level"]  # --level is that of compression
         return options
 
     def stores(self, texts: Sequence[str]) -> Iterator[tuple[str, str | None, dict[str, Any]]]:

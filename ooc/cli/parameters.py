@@ -82,6 +82,10 @@ def _names(text: str) -> list[str]:
     return text.split(",")
 
 
+def integers(text: str) -> list[int]:
+    return list(map(int, text.split(",")))
+
+
 def _by_axis(read: Callable[[str], Any]) -> Callable[[str], Any]:
     """Reads "A,B" as a tuple, and "time=A,lat=B" as a mapping."""
 
@@ -167,6 +171,10 @@ WRITING = _section(
             **_mapping(_json_or_text)),
     _option("--zarr-format", "Default: 3.", "2|3", type=click.IntRange(2, 3)),
     _option("--shards", "Rows in a Zarr shard, or sides as for --chunks.", "SIDES", type=_shards),
+    _option("--levels", "Of an OME-Zarr pyramid, with the full image.", "N", type=COUNT),
+    _option("--downsample", "Default: nearest for labels.", type=click.Choice(["mean", "nearest"])),
+    _option("--scale", "The size of a pixel: 2,0.5,0.5 or z=2.", "SIZES", type=_by_axis(float)),
+    _option("--unit", "Of those sizes, such as micrometer.", "NAME"),
     _option("--output-delimiter", "Of a CSV that is written.", "CHAR"),
     _option("--output-encoding", "Of a CSV that is written.", "NAME"),
     _option("--output-decimal", "Of a CSV that is written.", "CHAR"),
@@ -181,6 +189,7 @@ DATASETS = _section(
 READING = _section(
     "Reading",
     _option("--input-format", "Default: by the contents or the suffix.", type=_FORMAT),
+    _option("--input-level", "Of an image's pyramid. Default: 0, the finest.", "N", type=int),
     _option("--columns", "The columns of a table to use.", "A,B", type=_names),
     _option("--storage-options", "For S3, such as profile=lab. Repeatable.", "KEY=VALUE",
             **_mapping(lambda text: {"true": True, "false": False}.get(text.lower(), text))),

@@ -1,4 +1,4 @@
-"""Views for notebooks. They evaluate nothing, and every piece of text passes through `escape`."""
+"""Views for notebooks. They compute no expression, and all text passes through `escape`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
+from ooc.display.thumbnail import thumbnail
 from ooc.functions.handles import Columns
 from ooc.graph.kinds import Input, source_in
 from ooc.graph.node import postorder
@@ -55,7 +56,9 @@ def array_html(array: Described) -> str:
     facts = [("size", _size(array)), ("source", _origin(array))]
     if source := source_in(array._node):
         facts.append(("rows in a chunk", f"{source.chunklen:,}"))
-    return view("ooc.Array", f"{array.shape} {array.dtype}", grid(facts), array.attrs)
+    return view(
+        "ooc.Array", f"{array.shape} {array.dtype}", grid(facts) + thumbnail(array), array.attrs
+    )
 
 
 def table_html(table: Columns, length: int | None) -> str:

@@ -12,16 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ooc.algorithms.grouping import scattered
-from ooc.algorithms.rows import iota
+from ooc.display.binning import bin_width, binned_columns, binned_rows, finite, mean, totals
+from ooc.display.picture import Look, is_image
 from ooc.display.summary import summarise
-from ooc.errors import Message, Option, require
+from ooc.errors import Message, Option, require, suggestion
 from ooc.functions import reductions
-from ooc.functions.elementwise import Term, apply_ufunc, astype, where
+from ooc.functions.elementwise import Term, astype
 from ooc.functions.groups import histogram
-from ooc.functions.manipulation import reshape
 from ooc.functions.operands import as_node
-from ooc.functions.padding import pad
 from ooc.graph.node import Node
 from ooc.meaning.described import Described
 from ooc.options import warn_of_writing
@@ -39,14 +37,24 @@ def plot(
     range: Range = None,
     title: str | None = None,
     overwrite: bool = False,
+    cmap: Any = None,
+    project: str | None = None,
+    channels: Any = None,
+    contrast: Range = None,
     **options: Any,
 ) -> Any:
-    """Draw a "line", "heatmap" or "histogram", and give the matplotlib Axes.
+    """Draw a "line", "heatmap", "image" or "histogram", and give the matplotlib Axes.
 
     `bins` is the most points, cells on a side, or bars, and `range` the values to cover. With
     `path` the figure is saved. Other options are `evaluate`'s. NaN and infinities are left out.
+
+    An image shows the middle plane, or with `project` the "max", "mean" or "min" of all planes.
+    `channels` picks those to blend, and `contrast` the percentiles that become black and white.
     """
-    kind = kind or ("line" if array.ndim == 1 else "heatmap")
+    look = {"project": project, "channels": channels, "contrast": contrast}
+    look = {name: value for name, value in look.items() if value is not None}
+    if kind is None:
+        kind = "image" if look or is_image(array) else "line" if array.ndim == 1 else "heatmap"
     if kind not in _KINDS:
         raise ValueError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}")
     draw, least_axes, default_bins = _KINDS[kind]
@@ -58,14 +66,21 @@ def plot(
         raise ValueError(f"bins must be at least 1, not {bins}")
     if range is not None and not -math.inf < range[0] < range[1] < math.inf:
         raise ValueError(f"range must be two finite numbers in rising order, not {range}")
+    for name in [*look] * (kind != "image") + ["cmap"] * (cmap is not None and least_axes < 2):
+        raise ValueError(Message(Option(name), f" does not apply to a {kind}"))
+    if contrast is not None and (range or not 0 <= contrast[0] < contrast[1] <= 100):
+        raise ValueError("contrast is two rising percentiles from 0 to 100, in the place of range")
     warn_of_writing(options)
-    values = _as_numbers(Term(as_node(array)), array.dtype)
-    require("matplotlib", "plot")
+    values: Any = array if kind == "image" else _as_numbers(Term(as_node(array)), array.dtype)
+    look |= {"cmap": cmap} if least_axes == 2 else {}
+    matplotlib = require("matplotlib", "plot")
+    if isinstance(cmap, str) and cmap not in matplotlib.colormaps:
+        raise ValueError(f"there is no colour map {cmap!r}{suggestion(cmap, matplotlib.colormaps)}")
     image_format = None if path is None else _check_image_path(Path(path), overwrite)
     ax = _new_axes(shown=path is None) if ax is None else ax
 
-    value_axis = draw(ax, values, bins or default_bins, range, options)
-    value_axis.set_label_text(_label(array), parse_math=False)
+    if value_axis := draw(ax, values, bins or default_bins, range, options, **look):
+        value_axis.set_label_text(_label(array), parse_math=False)
     if array.dtype.kind == "M":
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
@@ -122,55 +137,22 @@ def _label(array: Described) -> str:
     return f"{name} ({units})" if units else str(name)
 
 
-def _finite(x: Term, otherwise: float) -> Node:
-    if not x.node.size:
-        raise ValueError(f"there is nothing to plot: the shape is {x.node.shape}")
-    values = astype(x, np.float64)
-    return where(apply_ufunc("isfinite", values), values, otherwise)
-
-
-def _totals(x: Term) -> list[Node]:
-    """What a mean is made of."""
-    return [_finite(x, 0), astype(np.isfinite(x), np.float64)]
-
-
-def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
-    return total / np.where(count > 0, count, np.nan)
-
-
-def _width(length: int, bins: int) -> int:
-    return -(-length // bins)
-
-
-def _binned_rows(name: str, x: Node, bins: int) -> Node:
-    """Reduces runs of rows as groups, since one run of a long array would not fit in memory."""
-    width = _width(x.rows, bins)
-    return scattered(name, as_node(Term(iota(x.rows)) // width), x, _width(x.rows, width))
-
-
-def _binned_columns(x: Node, bins: int) -> Node:
-    width = _width(x.shape[-1], bins)
-    if spare := -x.shape[-1] % width:
-        x = pad(x, [(0, 0)] * (x.ndim - 1) + [(0, spare)])
-    return reductions.sum(reshape(x, (*x.shape[:-1], -1, width)), -1)
-
-
 def _line(ax: Any, array: Term, bins: int, span: Range, options: dict[str, Any]) -> Any:
     def summary(x: Term) -> list[Node]:
-        names, parts = ("sum", "sum", "min", "max"), [_finite(x, np.inf), _finite(x, -np.inf)]
+        names, parts = ("sum", "sum", "min", "max"), [finite(x, np.inf), finite(x, -np.inf)]
         return [
-            _binned_rows(name, getattr(reductions, name)(part, tuple(range(1, part.ndim))), bins)
-            for name, part in zip(names, _totals(x) + parts)
+            binned_rows(name, getattr(reductions, name)(part, tuple(range(1, part.ndim))), bins)
+            for name, part in zip(names, totals(x) + parts)
         ]
 
     [(shape, (total, count, low, high))] = summarise([(array, summary)], options)
-    width = _width(shape[0], bins)
+    width = bin_width(shape[0], bins)
     starts = np.arange(len(total), dtype=float) * width
     middles = (starts + np.minimum(starts + width, shape[0]) - 1) / 2
     neighbours = np.pad(count > 0, 1)
     alone = (count > 0) & ~neighbours[:-2] & ~neighbours[2:]  # which no line would reach
     dots = {"marker": ".", "markevery": alone}
-    (line,) = ax.plot(middles, _mean(total, count), linewidth=1, label="mean", **dots)
+    (line,) = ax.plot(middles, mean(total, count), linewidth=1, label="mean", **dots)
     if (each := width * math.prod(shape[1:])) > 1:
         band = {"color": line.get_color(), "alpha": 0.3, "label": "min to max"}
         ax.fill_between(middles, low, high, where=count > 0, **band)
@@ -180,23 +162,57 @@ def _line(ax: Any, array: Term, bins: int, span: Range, options: dict[str, Any])
     return ax.yaxis
 
 
-def _heatmap(ax: Any, array: Term, bins: int, span: Range, options: dict[str, Any]) -> Any:
+def _heatmap(
+    ax: Any, array: Term, bins: int, span: Range, options: dict[str, Any], cmap: Any
+) -> Any:
     leading = tuple(range(array.node.ndim - 2))
 
     def summary(x: Term) -> list[Node]:
-        planes = [_binned_columns(part, bins) for part in _totals(x)]
+        planes = [binned_columns(part, bins) for part in totals(x)]
         planes = [reductions.sum(plane, leading) for plane in planes] if leading else planes
-        return [_binned_rows("sum", plane, bins) for plane in planes]
+        return [binned_rows("sum", plane, bins) for plane in planes]
 
     [(shape, (total, count))] = summarise([(array, summary)], options)
-    height, width = (cells * _width(n, bins) for cells, n in zip(total.shape, shape[-2:]))
+    height, width = (cells * bin_width(n, bins) for cells, n in zip(total.shape, shape[-2:]))
     low, high = span or (None, None)
     extent = (-0.5, width - 0.5, height - 0.5, -0.5)
-    image = ax.imshow(_mean(total, count), aspect="auto", extent=extent, vmin=low, vmax=high)
+    image = ax.imshow(mean(total, count), cmap, aspect="auto", extent=extent, vmin=low, vmax=high)
     averaged = f" (mean over axis {', '.join(map(str, leading))})" if leading else ""
     ax.set(xlim=(-0.5, shape[-1] - 0.5), xlabel=f"axis {len(shape) - 1}{averaged}")
     ax.set(ylim=(shape[-2] - 0.5, -0.5), ylabel=f"axis {len(shape) - 2}")
     return ax.figure.colorbar(image, ax=ax).ax.yaxis
+
+
+def _image(
+    ax: Any,
+    array: Described,
+    bins: int,
+    span: Range,
+    options: dict[str, Any],
+    cmap: Any,
+    contrast: Range = None,
+    **choice: Any,
+) -> Any:
+    look = Look(array, **choice)
+    array._meaning.without("_FillValue").warn_if_packed()
+    if cmap is not None and len(look.channels) > 1:
+        raise ValueError(
+            Message(Option("cmap"), " is for one channel: pick it with ", Option("channels"))
+        )
+    picture = look.picture(look.coarsest(bins // 2), bins, options)
+    limits = look.limits(picture, contrast) if span is None else [span] * len(picture.planes)
+    height, width = (n * cell for n, cell in zip(picture.planes[0].shape, picture.cell))
+    place = {"extent": (-0.5, width - 0.5, height - 0.5, -0.5), "aspect": look.aspect}
+    if len(picture.planes) > 1:
+        ax.imshow(picture.blended(limits), **place)
+    else:
+        (low, high), colours = limits[0], "gray" if cmap is None else cmap
+        image = ax.imshow(picture.planes[0], colours, vmin=low, vmax=high, **place)
+    rows, columns = look.plane
+    ax.set(xlim=(-0.5, array.shape[columns] - 0.5), ylim=(array.shape[rows] - 0.5, -0.5))
+    ax.set_xlabel(look.name(columns) + f" ({look.caption})" * bool(look.caption), parse_math=False)
+    ax.set_ylabel(look.name(rows), parse_math=False)
+    return ax.figure.colorbar(image, ax=ax).ax.yaxis if len(picture.planes) == 1 else None
 
 
 def _histogram(ax: Any, array: Term, bins: int, span: Range, options: dict[str, Any]) -> Any:
@@ -207,7 +223,7 @@ def _histogram(ax: Any, array: Term, bins: int, span: Range, options: dict[str, 
             array.node.dtype.kind != "f"
         ):  # bars that cover unequal numbers of integers would mislead
             values = int(span[1] - span[0]) + 1
-            bins = _width(values, width := _width(values, bins))
+            bins = bin_width(values, width := bin_width(values, bins))
             span = span[0] - 0.5, span[0] - 0.5 + bins * width
         if span[1] - span[0] < (least := 4 * bins * np.spacing(max(map(abs, span)))):
             span = span[0] - max(least, 0.5), span[1] + max(least, 0.5)
@@ -219,11 +235,12 @@ def _histogram(ax: Any, array: Term, bins: int, span: Range, options: dict[str, 
 
 
 def _extremes(x: Term) -> list[Node]:
-    return [reductions.min(_finite(x, np.inf)), reductions.max(_finite(x, -np.inf))]
+    return [reductions.min(finite(x, np.inf)), reductions.max(finite(x, -np.inf))]
 
 
-_KINDS = {
+_KINDS: dict[str, tuple[Any, int, int]] = {
     "line": (_line, 1, 1000),
     "heatmap": (_heatmap, 2, 500),
+    "image": (_image, 2, 1200),
     "histogram": (_histogram, 1, 100),
 }

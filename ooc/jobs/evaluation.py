@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.errors import MemoryBudgetError
-from ooc.graph.kinds import source_in
+from ooc.graph.kinds import leaf, source_in
 from ooc.graph.node import Node
 from ooc.jobs.resuming import identity_of, pick_up
 from ooc.jobs.session import Session
@@ -74,10 +74,17 @@ def evaluate(wanted: list[Result], settings: Options) -> list[Any]:
             for columns, to in zip(results, outputs)
         ]
         session.run([Request(c[name], t[name]) for c, t in zip(results, targets) for name in c])
+        _run_copies(session, stores)
         return [
             output.publish() if output else _value(slots, bool(session.checkpoints))
             for output, slots in zip(outputs, targets)
         ]
+
+
+def _run_copies(session: Session, outputs: list[Output]) -> None:
+    for output in outputs:
+        for source, sink in output.copies():
+            session.run([Request(leaf(source), sink)])
 
 
 def value_of(node: Node) -> Any:
@@ -114,11 +121,13 @@ def passes(wanted: list[Result], settings: Options) -> list[PlannedPass]:
     from ooc.storage.zarr.sink import assumed_sink  # other jobs start sooner without it
 
     with Session(settings, dry=True) as session:
+        outputs: list[Output] = []
         requests, results = [], _resolved(session, wanted)
         for columns, (_, path, write, _) in zip(results, wanted):
             output = None if path is None else create_output(path, write, dry=True)
             if output:
                 session.callback(output.close)
+                outputs.append(output)
             for name, n in columns.items():
                 if output:
                     sink = output.add(name, n.shape, n.dtype, session.grid(n))
@@ -126,4 +135,5 @@ def passes(wanted: list[Result], settings: Options) -> list[PlannedPass]:
                     sink = assumed_sink(n.shape, n.dtype.itemsize, write, session.grid(n))
                 requests.append(Request(n, sink if n.shape else Slot(n)))
         session.run(requests)
+        _run_copies(session, outputs)
     return session.passes

@@ -17,6 +17,7 @@ from ooc.meaning import units
 from ooc.meaning.attributes import MARKERS, PACKING, ZONE, Meaning, unapplied
 from ooc.meaning.decoding import meant_dtype, numbers
 from ooc.meaning.described import Described
+from ooc.storage import placement
 from ooc.storage.conventions import VALID, representable
 from ooc.storage.formats import cast_exactly
 from ooc.warning import warn
@@ -188,7 +189,15 @@ def of_one_type(parts: Sequence[tuple[str, Described]]) -> list[Node]:
 def merged(meanings: list[Meaning]) -> Meaning:
     """The first, with the notes by which Parquet's types are restored made true of them all."""
     first = meanings[0]
+    if first.place:
+        first = first.placed(placement.shared([meaning.place for meaning in meanings]))
     notes = {k: m.attrs[k] for m in meanings for k in ("ooc_nulls", "ooc_type") if k in m.attrs}
     if any(m.attrs.get("ooc_width") != first.attrs.get("ooc_width") for m in meanings):
         first = first.without("ooc_width")
     return first._replace(attrs={**notes, **first.attrs}) if notes else first
+
+
+def unextended(meaning: Meaning, first: Described, joined: Node) -> Meaning:
+    """Parts that lay in one place cannot all be there once they are put side by side."""
+    alike = [name for name, old, new in zip(meaning.dims, first.shape, joined.shape) if old == new]
+    return meaning.placed(placement.along(meaning.place, alike))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.errors import Message, Option
+from ooc.storage import placement
 from ooc.storage.conventions import DIMENSIONS, FILL, TYPES, wanted
 from ooc.storage.formats import Format
 from ooc.storage.protocols import Source
@@ -54,13 +55,29 @@ class Meaning(NamedTuple):
             packing=tuple(key for key in self.packing if key not in keys),
         )
 
+    @property
+    def place(self) -> placement.Placement:
+        """The attributes that say where an image lies. Computed values keep these."""
+        return placement.found(self.attrs, self.dims)
+
+    def placed(self, place: placement.Placement) -> Meaning:
+        if place == (own := self.place):
+            return self
+        return self._replace(attrs={k: v for k, v in self.attrs.items() if k not in own} | place)
+
+    def of_grid(self) -> Meaning:
+        """For other values at the same positions."""
+        return Meaning(attrs=self.place, dims=self.dims).of_part(self.dims)
+
     def of_part(self, dims: tuple[str | None, ...] = ()) -> Meaning:
         """For some of the values, or more of their kind."""
         meaning = self.without("actual_range") if "actual_range" in self.attrs else self
         dims = tuple(None if _MADE_UP.search(name or "") else name for name in dims)
+        if place := self.place:
+            meaning = meaning.placed(placement.along(place, dims))
         return meaning._replace(dims=dims if any(dims) else ())
 
-    def indexed(self, key: Any, ndim: int) -> Meaning:
+    def indexed(self, key: Any, shape: tuple[Any, ...], ndim: int) -> Meaning:
         """An axis keeps its name while it keeps its order, which its coordinate will have too."""
         items = key if isinstance(key, tuple) else (key,)
         basic = (slice, numbers.Integral, type(None), type(...))
@@ -68,7 +85,7 @@ class Meaning(NamedTuple):
         whole = [item for item in items if isinstance(item, numbers.Integral)]
         if not self.dims or (picks and (whole or len(picks) > 1 or np.ndim(picks[0]) != 1)):
             return self.of_part()
-        left, dims = list(self.dims), list[str | None]()
+        left, dims, place = list(self.dims), list[str | None](), self.place
         for item in items:
             if item is ...:
                 count = len(self.dims) - sum(i is not None and i is not ... for i in items)
@@ -76,11 +93,16 @@ class Meaning(NamedTuple):
             elif item is None:
                 dims.append(None)
             elif isinstance(item, slice) and (item.step is None or item.step > 0):
-                dims.append(left.pop(0))
+                length = shape[-len(left)]
+                dims.append(name := left.pop(0))
+                if place and name:
+                    place = (
+                        placement.sampled(place, name, *item.indices(length)[::2]) if length else {}
+                    )
             else:
                 del left[0]
                 dims += [] if isinstance(item, numbers.Integral) else [None]
-        return self.of_part((*dims, *left) if len(dims + left) == ndim else ())
+        return self.placed(place).of_part((*dims, *left) if len(dims + left) == ndim else ())
 
     def warn_if_packed(self, use: str = "these are the values as stored") -> None:
         if self.packing:
@@ -90,6 +112,8 @@ class Meaning(NamedTuple):
     def stored(self, format: Format, given: Mapping[str, Any] | None) -> dict[str, Any]:
         """The attributes for a new store: those `given`, or else the values' own."""
         attrs = self.attrs if given is None else given
+        if given and (place := self.place):  # like the names of the axes, it holds unless replaced
+            attrs = place | dict(given)
         if (lost := tuple(key for key in self.packing if key not in attrs)) and given:
             self._replace(packing=lost).warn_if_packed("the attrs given leave them out")
         types = {

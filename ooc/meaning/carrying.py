@@ -10,14 +10,19 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ooc.functions import quantiles, reductions
 from ooc.functions.creation import zeros
 from ooc.functions.elementwise import UFUNCS
 from ooc.functions.handles import Columns
 from ooc.functions.operands import to_node
 from ooc.graph.node import Node
-from ooc.meaning.agreeing import differences, merged
-from ooc.meaning.attributes import NONE
+from ooc.meaning.agreeing import differences, merged, unextended
+from ooc.meaning.attributes import NONE, Meaning
 from ooc.meaning.described import Described
+from ooc.storage import placement
 from ooc.warning import warn
 
 _Function = Callable[..., Any]
@@ -28,7 +33,8 @@ _SELECTING = (
 )  # fmt: skip
 _PERMUTING = ("matrix_transpose", "moveaxis", "permute_dims", "swapaxes", "transpose")
 _STACKING = ("column_stack", "hstack", "stack", "vstack")
-_ELEMENTWISE = ("around", "clip", "gradient", "round", "where")
+_ELEMENTWISE = ("around", "clip", "gradient", "map_overlap", "round", "where")
+_RANKING = ("nanpercentile", "nanquantile", "percentile", "quantile")
 _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
 
 
@@ -52,6 +58,10 @@ def _moving(
     if _permutes and meaning.dims:  # the lengths of a stand-in show where its axes go
         order = function(zeros(range(2, x.ndim + 2)), *after, **options).shape
         return Described(result, meaning._replace(dims=tuple(meaning.dims[n - 2] for n in order)))
+    if meaning.place and result is not x._node and function.__name__ in ("expand_dims", "squeeze"):
+        names = iter([name for name, length in zip(meaning.dims, x.shape) if length != 1])
+        dims = tuple(None if length == 1 else next(names, None) for length in result.shape)
+        return Described(result, meaning.of_part(dims))
     return Described(result, meaning if result is x._node else meaning.of_part())
 
 
@@ -69,7 +79,8 @@ def _joining(
         }
         return Columns(columns, arrays[0].attrs)
     result = function(list(map(_bare, arrays)), *args, **options)
-    return _joined(result, list(filter(_means, arrays)), _extends)
+    new_axis = options.get("axis", args[0] if args else 0) if function.__name__ == "stack" else None
+    return _joined(result, list(filter(_means, arrays)), _extends, new_axis)
 
 
 def _appending(function: _Function, *args: Any, **options: Any) -> Any:
@@ -77,7 +88,9 @@ def _appending(function: _Function, *args: Any, **options: Any) -> Any:
     return _joined(result, list(filter(_means, args[:2])), True)
 
 
-def _joined(result: Node, parts: list[Described], extends: bool) -> Node | Described:
+def _joined(
+    result: Node, parts: list[Described], extends: bool, new_axis: int | None = None
+) -> Node | Described:
     """Parts that disagree are joined as asked, as features are, but the result claims nothing."""
     if not parts:
         return result
@@ -91,7 +104,11 @@ def _joined(result: Node, parts: list[Described], extends: bool) -> Node | Descr
                 part._meaning.warn_if_packed()
         return result
     meaning = merged([part._meaning for part in (first, *parts)])
-    return Described(result, meaning.of_part(meaning.dims * (result.ndim == first.ndim)))
+    if meaning.place and meaning.dims and new_axis is not None:
+        at = new_axis % result.ndim
+        return Described(result, meaning.of_part((*meaning.dims[:at], None, *meaning.dims[at:])))
+    dims = meaning.dims * (result.ndim == first.ndim)
+    return Described(result, unextended(meaning, first, result).of_part(dims))
 
 
 def _elementwise(function: _Function, *args: Any, **options: Any) -> Any:
@@ -99,8 +116,28 @@ def _elementwise(function: _Function, *args: Any, **options: Any) -> Any:
     result, described = function(*args, **options), list(filter(_means, args))
     if not described or type(result) is not Node:
         return result
-    dims = {x._meaning.dims for x in described if x.shape == result.shape} - {()}
-    return Described(result, NONE.of_part(dims.pop())) if len(dims) == 1 else result
+    whole = [x._meaning for x in described if x.shape == result.shape]
+    if len(dims := {meaning.dims for meaning in whole} - {()}) != 1:
+        return result
+    places = [place for meaning in whole if (place := meaning.place)]
+    return Described(
+        result, Meaning("", placement.shared(places) if places else {}, *dims).of_grid()
+    )
+
+
+def _reducing(function: _Function, x: Any, /, *args: Any, _at: int = 0, **options: Any) -> Any:
+    """An image stays where it is along the axes that are left. `_at` is the place of `axis`."""
+    result = function(x, *args, **options)
+    axis = options.get("axis", args[_at] if len(args) > _at else None)
+    if axis is None or type(result) is not Node or not (_means(x) and x._meaning.place):
+        return result
+    gone, stays = normalize_axis_tuple(axis, x.ndim), options.get("keepdims")
+    axes = [at for at in range(x.ndim) if stays or at not in gone]
+    is_ranks = _at and np.ndim(options.get("q", args[0] if args else 0))  # which add axes
+    if len(axes) != result.ndim or is_ranks or not x._meaning.dims:
+        return result
+    dims = tuple(None if at in gone else x._meaning.dims[at] for at in axes)
+    return Described(result, x._meaning.of_grid().of_part(dims))
 
 
 def _converting(function: _Function, x: Any, /, *args: Any, **options: Any) -> Any:
@@ -125,6 +162,8 @@ def _cleaning(function: _Function, x: Any, copy: bool = True, *args: Any, **opti
 # Each is called with the function, and then its arguments.
 RULES: dict[str, _Function] = {
     **dict.fromkeys((*UFUNCS, *_ELEMENTWISE), _elementwise),
+    **dict.fromkeys((*reductions.__all__, *quantiles.__all__), _reducing),
+    **dict.fromkeys(_RANKING, functools.partial(_reducing, _at=1)),
     **dict.fromkeys(("astype", "real"), _converting),
     **dict.fromkeys(_SHAPE_ONLY, _shape_only),
     **dict.fromkeys(_SELECTING, _moving),

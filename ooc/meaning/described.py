@@ -42,7 +42,7 @@ class Described(Handle):
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """A copy of the stored values' attributes. Values that were computed have none."""
+        """A copy of the stored values' attributes. Computed ones have only an image's placement."""
         return dict(self._meaning.attrs)
 
 

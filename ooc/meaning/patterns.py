@@ -16,7 +16,7 @@ from ooc.functions import joining
 from ooc.functions.handles import Columns
 from ooc.jobs.evaluation import value_of
 from ooc.meaning import times
-from ooc.meaning.agreeing import conformed, differences, merged, of_one_type
+from ooc.meaning.agreeing import conformed, differences, merged, of_one_type, unextended
 from ooc.meaning.attributes import PACKING
 from ooc.meaning.decoding import decoded
 from ooc.meaning.described import Described, stored
@@ -122,4 +122,5 @@ def _joined(parts: Mapping[str, Described], decode: bool, stack: bool, strict: b
         meaning = meaning.without(*disputed, *(_SAID if disputed & _SAID else ()))
     nodes = of_one_type(list(zip(parts, arrays)))
     result = joining.stack(nodes) if stack else joining.concat(nodes)
+    meaning = meaning if stack else unextended(meaning, first, result)
     return Described(result, meaning.of_part((None,) * stack + meaning.dims))

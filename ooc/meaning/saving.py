@@ -12,6 +12,7 @@ from ooc.functions.handles import Columns
 from ooc.meaning.agreeing import conformed, differences
 from ooc.meaning.attributes import PACKING, ZONE, Meaning
 from ooc.meaning.described import Described, by_column, meanings, stored, warn_of_zones
+from ooc.meaning.images import as_image
 from ooc.storage.formats import Format, find_format, json_attrs, open_store
 from ooc.storage.protocols import WriteOptions
 from ooc.warning import warn
@@ -25,6 +26,8 @@ def prepared(value: Any, path: Any, options: WriteOptions) -> tuple[Any, WriteOp
         if options.region is not None:  # the output says what is missing
             return value, options
         format = find_format(os.fspath(path), options.format)
+        if isinstance(value, Described):
+            value, options = as_image(value, os.fspath(path), format, options)
         if isinstance(value, Described) and format.has_attrs and "arrays" not in format.holds:
             value = _as_columns(value)
         return value, _with_own_attrs(options, value, format)

@@ -11,7 +11,7 @@ from ooc.functions.creation import check_device
 from ooc.functions.handles import Columns
 from ooc.functions.indexing import index
 from ooc.functions.operands import as_node, to_node, unloaded
-from ooc.meaning.attributes import NONE, PACKING, ZONE, Meaning, unapplied
+from ooc.meaning.attributes import PACKING, ZONE, Meaning, unapplied
 from ooc.meaning.described import Described, stored
 from ooc.storage import foreign
 from ooc.storage.conventions import VALID
@@ -46,7 +46,7 @@ def asarray(
     if node is obj._node:
         return obj._meaning_as(obj._meaning) if copy else obj
     obj._meaning.warn_if_packed()
-    return Described(node, NONE.of_part(obj._meaning.dims))
+    return Described(node, obj._meaning.of_grid())
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Described:

@@ -12,7 +12,7 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from ooc.errors import require
 from ooc.kernels.shuffling import shuffle
-from ooc.storage.chunks import blosc, strings
+from ooc.storage.chunks import blosc, pictures, strings
 from ooc.storage.chunks.files import DamageError, bytes_of
 from ooc.storage.formats import warn_ignored
 from ooc.storage.protocols import WriteOptions
@@ -55,6 +55,7 @@ class Codec(NamedTuple):
     zarr: tuple[str, ...] = ()  # its names in Zarr 3; the first is written
     hdf5: int | None = None  # the number of its filter
     parameters: tuple[str, ...] = ()  # the settings that this filter lists, in their order
+    tiff: tuple[int, ...] = ()  # its numbers as TIFF's compression; the first is written
     offered: Mapping[str, tuple[str, ...]] = {}  # by format, the values of `codec=` that choose it
     levels: tuple[int, int] | None = None  # the usual one and the highest
     settle: Callable[[Settings, int], Settings] | None = (
@@ -155,6 +156,13 @@ def _numcodecs_memory(nbytes: int, settings: Settings | None) -> int:
     return 6 * nbytes + ((10 if settings is None else 100) << 20)
 
 
+def _only_read(decode: Transform, *tiff: int, memory: Any = _small_tables) -> Codec:
+    def refuse(*_: Any) -> memoryview:
+        raise NotImplementedError
+
+    return Codec(Transforms(decode, refuse, memory), tiff=tiff, is_exact=False)
+
+
 def _swap_pairs(value: int) -> int:
     """HDF5 before 1.6.3 stored its checksum so, and its later releases still accept that."""
     return (value & 0x00FF00FF) << 8 | value >> 8 & 0x00FF00FF
@@ -179,7 +187,8 @@ CODECS = {
         zarr=("zstd", "numcodecs.zstd"),
         hdf5=32015,
         parameters=("level",),
-        offered={"zarr": ("plain-zstd",)},
+        tiff=(50000, 34926),
+        offered={"zarr": ("plain-zstd",), "tiff": ("zstd",)},
         levels=(1, 22),
     ),
     "zlib": Codec(
@@ -187,7 +196,8 @@ CODECS = {
         zarr=("numcodecs.zlib", "zlib"),
         hdf5=1,
         parameters=("level",),
-        offered={"hdf5": ("zlib", "gzip")},
+        tiff=(8, 32946),
+        offered={"hdf5": ("zlib", "gzip"), "tiff": ("zlib", "deflate")},
         levels=(4, 9),
     ),
     "gzip": Codec(
@@ -216,6 +226,24 @@ CODECS = {
         zarr=("vlen-utf8", "numcodecs.vlen-utf8"),
         is_exact=False,  # so that nothing is written into such an array
     ),
+    "lzw": Codec(
+        Transforms(_call("lzw_decode"), _call("lzw_encode")), tiff=(5,), offered={"tiff": ("lzw",)}
+    ),
+    "tiff-runs": _only_read(_call("packbits_decode"), 32773),
+    "tiff-lzma": _only_read(_call("lzma_decode"), 34925, memory=_numcodecs_memory),
+    "tiff-differences": Codec(Transforms(pictures.add_up, pictures.subtract)),
+    "tiff-floats": Codec(
+        Transforms(
+            partial(pictures.predict_floats, "decode"), partial(pictures.predict_floats, "encode")
+        )
+    ),
+    "tiff-bits": Codec(Transforms(pictures.unpack, pictures.pack_booleans, pictures.memory)),
+    "tiff-padding": _only_read(pictures.pad),
+    "bitorder": _only_read(pictures.reverse_bits),
+    **{
+        name: _only_read(pictures.decode_picture, *numbers, memory=pictures.memory)
+        for name, numbers in pictures.KINDS.items()
+    },
     "crc32c": Codec(Checksum(crc32c), zarr=("crc32c", "numcodecs.crc32c")),
     "crc32c-first": _borrowed("crc32c"),
     "fletcher32": Codec(

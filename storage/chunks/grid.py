@@ -18,6 +18,7 @@ from ooc.storage.protocols import Corner, Grid, Sides, WriteOptions
 
 # A chunk's index in the grid; where a box meets it, within the chunk and within the box.
 Cell = tuple[Any, ...]
+TILE = 512  # the side of an image's chunks
 _WIDEST_ROW = 16  # in `chunk_bytes`; wider rows are cut
 
 
@@ -90,6 +91,14 @@ def asked(name: str, options: WriteOptions, column: str | None, ndim: int) -> li
     elif given is not None and len(given) != ndim and options.groups is None:
         raise ValueError(Message(Option(name), f" must have {ndim} sides, not {given}"))
     return by_axis(given, dims, ndim)
+
+
+def tile_sides(shape: tuple[int, ...], rows: int, grid: Grid) -> list[int]:
+    """Along an image's axis of rows and the next: those of `grid` if they suit a viewer."""
+    plane, hinted = shape[rows : rows + 2], (grid or ())[rows : rows + 2]
+    if hinted and all(TILE // 2 <= side <= 2 * TILE and side < n for side, n in zip(hinted, plane)):
+        return list(hinted)
+    return [min(TILE, length) for length in plane]
 
 
 def new_chunks(

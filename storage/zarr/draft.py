@@ -16,7 +16,7 @@ from ooc.storage.conventions import DIMENSIONS
 from ooc.storage.formats import warn_ignored
 from ooc.storage.protocols import Grid, Sink, Source, TableSource, WriteOptions
 from ooc.storage.updating import origin_in
-from ooc.storage.zarr import arrays, groups, metadata
+from ooc.storage.zarr import arrays, groups, metadata, ome
 from ooc.storage.zarr.layout import ZarrLayout
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import ZarrNode
@@ -64,6 +64,11 @@ class Draft:
         self.arrays: dict[Parts, ZarrNode] = {}
         self.updated: dict[Parts, ZarrNode] = {}  # those among them that were there, as they were
         self._columns: list[str] = []
+        self.copies: list[tuple[Source, Sink]] = []  # see Output.copies
+
+    def may_replace(self, group: ZarrNode) -> bool:
+        """Whether a member that is this group can be overwritten."""
+        return False
 
     @property
     def is_update(self) -> bool:
@@ -84,11 +89,13 @@ class Draft:
             raise Error(f"{name} was just created by another writer")
         is_group = not (old.is_array or old.is_table)
         if not options.updates:
-            if is_group and self.parts:
+            if is_group and self.parts and not self.may_replace(old):
                 raise FileExistsError(f"{name} is a group, whose members are left alone")
             return
         if options.groups is not None and not is_group:
             raise FormatError(f"cannot write a group of arrays into {name}, an array or a table")
+        if options.groups is None and ome.level_paths(old):
+            raise FormatError(f"{name} is an image with a pyramid, which ooc only writes whole")
         if options.groups is None and (is_group or (old.is_table and options.append)):
             raise FormatError(
                 f"cannot {'append to' if options.append else 'write into'} {name}, a Zarr group or "

@@ -3,24 +3,47 @@
 from __future__ import annotations
 
 import os
+from abc import abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ooc.errors import Error, exists_error
 from ooc.storage import journal
+from ooc.storage.formats import is_pyramid
 from ooc.storage.protocols import Grid, Output, Sink, Source, TableSource, WriteOptions
+from ooc.storage.pyramids import copy
 from ooc.storage.staging import StagedOutput, remove
 from ooc.storage.temporary import TemporaryFolder
 from ooc.storage.zarr import metadata
 from ooc.storage.zarr.draft import Draft
+from ooc.storage.zarr.images import ImageDraft
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.sink import UNFINISHED
 
 _REPLACEMENT = ".ooc-new"  # the suffix under which S3 holds what is to replace a store
 
 
-class FolderOutput(StagedOutput):
+class _DraftOutput(Output):
+    _draft: Draft
+
+    @abstractmethod
+    def _bring_in(self) -> None: ...
+
+    def copies(self) -> Iterator[tuple[Source, Sink]]:
+        while self._draft.copies:
+            yield self._draft.copies.pop(0)
+
+    def publish(self) -> Source | TableSource:
+        for source, sink in self.copies():
+            copy(source, sink)
+        with self._draft.publishing():
+            self._bring_in()
+        return self._draft.finish()
+
+
+class FolderOutput(_DraftOutput, StagedOutput):
     def __init__(self, draft: Draft, dry: bool) -> None:
         self._draft = draft
         super().__init__(draft.top.path, draft.options, dry)
@@ -57,11 +80,6 @@ class FolderOutput(StagedOutput):
             staging.put(UNFINISHED, b"")
         return self._draft.add(staging, column, shape, dtype, grid)
 
-    def publish(self) -> Source | TableSource:
-        with self._draft.publishing():
-            self._bring_in()
-        return self._draft.finish()
-
     def _bring_in(self) -> None:
         draft = self._draft
         documents = draft.describe(Location(str(self.staged)))
@@ -86,7 +104,7 @@ class FolderOutput(StagedOutput):
                 raise
 
 
-class S3Output(Output):
+class S3Output(_DraftOutput):
     """S3 has no rename and no lock; docs/formats.md says what readers can see."""
 
     def __init__(self, draft: Draft, dry: bool) -> None:
@@ -121,11 +139,6 @@ class S3Output(Output):
     def reset(self) -> None:
         remove(self.work_dir)
         self.work_dir.mkdir()
-
-    def publish(self) -> Source | TableSource:
-        with self._draft.publishing():
-            self._bring_in()
-        return self._draft.finish()
 
     def _bring_in(self) -> None:
         draft, staging = self._draft, self._staging
@@ -180,5 +193,5 @@ def _is_document(key: str) -> bool:
 
 
 def create_output(path: str, options: WriteOptions, dry: bool) -> Output:
-    draft = Draft(path, options)
+    draft = (ImageDraft if is_pyramid(path, options) else Draft)(path, options)
     return S3Output(draft, dry) if draft.root.remote else FolderOutput(draft, dry)

@@ -21,7 +21,7 @@ from ooc.storage.chunks.reading import ChunkedSource, Extent, Index
 from ooc.storage.containers import COLUMNS, MemberSource, NoMemberError, Tiling
 from ooc.storage.formats import pick_member
 from ooc.storage.protocols import Contents, Corner, Source, TableSource
-from ooc.storage.zarr import metadata
+from ooc.storage.zarr import metadata, ome
 from ooc.storage.zarr.layout import Shard, ZarrLayout, has_variable_strings
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import ZarrNode
@@ -143,6 +143,32 @@ class ZarrSource(ChunkedSource, MemberSource):
         return {key: value for key, value in facts.items() if value is not None}
 
 
+class LevelSource(ZarrSource):
+    """One resolution of an OME-Zarr image."""
+
+    is_image = True
+
+    def __init__(self, image: Location, group: ZarrNode, level: int | None) -> None:
+        paths = ome.level_paths(group)
+        self._image, self._group = image, group
+        self._number = containers.level_number(level, len(paths), image.path)
+        location = image.join(*containers.member_path(paths[self._number]))
+        if not (node := metadata.load(location)) or not node.is_array:
+            raise CorruptError(f"{image.path}: its level {paths[self._number]!r} is missing")
+        super().__init__(location, node)
+        self._dims, attrs = ome.read_level(group, self._number, node, image.path)
+        self.attrs |= attrs
+
+    def dimensions(self) -> list[str] | None:
+        return self._dims
+
+    def coarser(self) -> list[Source]:
+        numbers = range(self._number + 1, len(ome.level_paths(self._group)))
+        levels: list[Source] = [LevelSource(self._image, self._group, n) for n in numbers]
+        self.check()
+        return levels
+
+
 def measured(location: Location, node: ZarrNode) -> ZarrNode:
     """With the width of its longest string, if those vary. Finding that reads them all."""
     if not has_variable_strings(node.document):
@@ -186,7 +212,11 @@ def members(location: Location, group: ZarrNode) -> list[str]:
     return found
 
 
-def list_members(path: str, *, storage_options: Mapping[str, Any] | None = None) -> list[str]:
+def list_members(
+    path: str, *, storage_options: Mapping[str, Any] | None = None, level: int | None = None
+) -> list[str]:
+    if level is not None:  # which names one
+        return []
     node = metadata.load(root := Location.of(path, storage_options))
     return members(root, node) if node and not (node.is_array or node.is_table) else []
 
@@ -197,6 +227,7 @@ def open_contents(
     only: Container[str] | None,
     *,
     storage_options: Mapping[str, Any] | None = None,
+    level: int | None = None,
 ) -> Contents | None:
     top, contents = Location.of(path, storage_options), Contents()
 
@@ -209,13 +240,28 @@ def open_contents(
                 contents.add(prefix + name, partial(open_node, location.join(name), node))
 
     node = metadata.load(top := top.join(*containers.member_path(member)))
-    if not node or node.is_array or node.is_table:
+    if not node or node.is_array or node.is_table or level is not None:
         return None
+    contents.is_image = bool(_only_image(top, node))
     visit(top, node, "")
     return contents
 
 
-def open_node(location: Location, node: ZarrNode) -> Source | TableSource:
+def _only_image(location: Location, group: ZarrNode) -> tuple[Location, ZarrNode] | None:
+    """bioformats2raw puts even a single image in a group of its own."""
+    if ome.level_paths(group):
+        return location, group
+    if "bioformats2raw.layout" in ome.section(group):
+        first, second = metadata.load_all([location.join("0"), location.join("1")])
+        if first and ome.level_paths(first) and not second:
+            return location.join("0"), first
+    return None
+
+
+def open_node(location: Location, node: ZarrNode, level: int | None = None) -> Source | TableSource:
+    if image := _only_image(location, node):
+        return LevelSource(*image, level)
+    containers.level_number(level, 1, location.path)
     if node.is_array:
         return ZarrSource(location, measured(location, node))
     if not node.is_table:
@@ -234,14 +280,16 @@ def open_node(location: Location, node: ZarrNode) -> Source | TableSource:
     return _open_member(location, None) if is_replaced else table
 
 
-def _open_member(root: Location, member: str | None) -> Source | TableSource:
+def _open_member(
+    root: Location, member: str | None, level: int | None = None
+) -> Source | TableSource:
     location = root.join(*containers.member_path(member))
     nodes = metadata.load_all([root, location] if location != root else [root])
     outer, node = nodes[0], nodes[-1]
     if member and outer and outer.is_table:
         return pick_member(open_node(root, outer), member, root.path)
     if node:
-        return open_node(location, node)
+        return open_node(location, node, level)
     if member and outer:
         try:
             known = members(root, outer)
@@ -254,6 +302,10 @@ def _open_member(root: Location, member: str | None) -> Source | TableSource:
 
 
 def open_store(
-    path: str, member: str | None, *, storage_options: Mapping[str, Any] | None = None
+    path: str,
+    member: str | None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    level: int | None = None,
 ) -> Source | TableSource:
-    return _open_member(Location.of(path, storage_options), member)
+    return _open_member(Location.of(path, storage_options), member, level)

@@ -278,6 +278,28 @@ def test_advice_is_spelt_as_options_that_work(shell, ok):
     assert "ca. 3" in ok("show", "odd.csv", "--skip-footer", "1", "--dtypes", "price=str")
 
 
+def test_images_are_stacked_converted_and_drawn(shell, ok):
+    values = np.random.default_rng(0).integers(0, 999, (3, 20, 30), "u2")
+    for at, plane in enumerate(values):
+        ooc.asarray(plane).save(f"z{at}.tif")
+    ok("convert", "z*.tif", "s.ome.zarr", "--stack", "--scale", "2,0.5,0.5", "--levels", "2")
+    ok("eval", "s > 500", "s=s.ome.zarr", "-o", "s.ome.zarr::labels/bright")
+    assert "labels/bright" in shell("convert", "s.ome.zarr", "full.tif").err
+    np.testing.assert_array_equal(ooc.open("full.tif"), values)
+    ok("convert", "s.ome.zarr", "half.tif", "--input-level", "1", "--level", "9")
+    facts = json.loads(ok("info", "half.tif", "--json"))
+    assert facts["shape"] == [3, 10, 15] and facts["attrs"]["pixel_size"] == {
+        "z": 2,
+        "y": 1,
+        "x": 1,
+    }
+    assert "labels/bright/0" in ok("verify", "s.ome.zarr") and "multiscales" in ok(
+        "info", "s.ome.zarr"
+    )
+    ok("plot", "s.ome.zarr", "-o", "p.png", "--project", "max", "--cmap", "magma")
+    ok("plot", "half.tif", "-o", "q.png", "--channels", "2,1,0", "--contrast", "2", "98")
+
+
 def test_plot_writes_an_image_once(shell, ok):
     ok("plot", "a.bcolz", "-o", "p.png")
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")

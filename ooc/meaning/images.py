@@ -1,0 +1,80 @@
+"""What is done to an Array so that it is stored as an image, in the place where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ooc.errors import Message, Option
+from ooc.functions.manipulation import transpose
+from ooc.graph.kinds import source_in
+from ooc.graph.node import postorder
+from ooc.meaning.attributes import Meaning
+from ooc.meaning.described import Described
+from ooc.storage import placement
+from ooc.storage.formats import TIFF, Format, is_pyramid
+from ooc.storage.placement import SIZE, TRANSFORM
+from ooc.storage.protocols import WriteOptions
+from ooc.warning import warn
+
+
+def as_image(
+    array: Described, path: str, format: Format, options: WriteOptions
+) -> tuple[Described, WriteOptions]:
+    """For a new store of any format. Only those of images make demands."""
+    dims = (options.dims,) if isinstance(options.dims, str) else options.dims
+    names = list(dims or array._meaning.dims)
+    if dims is not None and len(dims) == array.ndim and (place := array._meaning.place):
+        new = placement.renamed(place, dict(zip(array._meaning.dims, dims)))
+        array = array._meaning_as(array._meaning.placed(new))
+        if isinstance(given := options.attrs, Mapping):  # which may be the Array's own
+            others = {k: v for k, v in given.items() if k not in place or v is not place[k]}
+            options = options._replace(attrs=new | others if given else given)
+        if TRANSFORM in place and TRANSFORM not in new:
+            warn(f"{path} gets no transform, since that needs the axes to be called y and x")
+            return array, options
+    if format is not TIFF:
+        if not (format.name == "zarr" and is_pyramid(path, options)) or options.append:
+            return array, options
+        if len(names) == array.ndim and 2 < len(names) <= 5:
+            array, options = _in_order(array, names, path, options)
+    _warn_if_unplaced(array, path, options)
+    return array, options
+
+
+def _in_order(
+    array: Described, names: list[Any], path: str, options: WriteOptions
+) -> tuple[Described, WriteOptions]:
+    """ImageJ puts depth before channels, and a photograph has its colours last."""
+    names = placement.completed(names, array.ndim)
+    order = sorted(range(array.ndim), key=lambda axis: placement.rank(names[axis]))
+    if order == sorted(order):
+        return array, options
+    dims = tuple(names[axis] for axis in order)
+    warn(f"{path} gets the axes in the order {dims}, as OME-Zarr prescribes")
+    moved = {
+        name: [given[axis] for axis in order]
+        for name in ("dims", "chunks", "shards", "scale")
+        if hasattr(given := getattr(options, name), "__len__")
+        and not isinstance(given, Mapping)
+        and len(given) == array.ndim
+    }
+    meaning = array._meaning._replace(dims=dims)
+    return Described(transpose(array._node, order), meaning), options._replace(**moved)  # type: ignore[arg-type]
+
+
+def _warn_if_unplaced(array: Described, path: str, options: WriteOptions) -> None:
+    """Whatever operation lost the placement, the inputs still show that there was one."""
+    has = {*array.attrs, *(options.attrs if isinstance(options.attrs, Mapping) else ())}
+    has |= {SIZE} if options.scale is not None else set()
+    for source in filter(None, map(source_in, postorder([array._node]))):
+        place = Meaning.of(source).place if source.attrs.keys() & {TRANSFORM, SIZE} else {}
+        for key, remedy in ((TRANSFORM, "attrs"), (SIZE, "scale")):
+            if key in place and key not in has:
+                problem = f"{path} gets no {key}: that of {source.name} does not hold for this "
+                warn(
+                    Message(
+                        problem, "result, as far as ooc can tell. Give one with ", Option(remedy)
+                    )
+                )
+                return

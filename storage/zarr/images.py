@@ -1,0 +1,199 @@
+"""Writing an OME-Zarr image: a dataset whose members are the levels of its pyramid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ooc.errors import Message, Option
+from ooc.storage import conventions, placement
+from ooc.storage.chunks.grid import TILE, asked, tile_sides
+from ooc.storage.conventions import DIMENSIONS
+from ooc.storage.formats import IMAGE_OPTIONS
+from ooc.storage.placement import BY_AXIS, GEO, LABELS, SIZE, Placement
+from ooc.storage.protocols import Grid, Sink, Source, TableSource, WriteOptions
+from ooc.storage.pyramids import HalvedSource, Halving, PyramidSink, halved_shape
+from ooc.storage.zarr import groups, metadata, ome
+from ooc.storage.zarr.draft import Draft, Parts
+from ooc.storage.zarr.location import Location
+from ooc.storage.zarr.metadata import ZarrNode
+from ooc.storage.zarr.source import ZarrSource
+from ooc.warning import warn
+
+_MOST_LEVELS = 32
+
+
+class ImageDraft(Draft):
+    def __init__(self, path: str, options: WriteOptions) -> None:
+        super().__init__(path, options)
+        levels = options.levels
+        if levels is not None and (
+            isinstance(levels, bool) or levels not in range(1, _MOST_LEVELS)
+        ):
+            problem = f" counts the full image too, so it is from 1 to {_MOST_LEVELS - 1}"
+            raise ValueError(Message(Option("levels"), problem, f", and not {levels!r}"))
+        if options.downsample not in (None, "mean", "nearest"):
+            raise ValueError(f'downsample is "mean" or "nearest", not {options.downsample!r}')
+        self._is_image, self._is_labels = False, self.parts[-2:-1] == ("labels",)
+
+    def may_replace(self, group: ZarrNode) -> bool:
+        return bool(ome.level_paths(group))
+
+    def add(
+        self,
+        staging: Location,
+        column: str | None,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        grid: Grid,
+    ) -> Sink:
+        if not self._takes(column, shape, dtype):
+            return super().add(staging, column, shape, dtype, grid)
+        self._is_image, options = True, self.options
+        conventions.check_dims(options.dims, shape)
+        attrs = options.attrs_of(None)
+        conventions.named(given := attrs.pop(DIMENSIONS, None), [], "", len(shape))
+        ome.check_axes(dims := placement.completed(given, len(shape)))
+        is_labels = attrs.pop(LABELS, None) is not None or self._is_labels
+        is_whole = dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= 4)
+        method = options.downsample or ("nearest" if is_labels or is_whole else "mean")
+        marker = attrs.get("_FillValue", attrs.get("missing_value"))
+        marker = marker if conventions.representable(marker, dtype) else None
+        halving = Halving(method == "mean", marker)
+
+        shapes = [shape]
+        while len(shapes) < (options.levels or 0) or (
+            not options.levels and max(shapes[-1][-2:]) > TILE
+        ):
+            shapes.append(halved_shape(shapes[-1]))
+        places = list(self._places(attrs, dims, len(shapes), halving))
+        name = self.root.join(*self.parts).path.rpartition("/")[2].removesuffix(".ome.zarr")
+        about: dict[str, Any] = {
+            "multiscales": ome.multiscales(self.version, dims, places, method, name)
+        }
+        if is_labels and method == "nearest":
+            source = {"source": {"image": "../../"}} if self._is_labels else {}
+            about[LABELS] = source | ({"version": "0.4"} if self.version == 2 else {})
+        attrs = {k: v for k, v in attrs.items() if k not in placement.found(attrs, ()) or k in GEO}
+        self.options = options = options._replace(
+            groups={"": ome.with_section(self.version, {}, about)},
+            column_attrs={
+                str(number): attrs | {k: place[k] for k in GEO if k in place} | {DIMENSIONS: dims}
+                for number, place in enumerate(places)
+            },
+            attrs=None,
+        )
+        sinks = self._add_levels(staging, shapes, dtype, grid)
+        return self._chained(staging, sinks, shapes, dtype, halving)
+
+    def _takes(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> bool:
+        """What cannot be an image is saved as in any Zarr, unless an image's options were given."""
+        is_fit = column is None and 2 <= len(shape) <= 5 and all(shape) and dtype.kind in "biuf"
+        if is_fit and not self.options.append:
+            return True
+        problem = "an OME-Zarr image is an array of numbers with 2 to 5 axes, written whole"
+        for name in (name for name in IMAGE_OPTIONS if getattr(self.options, name) is not None):
+            raise ValueError(Message(f"{problem}, so this cannot have ", Option(name)))
+        if not self.is_update:
+            warn(f"{self.path} is saved as plain Zarr, since {problem}")
+        return False
+
+    def _places(
+        self, attrs: dict[str, Any], dims: list[str], count: int, halving: Halving
+    ) -> Iterator[Placement]:
+        place = {k: v for k, v in placement.found(attrs, dims).items() if k not in BY_AXIS}
+        place |= placement.requested(attrs, dims, self.options)
+        place[SIZE] = dict.fromkeys(dims[-2:], 1) | place.get(SIZE, {})
+        for _ in range(count):
+            yield place
+            for name in dims[-2:]:
+                place = placement.sampled(place, name, 0.5 * halving.is_mean, 2)
+
+    def _add_levels(
+        self, staging: Location, shapes: list[tuple[int, ...]], dtype: np.dtype, grid: Grid
+    ) -> list[Sink]:
+        options, shape = self.options, shapes[0]
+        for name in ("chunks", "shards")[: 2 - isinstance(options.shards, int)]:
+            asked(name, options._replace(groups=None), "0", len(shape))  # for its refusals
+        given = asked("chunks", options, "0", len(shape))
+        given[0] = given[0] or options.chunklen
+        sides = _chunks(shape, dtype.itemsize, grid, options.chunk_bytes)
+        sides = tuple(n if side == -1 else side or own for side, own, n in zip(given, sides, shape))
+        sinks = []
+        for number, shape in enumerate(shapes):
+            chunks = sides if any(given) and not number else None
+            self.options = options._replace(chunks=chunks, chunklen=None)
+            sinks.append(super().add(staging, str(number), shape, dtype, sides))
+        return sinks
+
+    def _chained(
+        self,
+        staging: Location,
+        sinks: list[Sink],
+        shapes: list[tuple[int, ...]],
+        dtype: np.dtype,
+        halving: Halving,
+    ) -> Sink:
+        """The sink of the full image. Levels beyond its reach are made from the last within it."""
+        chain, number = [], 0
+        while number < len(sinks):
+            chunk_bytes = self.options.chunk_bytes
+            sink = PyramidSink(sinks[number:], shapes[number], dtype.itemsize, halving, chunk_bytes)
+            if number:
+                path = (*self.inner, str(number - 1))
+                finer = ZarrSource(staging.join(*path), self.arrays[path])
+                finer.fill = None
+                self.copies.append((HalvedSource(finer, halving), sink))
+            chain.append(sink)
+            number += len(sink.levels)
+        return chain[0]
+
+    def _new_array(self, *args: Any) -> ZarrNode:
+        node = super()._new_array(*args)
+        is_nested = self._is_image and self.version == 2  # as version 0.4 prescribes
+        return (
+            node._replace(document=node.document | {"dimension_separator": "/"})
+            if is_nested
+            else node
+        )
+
+    @contextmanager
+    def publishing(self) -> Iterator[None]:
+        with super().publishing():
+            yield
+        if self._is_image and self._is_labels:
+            with groups.locked(self.root):
+                self._list_labels(self.parts[:-1])
+
+    def _list_labels(self, path: Parts) -> None:
+        """Viewers find the labels of an image by a list in the group that holds them."""
+        if not (group := metadata.load(location := self.root.join(*path))):
+            return
+        names = list(dict.fromkeys([*ome.section(group).get("labels", ()), self.parts[-1]]))
+        group = group._replace(attrs=ome.with_section(self.version, group.attrs, {"labels": names}))
+        group.store(location)
+        for depth in range(len(path)):
+            entries = {"/".join(path[depth:]): group}
+            groups.consolidate(self.root.join(*path[:depth]), self.version, None, entries)
+
+    def finish(self) -> Source | TableSource:
+        return self._open(self.inner) if self._is_image else super().finish()
+
+
+def _chunks(shape: tuple[int, ...], itemsize: int, grid: Grid, chunk_bytes: int) -> tuple[int, ...]:
+    """Tiles of one plane, unless the inputs are cut into cubes or the planes are tiny."""
+    rows = len(shape) - 2
+    if grid and math.prod(grid[:rows]) > 1 and all(32 <= grid[a] < shape[a] for a in (-2, -1)):
+        return grid
+    sides = [*[1] * rows, *tile_sides(shape, rows, grid)]
+    while (
+        rows
+        and sides[rows - 1] < shape[rows - 1]
+        and 32 * math.prod(sides) * itemsize < chunk_bytes
+    ):
+        sides[rows - 1] *= 2
+    return tuple(sides)

@@ -1,0 +1,95 @@
+"""OME-Zarr's metadata: a group whose arrays are the levels of one image.
+
+Version 0.5 is for Zarr 3, and has it under "ome". Version 0.4 and its forerunners are for Zarr 2.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ooc.errors import CorruptError
+from ooc.storage import placement
+from ooc.storage.placement import CHANNELS, LABELS, ORIGIN, SIZE, UNITS, Placement
+from ooc.storage.zarr.metadata import ZarrNode
+
+
+def section(group: ZarrNode) -> Mapping[str, Any]:
+    inner = group.attrs.get("ome")
+    return inner if isinstance(inner, dict) else group.attrs
+
+
+def with_section(version: int, attrs: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        **attrs,
+        **(more if version == 2 else {"ome": {"version": "0.5", **attrs.get("ome", {}), **more}}),
+    }
+
+
+def level_paths(group: ZarrNode) -> list[str]:
+    """From the finest. None for any other group."""
+    try:
+        paths = [level["path"] for level in section(group)["multiscales"][0]["datasets"]]
+    except (LookupError, TypeError):
+        return []
+    return paths if not group.is_array and all(isinstance(path, str) for path in paths) else []
+
+
+def read_level(
+    group: ZarrNode, number: int, array: ZarrNode, name: str
+) -> tuple[list[str] | None, dict[str, Any]]:
+    """The names of its axes, and its attributes."""
+    image, ndim = section(group)["multiscales"][0], len(array.document["shape"])
+    try:
+        given = image.get("axes") or array.dimensions or list("tczyx"[-ndim:])
+        axes: list[Any] = [axis if isinstance(axis, dict) else {"name": axis} for axis in given]
+        dims, sizes, origins = [str(axis["name"]) for axis in axes], [1.0] * ndim, [0.0] * ndim
+        for holder in (image["datasets"][number], image):
+            for step in holder.get("coordinateTransformations") or ():
+                if "scale" in step:
+                    sizes = [n * by for n, by in zip(sizes, step["scale"], strict=True)]
+                    origins = [n * by for n, by in zip(origins, step["scale"])]
+                elif "translation" in step:
+                    origins = [n + by for n, by in zip(origins, step["translation"], strict=True)]
+        if len(dims) != ndim:
+            raise ValueError(f"it names {len(dims)} of {ndim} axes")
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise CorruptError(f"{name} is not valid OME-Zarr metadata: {error!s:.200}") from None
+    units = {name: axis["unit"] for name, axis in zip(dims, axes) if axis.get("unit")}
+    is_sized = units or set(sizes) != {1} or any(origins)
+    place = {
+        SIZE: {n: size for n, size in zip(dims, sizes) if is_sized and n not in CHANNELS},
+        ORIGIN: {name: origin for name, origin in zip(dims, origins) if origin},
+        UNITS: units,
+    }
+    labels: Placement = {LABELS: {}} if LABELS in section(group) else {}
+    return dims, {key: value for key, value in place.items() if value} | labels
+
+
+def check_axes(dims: Sequence[str]) -> None:
+    ranks = list(map(placement.rank, dims))
+    is_once = len(set(dims)) == len(dims) and ranks.count(0) < 2 and ranks.count(1) < 2
+    if not (is_once and ranks == sorted(ranks) and sum(map(placement.is_space, dims)) in (2, 3)):
+        raise ValueError(
+            f"OME-Zarr cannot have the axes {tuple(dims)}. It takes a time (t) and a channel (c), "
+            "if any, and then two or three axes of space: name them with dims"
+        )
+
+
+def multiscales(
+    version: int, dims: Sequence[str], places: Sequence[Placement], method: str, name: str
+) -> list[dict[str, Any]]:
+    axes = [
+        {"name": n, "type": ("time", "channel", "space", "space")[placement.rank(n)]} for n in dims
+    ]
+    for axis in axes:
+        if unit := places[0].get(UNITS, {}).get(axis["name"]):
+            axis["unit"] = unit
+    levels = []
+    for number, place in enumerate(places):
+        steps = [{"type": "scale", "scale": [float(place[SIZE].get(n, 1)) for n in dims]}]
+        if any(origins := [float(place.get(ORIGIN, {}).get(n, 0)) for n in dims]):
+            steps.append({"type": "translation", "translation": origins})
+        levels.append({"path": str(number), "coordinateTransformations": steps})
+    image = {"name": name, "axes": axes, "datasets": levels, "type": method}
+    return [image | ({"version": "0.4"} if version == 2 else {})]
