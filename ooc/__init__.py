@@ -15,6 +15,7 @@ from ooc.api.evaluation import evaluate, explain
 from ooc.api.grouping import groupby, rolling
 from ooc.api.kernel import kernel
 from ooc.api.namespace import FUNCTIONS as _FUNCTIONS
+from ooc.api.namespace import STRING_FUNCTIONS as _STRING_FUNCTIONS
 from ooc.api.opening import open, verify
 from ooc.api.table import Table
 from ooc.api.writing import writer
@@ -27,6 +28,7 @@ from ooc.version import __version__ as __version__
 __array_api_version__ = "2024.12"
 # Where NumPy has it, and so where xarray looks in an array's namespace.
 lib = _Namespace(stride_tricks=_Namespace(sliding_window_view=_FUNCTIONS["sliding_window_view"]))
+strings = _Namespace(**_STRING_FUNCTIONS)
 
 _ON_FIRST_USE = {
     "convert": "ooc.api.converting",
@@ -36,8 +38,8 @@ _ON_FIRST_USE = {
 globals().update(_FUNCTIONS, **{name: getattr(_numpy, name) for name in _FROM_NUMPY})
 __all__ = [
     "Array", "CorruptError", "Error", "FormatError", "KernelError", "MemoryBudgetError", "Table",
-    "augment", "config", "evaluate", "explain", "groupby", "kernel", "open", "rolling", "verify",
-    "writer",
+    "augment", "config", "evaluate", "explain", "groupby", "kernel", "open", "rolling", "strings",
+    "verify", "writer",
 ]  # fmt: skip
 __all__ += [*_FUNCTIONS, *_FROM_NUMPY, *_ON_FIRST_USE]
 _patch_xarray_on_meeting()

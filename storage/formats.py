@@ -102,7 +102,7 @@ FORMATS = (
     TIFF,
     PARQUET,
     Format(
-        "csv", "tables.csv", (".csv", ".tsv"),
+        "csv", "tables.csv", (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".csv.zst", ".tsv.zst"),
         ("delimiter", "encoding", "decimal", "escape_formulas"),
         holds=("tables",), appends=False, has_attrs=False,
     ),

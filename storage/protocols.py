@@ -50,6 +50,8 @@ class Source(ABC):
     is_remote = False  # whether a read mostly waits, so that many should be under way at once
     is_image = False  # whether its format is one for pictures
     read_overhead: int = 0  # bytes that one call of `read` or `read_box` may hold beside `out`
+    band = 0  # rows that one thread should read in order, if more than a chunk
+    kept_bytes = 0  # that `for_thread` holds between reads, for each of its places
 
     @functools.cached_property
     def chunk_shape(self) -> tuple[int, ...]:
@@ -59,6 +61,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, start: int, stop: int, out: np.ndarray) -> None:
         """Fill the C-contiguous `out` with a range of whole chunks (the last may be short)."""
+
+    def for_thread(self, places: int) -> Source:
+        """The same, for one thread that reads on from where any of `places` reads ended."""
+        return self
 
     def read_box(self, corner: Corner, out: np.ndarray) -> None:
         """Fill the C-contiguous `out` with the box of its shape at `corner`, however aligned."""
@@ -82,6 +88,10 @@ class Source(ABC):
         """What is recorded about chunks `first` to `stop`, without decoding them."""
         return None
 
+    def bounds(self) -> Statistics | None:
+        """As `statistics` of all chunks, but they may be wider than the values, with more NaN."""
+        return self.statistics(0, -(-self.shape[0] // self.chunklen))
+
     def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:  # noqa: B027
         """A hint that this box is read next. Returns at once."""
 
@@ -103,6 +113,36 @@ class Source(ABC):
     def describe(self) -> dict[str, Any]:
         """Facts for `ooc info` that are particular to the format, as JSON values."""
         return {}
+
+
+class TextFunction(NamedTuple):
+    """Treats each string on its own, and fails for none."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+    width: int  # of its argument's dtype, beyond which NumPy cuts some results short
+    dtype: np.dtype  # of its result
+
+
+class TextSource(Source):
+    """Stores each string at its own length, or once. Its `words` are those of tables/words.py."""
+
+    is_padded: bool  # whether `dtype` is far wider than most of the strings
+
+    @abstractmethod
+    def mapped(self, function: TextFunction) -> Source:
+        """The function's results. Where those are text, it is a TextSource again."""
+
+    @abstractmethod
+    def vocabulary(self) -> Iterator[Any]:
+        """Arrays in which every string occurs, from which to make `words`."""
+
+    @abstractmethod
+    def codes(self, words: Any) -> Source:
+        """The place of each string among them."""
+
+    @abstractmethod
+    def take(self, rows: np.ndarray, out: np.ndarray) -> None:
+        """Fill `out` with these rows, which never fall."""
 
 
 class BoxSource(Source):
@@ -235,6 +275,8 @@ class Sink(ABC):
     phases: Mapping[int, int] = {}  # the same along each axis of `chunk_shape`, for a region
     write_overhead: int = 0  # bytes that one call of `write` may hold beside `rows`
     shared: bool = True  # whether a pickled copy can write from another process
+    needs_rows = True  # False where the output takes them from their source by itself
+    takes_codes = False  # whether it has `expect_codes`
 
     @abstractmethod
     def write(self, start: int, rows: np.ndarray) -> None:
@@ -249,6 +291,10 @@ class Sink(ABC):
 
         Unless `flat`, every side of the box lies on a chunk boundary or on an edge of the values.
         """
+        raise NotImplementedError
+
+    def expect_codes(self, words: Any) -> None:
+        """Say, before any write, that text will come as its int32 codes among these words."""
         raise NotImplementedError
 
     def check(self) -> None:  # noqa: B027
@@ -271,6 +317,9 @@ class Output(ABC):
         `grid` is the chunk shape that suits the inputs. A new store takes it if its format can.
         When resuming, rows that the interrupted write stored are still there.
         """
+
+    def expect(self, memory: float) -> None:  # noqa: B027
+        """Optionally say, between the last `add` and the first write, what the job's budget is."""
 
     def copies(self) -> Iterator[tuple[Source, Sink]]:
         """What is made from the values once they are written, such as the top of a pyramid.

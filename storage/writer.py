@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import threading
@@ -170,6 +171,7 @@ class Writer:
                 (path := output.work_dir / f"rows-{number}").touch()
                 sink = Spool(path, (0, *row_shape), dtype)
             self._columns[name] = _Feeder(sink)
+        output.expect(math.inf)
 
     def flush(self) -> Source | TableSource | None:
         """Publish the rows so far, and return the store."""

@@ -57,6 +57,7 @@ class Packed(Reader):
     def __init__(self, node: Node, inputs: list[Reader], size: int) -> None:
         super().__init__(node, inputs, 1)
         self.mask, self.blocks, self.size = inputs[0], _table(inputs[1]), size
+        self.band = max(1, self.mask.band // size)
         self.coverage = node.rows * size / max(1, self.mask.shape[0])
 
     def _spans(self, start: int, stop: int) -> list[tuple[int, int]]:

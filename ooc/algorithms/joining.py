@@ -127,16 +127,17 @@ class Concat(Reader):
         return self.empty(0, worker) if out is None else out
 
     def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
-        if not self.picks:
+        if not self.gathers:
             return super().gather(rows, worker)
         out, parts = self.empty(len(rows), worker), np.searchsorted(self.starts, rows, "right") - 1
         for at in np.unique(parts):
             out[parts == at] = self.inputs[at].gather(rows[parts == at] - self.starts[at], worker)
-            worker.release(reader for reader, _ in self.inputs[at].walk())
+            if self.picks or at < parts.max():  # the next rows may go on in the last
+                worker.release(reader for reader, _ in self.inputs[at].walk())
         return out
 
     def gather_memory(self, rows: int) -> int:
-        if not self.picks:
+        if not self.gathers:
             return super().gather_memory(rows)
         return rows * self.row_bytes + max(part.gather_memory(rows) for part in self.inputs)
 

@@ -49,11 +49,13 @@ class Pruner:
     def _test(self, node: Node) -> Outcomes:
         name = node.op.name if isinstance(node.op, Apply) else ""
         columns = [arg for arg in node.args if not isinstance(arg.op, Scalar)]
-        if name not in (*_COMPARISONS, "isnan", "isnat") or len(columns) != 1:
+        if source_of(node):  # a mask that the source itself gives
+            columns = [node]
+        elif name not in (*_COMPARISONS, "isnan", "isnat") or len(columns) != 1:
             return self.unknown
         source = source_of(columns[0])
         if source is not None and source not in self.statistics:
-            self.statistics[source] = source.statistics(0, -(-source.shape[0] // source.chunklen))
+            self.statistics[source] = source.bounds()
         if source is None or (recorded := self.statistics[source]) is None:
             return self.unknown
 
@@ -63,7 +65,9 @@ class Pruner:
 
         bounds, nans = (recorded.low, recorded.high), recorded.nans > 0
         with np.errstate(all="ignore"):
-            if name in ("isnan", "isnat"):
+            if columns[0] is node:
+                true, false = recorded.high, ~recorded.low
+            elif name in ("isnan", "isnat"):
                 true, false = nans, ~holds(name, recorded.low)
             elif name in ("equal", "not_equal"):
                 below, above = (

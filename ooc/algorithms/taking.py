@@ -26,7 +26,8 @@ class Take(Reader):
         super().__init__(node, inputs)
         self.rows, self.index = inputs
         self.per_row = math.prod(self.index.shape[1:])
-        self.band = max(self.index.band, self.rows.band if self.index.ascends else 1)
+        share = min(1.0, node.rows / max(1, self.rows.shape[0])) * self.index.ascends
+        self.band = max(self.index.band, math.ceil(share * self.rows.band))
         self._below: dict[int, int] = {}  # or each filter of a chain would double the questions
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
@@ -90,6 +91,14 @@ def taken(x: Node, index: Node, in_order: bool = False) -> Node:
         return _direct(x, index, cost)
     shape = index.shape + x.shape[1:]
     return choice(_choose_take, [x, index], shape, x.dtype, cost=cost, kept=_columns(x, index))
+
+
+def is_take(node: Node) -> bool:
+    return getattr(node.op, "reader", None) is Take or is_shuffled_take(node)
+
+
+def is_shuffled_take(node: Node) -> bool:
+    return getattr(node.op, "function", None) is _choose_take
 
 
 class Search(Reader):

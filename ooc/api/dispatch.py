@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ooc.api.faces import face
-from ooc.api.namespace import FUNCTIONS
+from ooc.api.namespace import FUNCTIONS, STRING_FUNCTIONS
 from ooc.functions.deferring import defers
 from ooc.functions.operands import to_node
 from ooc.functions.scans import running
@@ -56,6 +56,11 @@ def _lacking(name: str) -> TypeError:
     )
 
 
+def _of_strings(name: str) -> Callable[..., Any] | None:
+    """Many of `numpy.strings` only call a ufunc, with a name such as `_strip_chars`."""
+    return STRING_FUNCTIONS.get(name) or STRING_FUNCTIONS.get(name.strip("_").partition("_")[0])
+
+
 def call_ufunc(
     ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
@@ -63,6 +68,9 @@ def call_ufunc(
         return NotImplemented
     name = ufunc.__name__
     if getattr(np, name, None) is not ufunc:
+        is_text = getattr(inputs[0], "dtype", np.dtype(str)).kind in "SU"
+        if is_text and (ours := _of_strings(name)) and method == "__call__" and not options:
+            return ours(*inputs)
         raise _lacking(name)
     (out, *more) = options.pop("out", (None,))
     options = {key: value for key, value in options.items() if value is not _DEFAULTS.get(key, ...)}
@@ -92,6 +100,8 @@ def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any])
     if function in _FROM_METADATA:
         return _FROM_METADATA[function](*args, **options)
     name = function.__name__
+    if function is getattr(np.strings, name, None) and name in STRING_FUNCTIONS:
+        return STRING_FUNCTIONS[name](*args, **options)
     if (function.__module__ != "numpy" or name not in FUNCTIONS) and function not in _IN_SUBMODULES:
         raise _lacking(f"{function.__module__}.{name}")
     options, ours = dict(options), FUNCTIONS[name]

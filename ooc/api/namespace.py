@@ -25,6 +25,7 @@ from ooc.functions import (
     searching,
     user,
 )
+from ooc.functions.strings import STRINGS
 from ooc.meaning import wrapping
 from ooc.meaning.carrying import RULES
 
@@ -51,3 +52,6 @@ _MODULES = (
 _PLAIN = elementwise.UFUNCS | {name: getattr(m, name) for m in _MODULES for name in m.__all__}
 _MADE = {function: _public(name, function) for name, function in _PLAIN.items()}
 FUNCTIONS = {name: _MADE[function] for name, function in _PLAIN.items()}  # aliases stay one
+STRING_FUNCTIONS = {
+    name: _MADE.get(f) or _public(f"strings.{name}", f) for name, f in STRINGS.items()
+}

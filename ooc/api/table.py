@@ -10,11 +10,11 @@ import numpy as np
 from ooc.api.array import Array, warn_of_loading
 from ooc.api.dispatch import call_function
 from ooc.api.evaluation import evaluate
+from ooc.api.exporting import arrow_reader, outgoing, to_pandas
 from ooc.api.faces import face
 from ooc.display.html import table_html
-from ooc.errors import printable, require, suggestion
+from ooc.errors import printable, suggestion
 from ooc.functions.handles import Columns
-from ooc.meaning.described import warn_of_zones
 from ooc.meaning.wrapping import as_columns, as_value, asarray
 
 
@@ -90,14 +90,14 @@ class Table(Columns):
 
     def to_pandas(self, **options: Any) -> Any:
         """Evaluate into a DataFrame. A column with more axes holds an array in each cell."""
-        pandas = require("pandas", "tables")
-        warn_of_zones(self, "the DataFrame")
-        values = evaluate(list(self._columns.values()), **options)
-        columns = [v.astype(v.dtype.newbyteorder("="), copy=False) for v in values]
-        data = {name: c if c.ndim == 1 else list(c) for name, c in zip(self.names, columns)}
-        frame = pandas.DataFrame(data, copy=False)
-        frame.attrs = self.attrs
-        return frame
+        return to_pandas(self, options)
+
+    def __arrow_c_schema__(self) -> Any:
+        return outgoing(self).schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """The rows for Polars, DuckDB or pyarrow, computed as they are asked for."""
+        return arrow_reader(self).__arrow_c_stream__(requested_schema)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         warn_of_loading([column._node for column in self._columns.values()])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ooc.algorithms.building import constant
+from ooc.algorithms.text import coded, is_padded, mapped_text, may_be_compact
 from ooc.functions.deferring import defers
 from ooc.functions.handles import Handle
 from ooc.functions.manipulation import not_none
@@ -61,6 +64,28 @@ def _loop(name: str, operands: tuple[Any, ...], dtype: Any) -> tuple[np.dtype, .
     return loop
 
 
+@dataclasses.dataclass(frozen=True)
+class _WithText:
+    """A ufunc, all but one of whose operands are given."""
+
+    name: str
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+
+    def __call__(self, text: np.ndarray) -> np.ndarray:
+        return OPS[self.name].numpy(*self.before, text, *self.after)
+
+
+def _of_text(name: str, args: list[Node], dtype: np.dtype) -> Node | None:
+    """The result without padding the text, where its source allows that."""
+    arrays = [at for at, arg in enumerate(args) if not isinstance(arg.op, Scalar)]
+    if len(arrays) == 1 and may_be_compact(args[at := arrays[0]]):
+        given = tuple(str(known_value(arg)) for arg in args if arg is not args[at])
+        return mapped_text(_WithText(name, given[:at], given[at:]), args[at], dtype)
+    found = coded(*args) if name in _COMPARISONS and any(map(is_padded, args)) else None
+    return found and _node(name, list(found.codes), dtype)
+
+
 @defers
 def apply_ufunc(name: str, *inputs: Any, dtype: Any = None) -> Any:
     operands = [_operand(x) for x in inputs]
@@ -81,6 +106,8 @@ def apply_ufunc(name: str, *inputs: Any, dtype: Any = None) -> Any:
             *(np.zeros((), x.dtype) if type(x) is Node else x for x in operands)
         )
         return constant(answer, shape, bool)
+    if {to.kind for to in loop[:2]} == {"U"} and (result := _of_text(name, args, loop[-1])):
+        return result
     if name == "power" and isinstance(args[1].op, Scalar):
         exponent = known_value(args[1]).item()  # type: ignore[union-attr]
         if loop[0].kind == "i" and exponent < 0:
@@ -136,7 +163,17 @@ def astype(
     x: Any, dtype: Any, /, order: str = "K", casting: Any = "unsafe", *, copy: bool = True,
     device: Any = None,
 ) -> Node:  # fmt: skip
-    return converted(as_node(x), dtype, casting)
+    result = converted(node := as_node(x), dtype, casting)
+    if result.dtype.kind == node.dtype.kind == "U" and result.dtype.itemsize < node.dtype.itemsize:
+        return _shortened(node, result.dtype)
+    return result
+
+
+@defers
+def _shortened(x: Node, dtype: np.dtype) -> Node:
+    if may_be_compact(x) and dtype.isnative:
+        return mapped_text(operator.methodcaller("astype", dtype), x, dtype)
+    return cast(x, dtype)
 
 
 def inexact(x: Any) -> Node:

@@ -105,9 +105,13 @@ def _from_numpy(obj: Any, dtype: Any, chunklen: int | None, copy: bool | None) -
     if is_instance(obj, "pandas", "Series") and (
         not isinstance(obj.dtype, np.dtype) or obj.dtype.hasobject
     ):
-        from ooc.storage.tables.columns import series_values  # pyarrow is optional
+        from ooc.storage.tables.streams import series_source  # pyarrow is optional
 
-        obj = series_values(obj, "the Series")
+        if isinstance(obj := series_source(obj, "the Series"), Source):
+            if dtype is None and chunklen is None:
+                return leaf(obj)
+            text, obj = obj, np.empty(obj.shape, obj.dtype)
+            text.read(0, len(obj), obj)
     if isinstance(obj, datetime.date | datetime.timedelta) and not getattr(obj, "tzinfo", None):
         kind = np.datetime64 if isinstance(obj, datetime.date) else np.timedelta64
         obj = obj.asm8 if hasattr(obj, "asm8") else kind(obj)  # pandas has nanoseconds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from ooc.algorithms.grouping import counted, distinct, scattered
 from ooc.algorithms.rows import iota
 from ooc.algorithms.sorting import sorted_along
 from ooc.algorithms.taking import searched
+from ooc.algorithms.text import coded, is_padded, mapped_text, may_be_compact, spelled
 from ooc.functions import elementwise
 from ooc.functions.creation import full
 from ooc.functions.deferring import defers
@@ -20,6 +22,7 @@ from ooc.functions.indexing import flat_positions, take, take_valid
 from ooc.functions.manipulation import flip, ravel, reshape
 from ooc.functions.operands import as_node
 from ooc.functions.scans import cumsum
+from ooc.graph.kinds import known_value
 from ooc.graph.node import Node
 from ooc.graph.rowwise import native
 
@@ -43,6 +46,9 @@ def _sorted(x: Any, axis: int | None, descending: bool, positions: bool) -> Node
     axis = normalize_axis_index(axis or 0, x.ndim)
     if not x.size:
         return astype(x, INDEX if positions else original)
+    if found := coded(x):
+        result = _sorted(found.codes[0], axis, descending, positions)
+        return result if positions else spelled(result, found.words, original)
     if descending:  # flipped twice, so that equal values keep their order
         result = flip(_sorted(flip(x, axis), axis, False, positions), axis)
         return subtract(x.shape[axis] - 1, result) if positions else astype(result, original)
@@ -99,6 +105,8 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
     if not (haystack.size and needles.size):
         return full(needles.shape, 0)
     haystack = haystack if sorter is None else take(haystack, sorter)
+    if (is_padded(haystack) or is_padded(needles)) and (found := coded(haystack, needles)):
+        haystack, needles = found.codes
     dtype = np.result_type(haystack.dtype, needles.dtype)
     return searched(astype(haystack, dtype), astype(needles, dtype), side)
 
@@ -111,11 +119,21 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Node:
     return searchsorted(bins, x, side)
 
 
+def _is_among(known: np.ndarray, invert: bool, values: np.ndarray) -> np.ndarray:
+    return (known.take(known.searchsorted(values), mode="clip") == values) ^ invert
+
+
 @defers
 def isin(
     element: Any, test_elements: Any, /, assume_unique: bool = False, invert: bool = False
 ) -> Node:
-    x, known = orderable(element), orderable(sort(test_elements, None))
+    x, tests = orderable(element), orderable(ravel(test_elements))
+    if tests.dtype.kind == "U" and tests.size and may_be_compact(x):
+        if (values := known_value(tests)) is not None:
+            among = functools.partial(_is_among, np.unique(values), bool(invert))
+            return mapped_text(among, x, np.dtype(bool))
+        x, tests = found.codes if (found := coded(x, tests)) else (x, tests)
+    known = sort(tests)
     if not known.size:
         return full(x.shape, bool(invert))
     nearest = take_valid(known, clip(searchsorted(known, x), max=known.rows - 1), 0)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ooc.algorithms.text import as_codes
 from ooc.errors import MemoryBudgetError
 from ooc.graph.kinds import leaf, source_in
 from ooc.graph.node import Node
@@ -18,7 +19,7 @@ from ooc.runtime.planned import PlannedPass
 from ooc.runtime.readers import Slot
 from ooc.storage import system
 from ooc.storage.formats import create_output
-from ooc.storage.protocols import Output, Source, WriteOptions
+from ooc.storage.protocols import Output, Sink, Source, WriteOptions
 from ooc.storage.staging import StagedOutput
 
 Nodes = dict[Any, Node]  # a table's columns by name, or an array under None
@@ -73,12 +74,26 @@ def evaluate(wanted: list[Result], settings: Options) -> list[Any]:
             }
             for columns, to in zip(results, outputs)
         ]
-        session.run([Request(c[name], t[name]) for c, t in zip(results, targets) for name in c])
+        pairs = [(c[name], t[name]) for c, t in zip(results, targets) for name in c]
+        requests = [request for pair in pairs for request in _requests(*pair, settings.memory)]
+        for output in stores:
+            output.expect(settings.memory)
+        session.run(requests)
         _run_copies(session, stores)
         return [
             output.publish() if output else _value(slots, bool(session.checkpoints))
             for output, slots in zip(outputs, targets)
         ]
+
+
+def _requests(node: Node, target: Sink | Slot, memory: int) -> list[Request]:
+    """None, if the output copies the column by itself."""
+    if isinstance(target, Sink) and not target.needs_rows:
+        return []
+    if isinstance(target, Sink) and target.takes_codes and (found := as_codes(node, memory)):
+        target.expect_codes(found.words)
+        return [Request(found.codes[0], target)]
+    return [Request(node, target)]
 
 
 def _run_copies(session: Session, outputs: list[Output]) -> None:
@@ -133,7 +148,7 @@ def passes(wanted: list[Result], settings: Options) -> list[PlannedPass]:
                     sink = output.add(name, n.shape, n.dtype, session.grid(n))
                 else:
                     sink = assumed_sink(n.shape, n.dtype.itemsize, write, session.grid(n))
-                requests.append(Request(n, sink if n.shape else Slot(n)))
+                requests += _requests(n, sink if n.shape else Slot(n), settings.memory)
         session.run(requests)
         _run_copies(session, outputs)
     return session.passes

@@ -100,8 +100,13 @@ def _with_own_attrs(options: WriteOptions, value: Any, format: Format) -> WriteO
     if not format.has_attrs:
         for meaning in own.values():
             meaning.warn_if_packed(f"{format.name} has no place for them")
-        warn_of_zones(value, format.name)
-        return options
+        if format.name != "csv":
+            warn_of_zones(value, format.name)
+            return options
+        zones = {name: {ZONE: m.attrs[ZONE]} for name, m in own.items() if ZONE in m.attrs}
+        if None in zones:  # which CSV shows in each time's offset
+            return options._replace(attrs=options.attrs or zones[None])
+        return options._replace(column_attrs=options.column_attrs or zones or None)  # type: ignore[arg-type]
     if not isinstance(options.attrs, Mapping | None):
         return options  # the output says why not
     if None in own:

@@ -11,6 +11,7 @@ from ooc.functions.creation import check_device
 from ooc.functions.handles import Columns
 from ooc.functions.indexing import index
 from ooc.functions.operands import as_node, to_node, unloaded
+from ooc.graph.kinds import leaf
 from ooc.meaning.attributes import PACKING, ZONE, Meaning, unapplied
 from ooc.meaning.described import Described, stored
 from ooc.storage import foreign
@@ -27,13 +28,18 @@ def asarray(
 ) -> Any:  # fmt: skip
     """A lazy Array on a NumPy, bcolz, h5py, Zarr or dask array, a list or a scalar.
 
-    A ctable or DataFrame gives a Table. With `chunklen`, a NumPy array is read in such chunks.
+    A ctable, a DataFrame or an Arrow stream gives a Table. With `chunklen`, a NumPy array is read
+    in such chunks.
     """
     check_device(device)
     if is_instance(obj, "xarray", "DataArray"):
         obj = _from_data_array(obj, chunklen, copy)
     elif is_instance(obj, "pandas", "DataFrame"):
         obj = _from_data_frame(obj)
+    elif _is_arrow_table(obj):
+        from ooc.storage.tables.streams import from_stream  # pyarrow is optional
+
+        obj = stored(from_stream(obj))
     elif not isinstance(obj, Described | np.ndarray) and (store := foreign.wrap(obj)) is not None:
         obj = stored(store)
     if isinstance(obj, Columns):
@@ -47,6 +53,13 @@ def asarray(
         return obj._meaning_as(obj._meaning) if copy else obj
     obj._meaning.warn_if_packed()
     return Described(node, obj._meaning.of_grid())
+
+
+def _is_arrow_table(obj: Any) -> bool:
+    """A single column has the same interface, and NumPy's too."""
+    if isinstance(obj, Columns) or not hasattr(type(obj), "__arrow_c_stream__"):
+        return False
+    return hasattr(obj, "columns") or not hasattr(type(obj), "__array__")
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Described:
@@ -79,13 +92,14 @@ def _from_data_array(labelled: Any, chunklen: int | None, copy: bool | None) -> 
 
 def _from_data_frame(frame: Any) -> Columns:
     from ooc.storage.tables.columns import dataframe_columns  # pyarrow is optional
+    from ooc.storage.tables.streams import series_source
 
     levels = enumerate(frame.index.names)
     dtypes = {str(level): frame.index.get_level_values(at).dtype for at, level in levels}
     dtypes |= {str(label): dtype for label, dtype in frame.dtypes.items()}
     columns = {
-        name: _zoned(asarray(rows), dtypes[name], f"column {name!r}")
-        for name, rows in dataframe_columns(frame).items()
+        name: _zoned(Described(leaf(rows)), dtypes[name], f"column {name!r}")
+        for name, rows in dataframe_columns(frame, series_source).items()
     }
     return Columns(columns, frame.attrs)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ooc.algorithms.building import Same, mapped
 from ooc.algorithms.joining import Concat, Concatenation, concatenated
+from ooc.algorithms.text import taken_as_codes
 from ooc.algorithms.transposing import AsStored, in_whole_rows
 from ooc.graph.boxes import Paneled
 from ooc.graph.kinds import (
@@ -100,7 +101,8 @@ class Lowering:
                 else Load(0, 0, 1, 0, node.nbytes)
             )
         if source := source_in(node):
-            return Load(0, 0, 1, min(node.nbytes, 4 * source.chunklen * node.row_bytes) + step)
+            chunks = min(node.nbytes, 4 * source.chunklen * node.row_bytes)
+            return Load(0, 0, 1, chunks + step + source.kept_bytes)
         return self._loads.get(node, Load())
 
     def load_of_computing(self, node: Node) -> Load:
@@ -147,6 +149,8 @@ class Lowering:
                 loads.append(self.load((yield part)))
             if len(batches := self._batches(parts, loads, op.axis)) < len(parts):
                 return (yield concatenated(batches, op.axis))
+        if (narrow := taken_as_codes(node, self.limits)) is not node:
+            return (yield _as_wide_as(node, narrow))
         if (rewritten := op.rewrite(node, self.limits)) is not node:
             return (yield rewritten)
         args = []

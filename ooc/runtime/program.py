@@ -194,13 +194,13 @@ class Computed(Reader):
         return self.program.run(Step(0, rows, worker), inputs)[self.result]
 
     def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
-        if not (self.picks and len(rows)):
+        if not (self.gathers and len(rows)):
             return super().gather(rows, worker)
         inputs = (reader.gather(rows, worker) for reader in self.inputs)
         return worker.contiguous(self.of(inputs, len(rows), worker))
 
     def gather_memory(self, rows: int) -> int:
-        if not self.picks:
+        if not self.gathers:
             return super().gather_memory(rows)
         inputs = sum(reader.gather_memory(rows) for reader in self.inputs)
         return inputs + self.program.memory(rows, aligned=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ooc.runtime.worker import Chunk, Worker
-from ooc.storage.protocols import BoxSource, Source
+from ooc.storage.protocols import BoxSource, Source, TextSource
 from ooc.storage.scratch import Scratch
 
 _PIECE_BYTES = 64 << 10  # reading less than this at once costs more in calls than it saves
@@ -43,6 +43,8 @@ class Reader:
         self.inputs = inputs
         # Whether a user's function makes its rows, so that `gather` must ask for no others.
         self.picks: bool = any(reader.picks for reader in inputs)
+        # Whether `gather` had better ask for no others, as it must, or as they are costly to make.
+        self.gathers: bool = any(reader.gathers for reader in inputs)
         # This many rows cost about as much to read as one does.
         self.read_rows = read_rows or max(1, _PIECE_BYTES // max(1, self.row_bytes))
 
@@ -227,16 +229,21 @@ class Stored(Chunked):
         super().__init__(source, (), source.chunklen)
         self.source, self.identity = source, identity
         self.picks = isinstance(source, RowSource)
+        self.gathers = self.picks or (isinstance(source, TextSource) and source.is_padded)
         store = getattr(source, "store", source)
         self.decodes = isinstance(store, BoxSource) and not store.flat
-        self.band = 1 if self.chunklen == self.shape[0] else self.chunklen  # all may share the one
+        is_one_chunk = self.chunklen == self.shape[0]  # which all may share
+        self.band = 1 if is_one_chunk else max(self.chunklen, source.band)
+
+    def own(self, worker: Worker) -> Any:
+        return worker.own(self, self.source, max(1, self.cursors))
 
     def fill_chunks(self, start: int, stop: int, out: np.ndarray, worker: Worker) -> None:
         if out.size:
-            self.source.read(start, stop, out)
+            self.own(worker).read(start, stop, out)
 
     def workspace(self) -> int:
-        return 0
+        return self.source.kept_bytes
 
     def read_overhead(self) -> int:
         return self.source.read_overhead
@@ -330,6 +337,9 @@ class Cursor(Reader):
     def gather(self, rows: np.ndarray, worker: Worker) -> np.ndarray:
         if self.picks and isinstance(self.chunked, Stored):
             return worker.pick(self.chunked.source, rows)
+        if self.gathers and isinstance(self.chunked, Stored) and (rows[1:] >= rows[:-1]).all():
+            self.chunked.own(worker).take(rows, out := self.empty(len(rows), worker))
+            return out
         return super().gather(rows, worker)
 
     def gather_memory(self, rows: int) -> int:

@@ -30,7 +30,7 @@ class Part(Source):
         self.store, self._origin = source, origin
         self._box, self._dropped = node.op.box, node.op.dropped
         self.name, self.shape, self.dtype = source.name, node.shape, node.dtype
-        self.flat, self.read_overhead = source.flat, source.read_overhead
+        self.flat, self.read_overhead = source.flat, source.read_overhead + source.kept_bytes
         self.chunk_shape = source.chunk_shape[self._dropped :]
         self.chunklen = self.chunk_shape[0]
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ooc.storage.protocols import Source
+
 _SMALL = 32 << 10  # the allocator recycles these well enough
 _HUGE_PAGE = 2 << 20
 
@@ -60,6 +62,8 @@ class Worker:
         self.pins: Pins = {}
         self.older_pins: Pins = {}
         self._released: list[dict[int, Chunk]] = []
+        self._own: dict[Hashable, tuple[Source, int]] = {}  # with their bytes; the latest last
+        self._own_bytes = 0
 
     def check(self) -> None:
         crew = self.crew
@@ -81,9 +85,23 @@ class Worker:
 
     def release(self, cursors: Iterable[Any]) -> None:
         """Their chunks last until the next are released, as other cursors may go on with them."""
-        tables = self.pins, self.older_pins
+        tables, cursors = (self.pins, self.older_pins), list(cursors)
+        for reader in self._own.keys() & cursors:
+            self._own_bytes -= self._own.pop(reader)[1]
         ends = [pins.pop(cursor) for cursor in cursors for pins in tables if cursor in pins]
         self._released = ends or self._released
+
+    def own(self, reader: Hashable, source: Source, places: int) -> Source:
+        """The source, as this thread last left it for that reader."""
+        if not source.kept_bytes:
+            return source
+        if (own := self._own.pop(reader, None)) is None:
+            own = source.for_thread(places), places * source.kept_bytes
+            self._own_bytes += own[1]
+            while self._own and self._own_bytes > self._limit:
+                self._own_bytes -= self._own.pop(next(iter(self._own)))[1]
+        self._own[reader] = own
+        return own[0]
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """An array in the warmest of the best-fitting free buffers. Its views keep that in use."""

@@ -1,10 +1,11 @@
-"""CSV files. Opening one reads it twice: to learn the types, then to unpack the values."""
+"""CSV files."""
 
 from __future__ import annotations
 
 import codecs
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +14,15 @@ import numpy as np
 from ooc.errors import FormatError, Message, Option
 from ooc.storage.protocols import TableSource
 from ooc.storage.tables import csv_layout
-from ooc.storage.tables.columns import pa
-from ooc.storage.tables.csv_cells import MISSING, Profile, Reading, advice_on_odd_cells
-from ooc.storage.tables.csv_rows import Rows, count_lines
+from ooc.storage.tables.columns import pa, to_arrow
+from ooc.storage.tables.csv_cells import MISSING, Profile, Reading
+from ooc.storage.tables.csv_rows import Rows, compression_of, count_lines
+from ooc.storage.tables.csv_source import CsvFile
 from ooc.storage.tables.csv_text import Dialect, formulas, misleads, names_mislead
 from ooc.storage.tables.output import SpooledOutput
 from ooc.storage.tables.partitions import Key
-from ooc.storage.tables.types import ZONE
-from ooc.storage.tables.unpacking import TableFile
+from ooc.storage.tables.types import ZONE, named_type
 from ooc.warning import warn
-
-
-class _CsvFile(TableFile):
-    format = "csv"
-
-    def settle(self, rows: Rows, readings: dict[str, Reading], length: int) -> None:
-        self._rows, self._readings, self.rows = rows, readings, length
-        self.dtypes = {name: reading.dtype for name, reading in readings.items()}
-        self.column_attrs = {name: {ZONE: "UTC"} if r.zoned else {} for name, r in readings.items()}
-        self.overhead = 40 * rows.block_size
-
-    def recipe(self) -> str:
-        rows = self._rows
-        return repr((rows.encoding, rows.delimiter, rows.first_line, self.rows, self._readings))
-
-    def batches(self, column: str) -> Iterator[dict[str, Any]]:
-        for columns in self._rows.batches():
-            cells = dict(zip(self._rows.names, columns))
-            yield {name: self._convert(name, cells[name]) for name in self._readings}
-
-    def _convert(self, name: str, cells: Any) -> Any:
-        try:
-            return self._readings[name].convert(cells)
-        except pa.ArrowInvalid as error:
-            problem = f"{self.name}: column {name!r}: {error}. "
-            raise FormatError(Message(problem, advice_on_odd_cells(name))) from None
 
 
 def _check_marks(delimiter: str | None, decimal: str | None) -> str | None:
@@ -99,14 +74,14 @@ def open_store(
 ) -> TableSource:
     if min(skip_rows or 0, skip_footer or 0) < 0:
         raise ValueError("skip_rows and skip_footer must not be negative")
-    file = _CsvFile(path, partition)
+    file = CsvFile(path, partition)
     rows = Rows(file.path, path, _reading_codec(encoding), footer=skip_footer)
     csv_layout.find_table(rows, _check_marks(delimiter, decimal), skip_rows, header, names)
     given = _given_dtypes(dtypes, rows.names)
     chosen = file.choose(member, columns, rows.names)
     markers = MISSING if missing is None else [missing] if isinstance(missing, str) else missing
     profiles = {name: Profile(name, markers, date_format) for name in rows.names}
-    length = _observe(rows, profiles.values())
+    file.survey(rows, profiles, rows.names if chosen is None else chosen, given)
     likely = _likely_decimals(rows.delimiter, profiles.values())
     if missing is None:  # NA among text is missing only if it stands for missing values elsewhere
         markers = rows.never_quoted({c for p in profiles.values() if p.is_typed for c in p.absent})
@@ -130,23 +105,10 @@ def open_store(
         if name not in given and (reason := profile.surprise()):
             message = f"{path}: column {name!r} stays text, as {reason}; "
             warn(Message(message, Option("dtypes", {name: str}), " accepts that"))
-    file.settle(rows, readings, length)
-    if length and chosen:
-        file.unpacked(chosen[0])  # all columns, so that a bad cell is found now
+    weights = {name: 8 + profiles[name].nbytes // max(file.rows, 1) for name in chosen}
+    file.settle(rows, readings, weights)
+    file.stage()  # so that a bad cell is found now
     return TableSource(file.columns(), {})
-
-
-def _observe(rows: Rows, profiles: Collection[Profile]) -> int:
-    """Show every cell to its column's profile, and count the rows."""
-    length = 0
-    for columns in rows.batches():
-        csv_layout.check_repeats(rows, columns)
-        for profile, cells in zip(profiles, columns):
-            profile.observe(cells)
-        length += len(columns[0])
-    if length > 1:
-        csv_layout.check_last_row(rows, columns)
-    return length
 
 
 def _likely_decimals(delimiter: str, profiles: Collection[Profile]) -> dict[str, str]:
@@ -161,13 +123,16 @@ def _likely_decimals(delimiter: str, profiles: Collection[Profile]) -> dict[str,
 
 
 class CsvOutput(SpooledOutput):
-    format, kinds = "CSV", "biufSUM"
+    format, kinds, is_typed = "CSV", "biufSUM", False
 
     def is_store(self, path: Path) -> bool:
         if not path.is_file():
             return False
         with open(path, "rb") as file:
             head = file.read(1024)
+        if (codec := compression_of(path.name)) and head:
+            with suppress(OSError), pa.input_stream(path, codec) as stream:
+                head = stream.read(1024)
         if b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return True
         text = head.decode(_reading_codec(self.options.encoding), "replace")  # cells may hold NUL
@@ -177,18 +142,27 @@ class CsvOutput(SpooledOutput):
         super().begin()
         options = self.options
         decimal = options.decimal or "."
-        usual = "\t" if self.target.suffix.lower() == ".tsv" else ",;"[decimal == ","]
+        is_tabbed = re.search(r"\.tsv(\.gz|\.zst)?$", self.target.name.lower())
+        usual = "\t" if is_tabbed else ",;"[decimal == ","]
         delimiter = _check_marks(options.delimiter, options.decimal) or usual
         self._dialect = Dialect(delimiter, decimal, bool(options.escape_formulas))
         self._codec = _reading_codec(options.encoding)
-        if options.attrs or options.column_attrs:
+        said = [options.attrs, *(options.column_attrs or {}).values()]
+        if any(set(attrs or ()) - {ZONE} for attrs in said):
             warn(f"{self.target}: CSV holds no attributes, so they are left out")
 
     def _texts(self) -> Iterator[tuple[str, Any]]:
         """The cells of the text columns, some at a time."""
         names = [name for name, dtype in self.dtypes.items() if dtype.kind in "SU"]
-        for batch in self.batches(self.options.chunk_bytes) if names else ():
+        for batch in self._batches(self.options.chunk_bytes) if names else ():
             yield from ((name, batch[name].cast("string")) for name in names)
+
+    def _batches(self, nbytes: int) -> Iterator[dict[str, Any]]:
+        return self.batches(0, self.rows, self.rows_in(nbytes), 2 * nbytes)
+
+    def _zoned(self, name: str, array: Any) -> Any:
+        attrs = self.options.attrs_of(name if self.axes is None else None)
+        return array.cast(named_type({ZONE: attrs.get(ZONE)}, array.type))
 
     def encode(self) -> None:
         names, dialect = list(self.dtypes), self._dialect
@@ -202,22 +176,26 @@ class CsvOutput(SpooledOutput):
             on, off = Option("escape_formulas", True), Option("escape_formulas", False)
             warn(Message(problem, " as a formula: give ", on, " to make it inert, or ", off))
         self._grown = bool(risky) and dialect.escapes  # by an apostrophe
-        with open(self.staged, "w", encoding=self.options.encoding or "utf-8", newline="") as file:
-            file.write(dialect.header(names, doubtful))
-            for batch in self.batches(self.options.chunk_bytes // 4):
-                file.write(dialect.lines(list(batch.values())))
+        encode = codecs.getincrementalencoder(self.options.encoding or "utf-8")().encode
+        with pa.output_stream(self.staged, compression_of(self.target.name)) as file:
+            file.write(encode(dialect.header(names, doubtful)))
+            for batch in self._batches(self.options.chunk_bytes // 4):
+                file.write(encode(dialect.lines([self._zoned(*pair) for pair in batch.items()])))
 
     def reopen(self) -> TableSource:
-        file, names = _CsvFile(str(self.target)), list(self.dtypes)
+        file, names = CsvFile(str(self.target)), list(self.dtypes)
         delimiter, decimal, _ = self._dialect
-        lines = 1 + sum(map(count_lines, names))
+        lines = 1 + sum(count_lines(name.encode()) for name in names)
         rows = Rows(file.path, file.name, self._codec, delimiter, names, lines, literal=True)
         readings = {}
         for name, dtype in self.dtypes.items():
+            zoned = dtype.kind == "M" and self._zoned(name, to_arrow(np.empty(0, dtype))).type
             if dtype.kind in "SU":
                 dtype = np.dtype(f"U{dtype.itemsize // dtype.alignment + self._grown}")
-            readings[name] = Reading(dtype, decimal=decimal)
-        file.settle(rows, readings, self.rows)
+            readings[name] = Reading(dtype, decimal=decimal, zoned=bool(getattr(zoned, "tz", None)))
+        weights = [sink.row_bytes for sink in self._sinks] * (len(names) // len(self._sinks))
+        file.rows = self.rows
+        file.settle(rows, readings, dict(zip(names, weights)))
         return TableSource(file.columns(), {})
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 
 from ooc.errors import Message, Option
 from ooc.storage.tables.columns import pa, pc
+from ooc.storage.tables.csv_plain import Plain, first_bytes, plain_numbers, plain_times
 
 MISSING = ["NA", "N/A", "n/a", "NaN", "nan", "-nan", "NAN", "NaT", "NULL", "null", "None", "<NA>"]
 MISSING += ["#N/A", "\\N"]
@@ -50,6 +51,9 @@ _KINDS = {
 _NUMBERS = {"integer", "1.234", "1,234", ".", ",", "real"}
 _TIMES = {"day", "time", "zoned"}
 _TYPED = re.compile("|".join(_KINDS[kind] for kind in (*_NUMBERS, *_TIMES, "code")), re.ASCII)
+_PATTERNS = {kind: re.compile(pattern, re.ASCII) for kind, pattern in _KINDS.items()}
+_LETTERED = pa.array(["true", "false", "inf", "infinity"])  # all others that begin so are words
+_SAMPLE = 16
 _DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y.%m.%d"]
 _DAYS += ["%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y-%m-%d"]
 _DAYS += ["%d/%m/%y", "%m/%d/%y", "%d-%b-%y"]
@@ -59,6 +63,10 @@ _WRITTEN_DAY = re.compile(r"\w{1,9}[-/. ]\w{1,9},?[-/. ]\d{1,4}\b", re.ASCII)
 
 def looks_typed(cell: str) -> bool:
     return bool(_TYPED.fullmatch(cell.strip()) or _first_formats(cell.strip()))
+
+
+def _kind_of(cell: str) -> str:
+    return next(kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(cell))
 
 
 def _first_formats(cell: str) -> list[str]:
@@ -92,6 +100,12 @@ class Reading(NamedTuple):
     zoned: bool = False
     truths: bool = False  # true and false, as numbers since some are missing
 
+    @property
+    def time_type(self) -> Any:
+        if (unit := np.datetime_data(self.dtype)[0]) not in ("s", "ms", "us", "ns"):
+            return pa.date32() if unit == "D" else pa.timestamp("s")
+        return pa.timestamp(unit, "UTC" if self.zoned else None)
+
     def convert(self, cells: Any) -> Any:
         if self.dtype.kind in "iuf" and self.decimal == "." and not self.missing:
             with suppress(pa.ArrowInvalid):  # most numbers need no tidying
@@ -118,23 +132,57 @@ class Reading(NamedTuple):
             encoded = cells.dictionary_encode()
             times = [_parse(cell, self.date_format) for cell in encoded.dictionary.to_pylist()]
             return pa.array(times, pa.timestamp("us")).take(encoded.indices)
-        unit = np.datetime_data(self.dtype)[0]
-        if unit not in ("s", "ms", "us", "ns"):
-            return cells.cast(pa.date32() if unit == "D" else pa.timestamp("s"))
-        if self.zoned:
+        if getattr(kind := self.time_type, "tz", None):
             cells = pc.replace_substring_regex(
                 pc.replace_substring(cells, "UTC", "Z"), " ([Z+-])", r"\1"
             )
-        if unit == "ns":  # some versions of Arrow wrap around
+        if getattr(kind, "unit", None) == "ns":  # some versions of Arrow wrap around
             for end in filter(None, pc.min_max(cells).as_py().values()):
                 if not "1677-09-21" <= end < "2262-04-12":
                     raise pa.ArrowInvalid(f"{end!r} lies beyond the years of nanoseconds")
-        return cells.cast(pa.timestamp(unit, "UTC" if self.zoned else None))
+        return cells.cast(kind)
 
 
 def advice_on_odd_cells(column: str) -> Message:
     marker = Message("If it means no value, name it in ", Option("missing"))
     return Message(marker, "; or give ", Option("dtypes", {column: str}), " for text")
+
+
+class Found(NamedTuple):
+    """The cells of one kind in a block."""
+
+    kind: str
+    cells: int
+    example: tuple[int, str]  # its row, and the cell
+    values: Any  # distinct ones, among them all that could decide the type
+
+
+class Survey(NamedTuple):
+    """What one block of a column holds."""
+
+    array: Any  # the values, if they are plain. Else the cells, with a dictionary
+    nbytes: int  # of the cells
+    width: int
+    absent: set[str]
+    values: Any  # those that are not absent, as in `Found`
+    found: list[Found]
+
+
+def _by_kind(values: Any) -> Iterator[tuple[str, np.ndarray]]:
+    """The positions of the values of each kind that occurs."""
+    lettered = pc.is_in(pc.ascii_lower(values), _LETTERED).to_numpy(zero_copy_only=False)
+    is_word = ((first_bytes(values) | 32) - ord("a") < 26) & ~lettered
+    left = np.flatnonzero(~is_word)
+    for kind, pattern in _KINDS.items():
+        if kind == "word" or not len(left):
+            break
+        hit = pc.match_substring_regex(values.take(left), rf"\A(?:{pattern})\z")
+        if (hit := hit.to_numpy(zero_copy_only=False)).any():
+            yield kind, left[hit]
+            left = left[~hit]
+    is_word[left] = True
+    if is_word.any():
+        yield "word", np.flatnonzero(is_word)
 
 
 class Profile:
@@ -143,40 +191,82 @@ class Profile:
     def __init__(self, name: str, missing: Collection[str], date_format: str | None) -> None:
         self.name = name
         self._missing = pa.array(["", *missing], pa.string())
-        self.rows, self.width, self.absent = 0, 1, set[str]()
+        self._hides_missing = any(map(looks_typed, missing))
+        self.rows, self.nbytes, self.width, self.absent = 0, 0, 1, set[str]()
         self.counts: collections.Counter[str] = collections.Counter()
         self._examples: dict[str, tuple[int, str]] = {}  # the first row and cell of each kind
         self._low = self._high = self._subsecond = 0
         self._inexact: str | None = None
-        self._fractions = False
+        self._fractions, self._proven = False, set[str]()
         self._given_format = date_format
         self._formats: list[str] | None = None  # of dates; those that every cell so far fits
         self._clock, self._undated = False, ""
 
-    def observe(self, cells: Any) -> None:
-        distinct = cells.fill_null("").value_counts()
-        raw, counts = distinct.field(0), distinct.field(1)
-        values = pc.utf8_trim_whitespace(raw)
-        absent = pc.is_in(values, self._missing)
-        self.absent.update(values.filter(absent).to_pylist())
-        widths = pc.utf8_length(raw.filter(pc.or_(pc.invert(absent), pc.not_equal(raw, values))))
-        self.width = max(self.width, pc.max(widths).as_py() or 0)
-        values, counts = values.filter(pc.invert(absent)), counts.filter(pc.invert(absent))
-        if len(values):
-            self._try_dates(values)
-        for kind, pattern in _KINDS.items():
-            if not len(values):
-                break
-            hit = pc.match_substring_regex(values, rf"\A(?:{pattern})\z")
-            if hit.true_count:
-                found = values.filter(hit)
-                self.counts[kind] += pc.sum(counts.filter(hit)).as_py()
-                if kind not in self._examples:
-                    row = pc.index(pc.utf8_trim_whitespace(cells), found[0]).as_py()
-                    self._examples[kind] = self.rows + row + 1, found[0].as_py()
-                self._measure(kind, found)
-                values, counts = values.filter(pc.invert(hit)), counts.filter(pc.invert(hit))
-        self.rows += len(cells)
+    def survey(self, cells: Any, may_be_plain: bool) -> Survey:
+        """Threads may do this for any blocks at once. `add` then takes them in order."""
+        return (may_be_plain and self._survey_plain(cells)) or self._survey_each(cells)
+
+    def _survey_plain(self, cells: Any) -> Survey | None:
+        """Most columns hold one kind of cell, as a program wrote it, and need no patterns."""
+        absent, nbytes = {""} if cells.null_count else set(), cells.nbytes
+        first = next((cell for cell in cells[:_SAMPLE].to_pylist() if cell), "")
+        if first[:1].isalpha() and first not in self._missing.to_pylist():
+            return None
+        plain = None if self._hides_missing else self._as_plain(cells)
+        if not plain and (marked := pc.is_in(cells, self._missing)).true_count:
+            absent.update(cells.filter(marked).unique().to_pylist())
+            plain = self._as_plain(pc.if_else(marked, None, cells))
+        elif self._hides_missing:
+            plain = self._as_plain(cells)
+        if not plain:
+            return None
+        found, (array, width, _) = plain
+        return Survey(array, nbytes, width, absent, found.values, [found])
+
+    def _as_plain(self, cells: Any) -> tuple[Found, Plain] | None:
+        rows = np.flatnonzero(cells.is_valid().to_numpy(zero_copy_only=False))[:_SAMPLE].tolist()
+        examples: dict[str, tuple[int, str]] = {}
+        for row, cell in zip(rows, cells.take(pa.array(rows, pa.int64())).to_pylist()):
+            examples.setdefault(_kind_of(cell), (row, cell))
+        kinds, plain = set(examples), None
+        if kinds == {kind := "integer"} and not self._given_format:
+            plain = plain_numbers(cells, pa.int64())
+        elif len(kinds) == 1 and (kind := min(kinds)) in _TIMES and not self._given_format:
+            plain = plain_times(cells, kind)
+        # Once a point is proven to be the decimal mark, other numbers have nothing to add.
+        if not plain and kinds and kinds <= _NUMBERS and (kind := ".") in {*kinds, *self._proven}:
+            plain = plain_numbers(cells, pa.float64())
+        if not plain:
+            return None
+        example = examples.get(kind) or self._examples[kind]
+        values = pa.array([example[1], *(cells[int(row)].as_py() for row in plain.telling)])
+        return Found(kind, len(cells) - cells.null_count, example, values), plain
+
+    def _survey_each(self, cells: Any) -> Survey:
+        coded = cells.dictionary_encode()
+        raw, numbers = coded.dictionary, coded.indices.fill_null(len(coded.dictionary)).to_numpy()
+        counts, values = np.bincount(numbers, minlength=len(raw)), pc.utf8_trim_whitespace(raw)
+        is_absent = pc.is_in(values, self._missing)
+        absent = {*values.filter(is_absent).to_pylist(), *[""][: cells.null_count]}
+        widths = pc.utf8_length(raw.filter(pc.or_(pc.invert(is_absent), pc.not_equal(raw, values))))
+        present = np.flatnonzero(~is_absent.to_numpy(zero_copy_only=False))
+        values, found = values.take(present), []
+        for kind, hits in _by_kind(values):
+            first = int(np.argmax(numbers == present[hits[0]])), values[int(hits[0])].as_py()
+            found.append(Found(kind, int(counts[present[hits]].sum()), first, values.take(hits)))
+        return Survey(coded, cells.nbytes, pc.max(widths).as_py() or 0, absent, values, found)
+
+    def add(self, survey: Survey) -> None:
+        self.absent |= survey.absent
+        self.width, self.nbytes = max(self.width, survey.width), self.nbytes + survey.nbytes
+        if len(survey.values):
+            self._try_dates(survey.values)
+        for kind, cells, (row, cell), values in survey.found:
+            self.counts[kind] += cells
+            self._examples.setdefault(kind, (self.rows + row + 1, cell))
+            self._measure(kind, values)
+        self._proven = {"."} & set(self.counts) if self._fractions else set()
+        self.rows += len(survey.array)
 
     def _measure(self, kind: str, values: Any) -> None:
         if kind in ("integer", ".", ","):

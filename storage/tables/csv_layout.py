@@ -199,8 +199,9 @@ def check_repeats(rows: Rows, columns: list[Any]) -> None:
         same: Any = True
         for name, column in zip(rows.names[:8], columns):
             same = pc.and_(same, pc.equal(pc.utf8_trim(column, " \ufeff"), name))
-        if same.true_count:
-            doubt(rows, f"{rows.name} repeats its header among the rows: remove it", "it is a row")
+            if not same.true_count:
+                return
+        doubt(rows, f"{rows.name} repeats its header among the rows: remove it", "it is a row")
 
 
 def check_last_row(rows: Rows, columns: list[Any]) -> None:

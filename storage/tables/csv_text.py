@@ -60,6 +60,8 @@ class Dialect(NamedTuple):
     def text(self, array: Any) -> Any:
         if array.type in (pa.string(), pa.binary()):
             return self._escaped(array.cast("string"))
+        if getattr(array.type, "tz", None):
+            return _with_offsets(array)
         if not pa.types.is_floating(array.type):
             text = array.cast("string").fill_null("")
             if pc.starts_with(text, "<").true_count:  # Arrow's complaint, in place of the time
@@ -79,6 +81,16 @@ class Dialect(NamedTuple):
     def _quoted(self, text: Any, decimal: str) -> Any:
         risky = needs_quotes(text, self.delimiter, decimal)
         return pc.if_else(risky, _in_quotes(text), text) if pc.any(risky).as_py() else text
+
+
+def _with_offsets(times: Any) -> Any:
+    """In local time, or in UTC where the offset has seconds, for which ISO 8601 has no place."""
+    universal = times.cast(pa.timestamp(times.type.unit))
+    if pc.starts_with(text := universal.cast("string"), "<").true_count:
+        raise pa.ArrowInvalid("a time lies over 32,000 years away")
+    is_whole = pc.equal(pc.second(pc.local_timestamp(times)), pc.second(universal))
+    local = pc.replace_substring_regex(times.cast("string"), r"([-+]\d\d)(\d\d)$", r"\1:\2")
+    return pc.if_else(is_whole, local, pc.binary_join_element_wise(text, "Z", "")).fill_null("")
 
 
 def _in_quotes(text: Any) -> Any:

@@ -7,14 +7,19 @@ footer itself. It is a `FileMetaData` of the format's parquet.thrift, in Thrift'
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ooc.errors import CorruptError, FormatError
 
 MAGIC = b"PAR1"
 _TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 1, 2, 3, 7, 8, 9, 10, 12
 _INTEGERS = (4, 5, 6)
+_DICTIONARY_PAGE = 2
+_DICTIONARIES, _LEVELS = {2, 8}, {3, 4}  # encodings
 
 
 class ColumnChunk(NamedTuple):
@@ -22,6 +27,8 @@ class ColumnChunk(NamedTuple):
     nbytes: int  # uncompressed
     nulls: int | None  # None if not recorded
     first_page: int  # of data; its offset
+    bounds: tuple[bytes, bytes] | None  # the least and greatest value, if they may be numbers
+    is_coded: bool  # whether every page of data holds positions in the dictionary
 
 
 class RowGroup(NamedTuple):
@@ -46,7 +53,7 @@ class _Thrift:
         raise ValueError("a number has too many digits")
 
     def value(self, kind: int, depth: int) -> Any:
-        """Numbers, lists, and structures as dicts by field number. Anything else is None."""
+        """Numbers, lists, up to 8 bytes, and structures as dicts by field number. Else None."""
         if kind in _INTEGERS:
             number = self.unsigned()
             return (number >> 1) ^ -(number & 1)
@@ -67,7 +74,7 @@ class _Thrift:
             raise ValueError(f"no field has the type {kind}")
         size = self.unsigned() if kind == _BINARY else 8 if kind == _DOUBLE else 1
         self.at += size
-        return None
+        return self.data[self.at - size : self.at] if size <= 8 else None
 
 
 def _chunk(fields: dict[int, Any]) -> Any:
@@ -75,7 +82,26 @@ def _chunk(fields: dict[int, Any]) -> Any:
     facts = fields.get(3)
     if not (isinstance(facts, dict) and {5, 6, 9} <= facts.keys()):
         return None
-    return ColumnChunk(int(facts[5]), int(facts[6]), facts.get(12, {}).get(3), int(facts[9]))
+    statistics = facts.get(12, {})
+    bounds = statistics.get(6), statistics.get(5)
+    # Without counts of pages, a plain dictionary cannot be told from plain data.
+    counted = {pages[2] for pages in facts.get(13, ()) if pages[1] != _DICTIONARY_PAGE}
+    encodings = counted or set(facts.get(2, ())) - _LEVELS
+    return ColumnChunk(
+        int(facts[5]), int(facts[6]), statistics.get(3), int(facts[9]),
+        bounds if set(map(type, bounds)) == {bytes} else None,
+        bool(encodings) and encodings <= _DICTIONARIES,
+    )  # fmt: skip
+
+
+def bounds_of(chunks: Sequence[ColumnChunk], stored: np.dtype) -> tuple[np.ndarray, ...]:
+    """Which chunks have bounds, and those, as numbers of the column's physical type."""
+    sizes, none = [stored.itemsize] * 2, (bytes(stored.itemsize),) * 2
+    known = np.array([[*map(len, chunk.bounds or ())] == sizes for chunk in chunks], bool)
+    pairs = (chunk.bounds if has and chunk.bounds else none for chunk, has in zip(chunks, known))
+    data = b"".join(map(b"".join, pairs))
+    low, high = np.frombuffer(data, stored).reshape(-1, 2).T
+    return known & (low <= high), low, high  # some writers let NaN in
 
 
 def has_checksum(path: str, page: int) -> bool:

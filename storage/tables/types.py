@@ -8,6 +8,7 @@ ooc_width   the length of all binary values, where NumPy would drop zeros at the
 
 from __future__ import annotations
 
+import json
 import re
 import zoneinfo
 from collections.abc import Iterable, Mapping
@@ -16,14 +17,37 @@ from typing import Any
 
 import numpy as np
 
-from ooc.storage.tables.columns import pa, pc, text_kind, value_type
+from ooc.storage.tables.columns import decoded, pa, pc, text_kind, value_type
+from ooc.warning import warn
 
 ZONE, NULLS, TYPE, WIDTH = KEYS = "timezone", "ooc_nulls", "ooc_type", "ooc_width"
+ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`, in a schema's metadata
+COLUMN_ATTRS = b"ooc_attrs"  # as JSON, since a field's metadata holds only text
+RESERVED = (b"ARROW:", b"PARQUET:")  # keys of a field's metadata that are not attributes
 _EXTENSIONS = {"uuid": pa.uuid(), "json": pa.json_()}
 
 
-def type_attrs(kind: Any, dtype: np.dtype, nulls: bool) -> dict[str, Any]:
+def json_object(text: bytes | str) -> dict[str, Any]:
+    if not isinstance(found := json.loads(text) or {}, dict):
+        raise ValueError(f"attributes are {found!r}, not an object")
+    return found
+
+
+def as_attrs(metadata: Mapping[bytes, bytes]) -> dict[str, Any]:
+    """Of a field."""
+    return json_object(metadata.get(COLUMN_ATTRS, "{}")) | {
+        key.decode(errors="replace"): value.decode(errors="replace")
+        for key, value in metadata.items()
+        if not key.startswith((COLUMN_ATTRS, *RESERVED))
+    }
+
+
+def attrs_of(
+    name: str, kind: Any, dtype: np.dtype, nulls: bool, arrays: Iterable[Any]
+) -> dict[str, Any]:
+    """`arrays` is read only if they hold bytes."""
     kind, types = value_type(kind), pa.types
+    nulls = nulls or (dtype.kind == "f" and not types.is_floating(kind))
     attrs: dict[str, Any] = {NULLS: True} if nulls and dtype.kind in "fSU" else {}
     if types.is_timestamp(kind) and kind.tz:
         attrs[ZONE] = kind.tz
@@ -33,14 +57,19 @@ def type_attrs(kind: Any, dtype: np.dtype, nulls: bool) -> dict[str, Any]:
         attrs[TYPE] = str(kind)
     elif types.is_fixed_size_binary(kind):
         attrs |= {TYPE: str(kind), WIDTH: kind.byte_width}
+    elif dtype.kind == "S" and len(lengths := _padded_lengths(arrays)) == 1:
+        attrs[WIDTH] = lengths.pop()
+    elif dtype.kind == "S" and lengths:
+        problem = "NumPy drops the zero bytes that end some of its values"
+        warn(f"{name}: {problem}; only a copy to Parquet keeps them")
     return attrs
 
 
-def padded_lengths(arrays: Iterable[Any]) -> set[int]:
+def _padded_lengths(arrays: Iterable[Any]) -> set[int]:
     """The least and greatest length of binary values, if any of them ends in a zero byte."""
     lengths, padded = set[int](), False
     for array in arrays:
-        array = array.cast(pa.large_binary()).drop_null()
+        array = decoded(array).cast(pa.large_binary()).drop_null()
         if len(array):
             lengths.update(pc.min_max(pc.binary_length(array)).as_py().values())
             padded = padded or pc.any(pc.ends_with(array, "\0")).as_py()

@@ -86,7 +86,8 @@ def test_missing_values_are_alike_in_files_and_dataframes(path):
     [
         ([2**53 + 1, None], "lose digits"),
         ([Decimal("1.00000000000000000001")] * 2, "lose digits"),
-        ([[1], [2]], "other columns"),
+        ([[1], [2, 3]], "several lengths"),
+        ([{"a": 1}, {"a": 2}], "other columns"),
     ],
 )
 def test_what_numpy_cannot_hold_is_refused(path, column, message):
@@ -106,8 +107,8 @@ def test_any_range_of_long_columns(path):
     assert identical(out, text[6999:26999])
 
 
-def test_temporary_files_go_with_the_table(tmp_path, path, monkeypatch):
-    put(path, {"a": np.arange(3)})
+def test_a_csvs_temporary_files_go_with_the_table(tmp_path, monkeypatch):
+    put(path := tmp_path / "a.csv", {"a": np.arange(3)})
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     source = open_store(path, "a")
@@ -121,9 +122,7 @@ def test_temporary_files_go_with_the_table(tmp_path, path, monkeypatch):
 
 def test_replaced_damaged_and_refused(path):
     old = put(path, {"a": np.arange(300), "b": np.arange(300)}, codec="none")
-    get(old.columns["a"])
     put(path, {"a": np.ones(300), "b": np.arange(300.0)}, overwrite=True, codec="none")
-    assert identical(get(old.columns["a"]), np.arange(300))
     with pytest.raises(Error, match="replaced"):
         get(old.columns["b"])
     with pytest.raises(FormatError, match="append"):

@@ -193,12 +193,17 @@ def test_times_with_offsets_are_marked_as_utc():
     assert zoned.attrs == {"timezone": "UTC"} and zoned.item().hour == 9
 
 
-def test_a_zone_that_is_left_behind_is_named():
-    table = ooc.Table(pd.DataFrame({"t": pd.to_datetime(["2024-06-01"]).tz_localize("Asia/Tokyo")}))
-    for leave in (table.to_pandas, lambda: table.save("t.csv"), lambda: table["t"].save("t.npy")):
-        with pytest.warns(UserWarning, match="Asia/Tokyo.*in UTC"):
-            leave()
-    assert ooc.open("t.csv", "t").compute() == np.datetime64("2024-05-31T15")
+def test_a_zone_is_kept_or_else_named():
+    times = pd.to_datetime(["2024-06-01", None, "1880-01-01"]).as_unit("ms")
+    table = ooc.Table(frame := pd.DataFrame({"t": times.tz_localize("Asia/Tokyo")}))
+    pd.testing.assert_frame_equal(table.save("t.bcolz").to_pandas(), frame)
+    assert pa.table(table[1:]).schema.types == [pa.timestamp("ms", "Asia/Tokyo")]
+    for saved in (table.save("t.csv")["t"], table["t"].save("u.csv"), ooc.open("t.csv", "t")):
+        assert identical(saved.compute(), table["t"].compute())
+    with open("t.csv") as file:
+        assert file.read() == 't\n2024-06-01 00:00:00.000+09:00\n""\n1879-12-31 14:41:01.000Z\n'
+    with pytest.warns(UserWarning, match="Asia/Tokyo.*in UTC"):
+        table["t"].save("t.npy")
 
 
 @pytest.mark.parametrize("path", ["t.csv", "t.parquet"])
