@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
-from ooc.kernels import casts, memory, ops
+from ooc.kernels import casts, memory, ops, sampling
 from ooc.kernels.calls import ArrayValue, Module
 from ooc.kernels.layout import POSITION, Nest, Statement
 from ooc.kernels.reducers import Reducer, reducer
-from ooc.kernels.values import INDEX, LANES, Value, Variable, where
+from ooc.kernels.values import INDEX, LANES, Value, Variable, ramp, where
 
 Body = Callable[[list[str], int], None]  # writes code for the operands' addresses and a lane count
 States = dict[int, list[Variable]]
@@ -101,8 +101,8 @@ class _NestWriter:
             )
             if lanes == 1:
                 return position
-            ramp = Value(function, f"<{', '.join(f'i64 {i}' for i in range(lanes))}>", INDEX, lanes)
-            return position.splat(lanes) + ramp * self._stride(at, self.vector).splat(lanes)
+            stride = self._stride(at, self.vector).splat(lanes)
+            return position.splat(lanes) + ramp(function, lanes) * stride
         if operand.access == "same":
             return memory.load(function, pointers[at], operand.dtype).splat(lanes)
         return memory.load(function, pointers[at], operand.dtype, lanes, self._lane_stride(at))
@@ -164,6 +164,8 @@ class _NestWriter:
             return ops.apply(line.detail[0], *args, output=line.detail[1])
         if line.kind == "cast":
             return casts.cast(args[0], line.dtype)
+        if line.kind == "sample":
+            return sampling.sample(line.detail, args)
         if line.kind == "scalar":
             snapshot, index = line.detail
             return self.module.call_each_lane(snapshot, args, line.dtype, status=index + 1)

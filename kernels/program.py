@@ -16,6 +16,7 @@ class Instruction(NamedTuple):
     input   None; inputs come first, and only they may lack the ROWS axis
     cast    None
     op      (name in the op table, which of its outputs)
+    sample  the name of a sampler of random values
     scalar  the Snapshot of a user's scalar function
     row     (the Snapshot of a user's row function, core ndim of each operand and of the result)
     reduce  (reducer, axes); with axis 0 it is a fold, which updates a state between calls

@@ -99,6 +99,15 @@ class Function:
         self.globals[hints] = f"{hints} = distinct !{{{hints}, {unrolling}{scalar}}}"
         self.do(f"br label %{head}, !llvm.loop {hints}\n{after}:")
 
+    @contextmanager
+    def while_any(self, pending: Variable) -> Iterator[None]:
+        """Repeat the block for as long as any lane of the condition holds."""
+        head, body, after = self.name(), self.name(), self.name()
+        self.do(f"br label %{head}\n{head}:")
+        self.do(f"br {pending.get().any()}, label %{body}, label %{after}\n{body}:")
+        yield
+        self.do(f"br label %{head}\n{after}:")
+
     def text(self, header: str) -> str:
         return "\n".join([f"define {header} {{", *self._allocas, *self._lines, "}"])
 
@@ -233,6 +242,12 @@ class Variable:
 
     def get(self) -> Value:
         return self._model.derive(f"load {self._model.type}, ptr {self.address}")
+
+
+def ramp(function: Function, lanes: int) -> Value:
+    """Each lane's own number."""
+    text = f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>" if lanes > 1 else "0"
+    return Value(function, text, INDEX, lanes)
 
 
 def where(condition: Value, yes: Operand, no: Operand) -> Value:

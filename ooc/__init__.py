@@ -1,6 +1,6 @@
 """An out-of-core array engine: NumPy expressions, fused and streamed over compressed arrays.
 
-The public names are those in `__all__`. The submodules, except `ooc.augment`, are private.
+The public names are `random` and those in `__all__`. Other submodules are private.
 """
 
 import importlib as _importlib
@@ -46,8 +46,8 @@ _patch_xarray_on_meeting()
 
 
 def __getattr__(name: str) -> _Any:
-    if name == "augment":
-        return _importlib.import_module("ooc.augment")
+    if name in ("augment", "random"):  # `import *` must not hide Python's own `random`
+        return _importlib.import_module(f"ooc.{name}")
     if name in _ON_FIRST_USE:
         return getattr(_importlib.import_module(_ON_FIRST_USE[name]), name)
     raise AttributeError(f"module 'ooc' has no attribute {name!r}")

@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Iterator
 
+from ooc.algorithms.draws import is_positions
 from ooc.display import html
 from ooc.errors import printable
 from ooc.options import format_size
@@ -62,6 +63,8 @@ class PassSummary:
         readers = [pair for reader in work.program.readers for pair in reader.walk()]
         reads: dict[Reader, float] = {}
         for reader, share in readers:
+            if isinstance(reader, Stored) and is_positions(reader.source):
+                continue
             if isinstance(reader, Stored | Temporary) or (
                 isinstance(reader, Slot) and reader.is_input
             ):

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ooc.algorithms.draws import is_positions
 from ooc.algorithms.joining import Concat
 from ooc.algorithms.rows import Slice
-from ooc.graph.kinds import Input, RowMapped, Streaming
+from ooc.graph.kinds import Input, RowMapped, Streaming, source_in
 from ooc.graph.node import Limits, Node, postorder
 from ooc.planning.lowering import Lowering, ends_pass
 
@@ -33,9 +34,14 @@ def _chunklen(node: Node) -> int:
     return getattr(node.op.data, "chunklen", 1) if isinstance(node.op, Input) else 1
 
 
+def _width(node: Node) -> int:
+    """Random noise costs the same in any order, so it leaves the choice to stored inputs."""
+    return 0 if is_positions(source_in(node)) else max(node.row_bytes, node.op.cost)
+
+
 def _edges(nodes: Sequence[Node]) -> np.ndarray:
     inputs = [node for node in postorder(nodes, _streamed) if not _streamed(node)]
-    node = max(inputs, key=lambda node: max(node.row_bytes, node.op.cost))
+    node = max(inputs, key=_width)
     op, size = node.op, _chunklen(node)
     if isinstance(op, RowMapped):
         below = postorder([node], lambda other: () if ends_pass(other) else other.args)
