@@ -104,8 +104,8 @@ class Cutting:
                 value = barrier.args[0] if isinstance(barrier.op, Reshaping) else barrier
                 value = yield value
                 args.append(value if value in self._held else staged(value))
-            op = self._paneled(root, layout, direct)
-            return make(op, tuple(args), root.shape, root.dtype)
+            result = make(self._paneled(root, layout, direct), tuple(args), root.shape, root.dtype)
+            return self._copied(staged(result), sink) if sink and not direct else result
         new: dict[Node, Node] = {}
         rows = layout.trace if not layout.cuts else self._trace(root, order, (), False)
         below = {node for node, _ in rows.reached} | {root}
@@ -119,6 +119,14 @@ class Cutting:
             elif node in below:
                 new[node] = node.with_args([new[arg] for arg in node.args])
         return new[root]
+
+    def _copied(self, value: Node, sink: Sink) -> Node:
+        """A staged value on its way to an output: in panels too, if its rows are huge."""
+        if value.row_bytes > _HUGE_ROW * self._chunk_bytes:
+            layout = self._choose(value, [value], sink)
+            if any(cut.panels > 1 for cut in layout.cuts):
+                return make(self._paneled(value, layout, True), (value,), value.shape, value.dtype)
+        return value.args[0]
 
     def _unrolls(self, node: Node) -> bool:
         """Whether it makes narrow rows of huge ones, which are best written out in panels first."""
@@ -253,7 +261,7 @@ def _result_axes(root: Node) -> dict[int, int]:
 def _starts_cut(root: Node, axis: int, chunk_bytes: int) -> bool:
     if isinstance(root.op, Reshaping) and root.row_bytes > _HUGE_ROW * chunk_bytes:
         return True  # it can be its own barrier
-    return isinstance(root.op, Input) or root.op.along(root, axis) is not None
+    return isinstance(root.op, Input | Staged) or root.op.along(root, axis) is not None
 
 
 def _shrinks(node: Node) -> bool:

@@ -88,3 +88,12 @@ def test_random_grids_appends_and_regions(seed, tmp_path):
     assert_array_equal(stored(out), expected)
     saved = a.save(tmp_path / "new.zarr", chunks=target, **options)
     assert_array_equal(saved.compute(), DATA)
+
+
+def test_strips_of_a_few_huge_planes_become_tiles(tmp_path, monkeypatch):
+    data = values((2, 512, 4096), "f4")
+    a, out = tiled(data, tmp_path / "a.zarr", (1, 4, 4096)), tmp_path / "out.zarr"
+    counts = Counts(monkeypatch)
+    a.save(out, chunks=(1, 128, 32), memory="6MB", **SMALL)
+    assert len(counts.decodes) == len(set(counts.decodes)) and counts.temp_bytes == [data.nbytes]
+    assert_array_equal(stored(out), data)
