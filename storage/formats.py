@@ -107,6 +107,7 @@ FORMATS = (
         holds=("tables",), appends=False, has_attrs=False,
     ),
 )  # fmt: skip
+_IMAGE = re.compile(r"\.ome\.zarr/+(labels/+[^/]+/*)?$", re.IGNORECASE)  # or its labels
 _PARTICULAR = {"storage_options", *(name for format in FORMATS for name in format.options)}
 # These values ask for what a format without the option does anyway.
 _AS_IT_IS: tuple[Any, ...] = (None, False, "none", {})
@@ -125,6 +126,7 @@ def find_format(path: str, name: str | None = None, *, existing: bool = False) -
         filename = os.path.basename(path.rstrip("/")).lower()
         found = [f for f in FORMATS if existing and f.marks(path)]
         found += [f for f in FORMATS if filename.endswith(f.suffixes)]
+        found += [f for f in FORMATS if f.name == "zarr" and _IMAGE.search(f"{path}/")]
         suffix = os.path.splitext(filename)[1]
         if not (suffix or existing):
             found.append(BCOLZ)
@@ -244,8 +246,7 @@ def is_pyramid(path: str, options: WriteOptions) -> bool:
     """Whether a write to Zarr is of an OME-Zarr image, or of its labels."""
     if options.groups is not None or options.region is not None:
         return False
-    where = f"{path.rstrip('/')}/{options.member or ''}".lower()
-    is_named = re.search(r"\.ome\.zarr/+(labels/+[^/]+/*)?$", where)
+    is_named = _IMAGE.search(f"{path}/{options.member or ''}")
     return bool(is_named) or any(getattr(options, name) is not None for name in IMAGE_OPTIONS)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
+from ooc.errors import FormatError
 from ooc.storage.chunks.files import DamageError
 
 Settings = Mapping[str, Any]
@@ -31,9 +32,20 @@ def memory(nbytes: int, settings: Settings | None) -> int:
     return 6 * nbytes + (1 << 20)  # JPEG 2000 holds each sample as 32 bits
 
 
+def _decode_lerc(data: memoryview) -> np.ndarray:
+    """It keeps NaN as a mask, and transparency too."""
+    picture, valid = _library.lerc_decode(data, masks=True)
+    if valid is not None and not valid.all():
+        if picture.dtype.kind != "f" or valid.shape != picture.shape[:2]:
+            raise FormatError("ooc reads LERC's masks only as the NaN of whole pixels")
+        picture[~valid] = np.nan
+    return picture
+
+
 def decode_picture(data: memoryview, out: memoryview, settings: Settings) -> memoryview:
     """A whole file of its own, such as a JPEG. At an edge it may be only the part in `least`."""
-    decode = getattr(_library, f"{settings['kind']}_decode")
+    kind = settings["kind"]
+    decode = _decode_lerc if kind == "lerc" else getattr(_library, f"{kind}_decode")
     picture, values = decode(data, **settings["options"]), _values(out, settings, settings["dtype"])
     picture = picture.reshape(*picture.shape[:2], -1)[: len(values), : values.shape[1]]
     rows, columns, samples = picture.shape

@@ -66,9 +66,7 @@ class ImageDraft(Draft):
         halving = Halving(method == "mean", marker)
 
         shapes = [shape]
-        while len(shapes) < (options.levels or 0) or (
-            not options.levels and max(shapes[-1][-2:]) > TILE
-        ):
+        for _ in range(1, self._count_levels(shape)):
             shapes.append(halved_shape(shapes[-1]))
         places = list(self._places(attrs, dims, len(shapes), halving))
         name = self.root.join(*self.parts).path.rpartition("/")[2].removesuffix(".ome.zarr")
@@ -101,6 +99,13 @@ class ImageDraft(Draft):
         if not self.is_update:
             warn(f"{self.path} is saved as plain Zarr, since {problem}")
         return False
+
+    def _count_levels(self, shape: tuple[int, ...]) -> int:
+        """Labels have as many as their image, and an image enough for the last to be one tile."""
+        depth = len(self.parts) - 2
+        is_inside = self._is_labels and depth < len(self.groups)
+        own = len(ome.level_paths(self.groups[depth])) if is_inside else 0
+        return self.options.levels or own or 1 + ((max(shape[-2:]) - 1) // TILE).bit_length()
 
     def _places(
         self, attrs: dict[str, Any], dims: list[str], count: int, halving: Halving

@@ -35,8 +35,9 @@ def test_ome_zarr_reads_an_image_and_its_labels(tmp_path, version):
     values, path = RNG.integers(0, 60000, (3, 37, 50), "u2"), tmp_path / "scan.ome.zarr"
     about = {"dims": ("z", "y", "x"), "scale": (2.0, 0.5, 0.5), "unit": "um", "levels": 3}
     image = ooc.asarray(values).save(path, zarr_format=version, **about)
-    for name in ("cells", "nuclei", "cells"):
-        (image % 7).save(path, member=f"labels/{name}", levels=2, overwrite=True)
+    (image % 2).save(path / "labels/cells")
+    for name in ("nuclei", "cells"):
+        (image % 7).save(path, member=f"labels/{name}", overwrite=True)
     scan, _, cells, nuclei = by_ome_zarr(path)
     for level, expected in zip(
         scan.data, [values, halved(values), halved(halved(values))], strict=True
@@ -52,7 +53,7 @@ def test_ome_zarr_reads_an_image_and_its_labels(tmp_path, version):
     assert nuclei.metadata["coordinateTransformations"][1] == [
         {"type": "scale", "scale": [2, 1, 1]}
     ]
-    np.testing.assert_array_equal(cells.data[1], values[:, ::2, ::2] % 7)
+    np.testing.assert_array_equal(cells.data[2], values[:, ::4, ::4] % 7)
     copy = ooc.open(path, "labels/cells")[1:].save(tmp_path / "copy.ome.zarr", levels=2)
     assert copy.attrs["pixel_origin"] == {"z": 2}
     np.testing.assert_array_equal(ooc.open(tmp_path / "copy.ome.zarr", level=1), cells.data[1][1:])

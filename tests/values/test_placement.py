@@ -104,6 +104,22 @@ def test_no_data_scale_and_absent_tiles_are_decoded(tmp_path):
         assert new.transform == Affine(20, 0, 500000, 0, -40, 4600000)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compress": "lerc"},
+        {"compress": "lerc", "interleave": "pixel"},
+        {"compress": "lzw", "predictor": 2},
+    ],
+)
+def test_floats_keep_their_nan(tmp_path, options):
+    values = np.where(VALUES[0] > 5000, np.nan, VALUES / 7).astype("f4")
+    scene(tmp_path / "in.tif", values, nodata=np.nan, **options).save(tmp_path / "out.tif")
+    with rasterio.open(tmp_path / "out.tif") as new:
+        np.testing.assert_array_equal(new.read(), values)
+        assert np.isnan(new.nodata)
+
+
 @pytest.mark.parametrize("crs", ["EPSG:32633", "EPSG:4326", "EPSG:4087", "EPSG:7844"])
 def test_any_array_is_placed_by_attributes(tmp_path, crs):
     ooc.asarray(VALUES).save(tmp_path / "a.tif", attrs={"crs": crs, "transform": NORTH_UP[:6]})
