@@ -1,7 +1,7 @@
 """Many netCDF files: opening them by pattern, and converting them to one Zarr store.
 
 The peer is xarray's open_mfdataset, with the options that skip its comparisons of coordinates.
-ooc makes those comparisons when it converts. Both write zstd, in the same chunks.
+ooc makes those comparisons when it converts. Both write plain zstd, in the same chunks.
 """
 
 import glob
@@ -81,7 +81,7 @@ def open_by_xarray(pattern, _):
 def convert_by_ooc(pattern, target):
     import ooc
 
-    ooc.convert(pattern, target, chunks={"time": 32}, codec="zstd", memory=MEMORY)
+    ooc.convert(pattern, target, chunks={"time": 32}, codec="plain-zstd", level=0, memory=MEMORY)
 
 
 def convert_by_xarray(pattern, target):
@@ -106,6 +106,7 @@ def check(target, days, shape):
 CASES = {
     "open": (5000, (1, 18, 36), open_by_ooc, open_by_xarray),
     "convert": (365, (4, 144, 288), convert_by_ooc, convert_by_xarray),
+    "hourly": (365, (24, 144, 288), convert_by_ooc, convert_by_xarray),
 }
 
 

@@ -27,6 +27,7 @@ Members = dict[str, Described]
 Parts = dict[str, Sequence[Described]]  # of each member, one for each file
 
 _KEPT_BYTES = 64 << 10  # of a member that every other file's is compared with
+_TINY_BYTES = 1 << 10  # such values take less room than the description of where they are
 _REFERRING = ("coordinates", "bounds", "climatology", "grid_mapping")
 _LEAVE_OUT = Message(". Leave it out with ", Option("members"))
 
@@ -153,7 +154,7 @@ class Series:
             raise ValueError(Message(f"{has} has {name!r}, and {lacks} has not", _LEAVE_OUT))
         for name, array in copyable(path, contents, list(self._first)).items():
             if name in self._parts:
-                self._parts[name].append(_sharing_attrs(array, self._first[name]))
+                self._parts[name].append(_lightened(array, self._first[name]))
             else:
                 self._check_same(name, array)
 
@@ -169,6 +170,13 @@ class Series:
             # What was unpacked on its way into the store is no longer like its source.
             if new and name not in self._parts and (_packing(old) or not _packing(new)):
                 self._check_same(name, old)
+
+    def _coordinates(self) -> list[str]:
+        """Those that put the files in order. Beside its times, NEMO has a counter that is all 0."""
+        along = {n: self._first[n].attrs for n in self._parts if self._first[n].ndim == 1}
+        dates = [name for name, attrs in along.items() if attrs.get("standard_name") == "time"]
+        own = [name for name in along if posixpath.basename(name) == self._dim]
+        return [name if "units" in along[name] or not dates else dates[0] for name in own]
 
     def joined(self, decode: bool, target: str, stored: Members | None) -> Members:
         """Every member. For a `target` that has `stored` members, only what it is to gain."""
@@ -187,11 +195,7 @@ class Series:
         def agreed(name: str, skipped: int = 0) -> list[Described]:
             return _agreed(parts[name][skipped:], old.get(name), str(self._dim), decode)
 
-        coordinates = [
-            name
-            for name in parts
-            if (posixpath.basename(name),) == self._first[name]._meaning.dims == (self._dim,)
-        ]
+        coordinates = self._coordinates()
         held = min((check_sequence(agreed(n), old.get(n)) for n in coordinates), default=0)
         if held:
             name = coordinates[0]
@@ -211,14 +215,16 @@ class Series:
         return members
 
 
-def _sharing_attrs(array: Described, first: Described) -> Described:
-    """Thousands of files would each hold a copy."""
-    meaning, ours = array._meaning, first._meaning
-    if repr(meaning[1:]) != repr(ours[1:]):
-        return array
-    source, lead = (source_in(a._node) for a in (array, first))
-    source.attrs, source.attr_types = lead.attrs, lead.attr_types  # type: ignore[union-attr]
-    return Described(array._node, ours._replace(origin=meaning.origin))
+def _lightened(array: Described, first: Described) -> Described:
+    """Of thousands of parts, each would hold its own attributes and a description of its store."""
+    node, meaning, ours = array._node, array._meaning, first._meaning
+    source: Any = source_in(node)
+    source.attrs = {}
+    if 0 < node.nbytes <= _TINY_BYTES:
+        source.read_box((0,) * node.ndim, values := np.empty(node.shape, node.dtype))
+        node = leaf(values)
+    is_alike = repr(meaning[1:]) == repr(ours[1:])
+    return Described(node, ours._replace(origin=meaning.origin) if is_alike else meaning)
 
 
 def _packing(array: Described) -> str:

@@ -23,6 +23,7 @@ from ooc.storage.protocols import Grid, Sink
 from ooc.storage.system import usable_cores
 
 _BAND_SHARES = (16, 32, 64, 256)  # of the budget; several sorts at once need the small ones
+_FEW_STORES, _STORE_BYTES = 64, 20 << 10  # each further input takes this to describe and plan
 _RESERVE = 6  # one part in so many stays free if it can, as each thread's allocator keeps some
 _WAITING_THREADS = 64
 _COPYING = Input | Concatenation  # these use only buffers that the plan knows of
@@ -57,8 +58,11 @@ class Planner:
                 too_large.append(phase)
             return min(too_large, key=lambda phase: phase.peak_memory)
 
-        computes = not all(isinstance(n.op, _COPYING) for n in postorder(narrowing.results))
-        roomy = options.memory - options.memory // _RESERVE * computes
+        nodes = postorder(narrowing.results)
+        computes = not all(isinstance(node.op, _COPYING) for node in nodes)
+        stores = max(0, sum(bool(source_in(node)) for node in nodes) - _FEW_STORES)
+        roomy = options.memory - min(stores * _STORE_BYTES, 2 * options.memory // 3)
+        roomy -= roomy // _RESERVE * computes
         if (phase := attempt(roomy)).peak_memory > roomy:
             phase = attempt(options.memory)
         if (needed := phase.peak_memory) > options.memory:

@@ -7,7 +7,7 @@ those of its dimensions and their other variables too. Across thousands of files
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,7 @@ class _Attributes(Mapping[str, Any]):
     def __init__(self, node: Any) -> None:
         self._id, self._stored = node.id, h5py.AttributeManager(node)
         self._values: dict[str, Any] = {}
+        self._present: dict[object, bool] = {}
 
     @cached_property
     def _names(self) -> dict[str, None]:
@@ -45,7 +46,7 @@ class _Attributes(Mapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._values:
-            if key not in self:
+            if key not in self:  # which takes less time than HDF5's own error
                 raise KeyError(key)
             self._values[key] = self._read(key)
         return self._values[key]
@@ -62,7 +63,9 @@ class _Attributes(Mapping[str, Any]):
     def __contains__(self, key: object) -> bool:
         if "_names" in vars(self):
             return key in self._names
-        return key in self._values or key in self._stored
+        if key not in self._present:
+            self._present[key] = key in self._stored
+        return self._present[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -80,6 +83,7 @@ class _Entry(h5py.Dataset):
     fillvalue = cached_property(h5py.Dataset.fillvalue.fget)
     maxshape = cached_property(h5py.Dataset.maxshape.fget)
     name = cached_property(h5py.Dataset.name.fget)
+    ndim = cached_property(h5py.Dataset.ndim.fget)
     shape = cached_property(h5py.Dataset.shape.fget)
     file: Any = None
 
@@ -89,7 +93,7 @@ class Catalogue:
 
     def __init__(self, file: Any) -> None:
         self.file, self.mode, self.filename = file, file.mode, file.filename
-        self.id, self.attrs = file.id, _Attributes(file)
+        self.id, self.fileno, self.attrs = file.id, file.id.fileno, _Attributes(file)
         self._entries: dict[Any, _Entry] = {}
 
     @cached_property
@@ -102,10 +106,13 @@ class Catalogue:
             found.file = self
         return found
 
-    def known(self, node: Any) -> Any:
-        """Any node that h5py gave: a dataset of this file as its entry."""
-        is_own = isinstance(node, h5py.Dataset) and node.id.fileno == self.id.fileno
-        return self.entry(node.id) if is_own else node
+    def get(self, group: Any, name: str) -> Any:
+        """As `group.get`, but a dataset of this file comes as its entry."""
+        with suppress(KeyError):
+            identifier = h5py.h5o.open(group.id, name.encode())
+            is_own = isinstance(identifier, h5py.h5d.DatasetID) and identifier.fileno == self.fileno
+            return self.entry(identifier) if is_own else group[name]
+        return None
 
     def __getitem__(self, key: Any) -> Any:
         is_reference = isinstance(key, h5py.Reference)

@@ -63,10 +63,12 @@ class ChunkIndex:
                 found.extend((place, chunk.byte_offset, chunk.size, chunk.filter_mask))
 
         dataset.id.chunk_iter(note)
-        table = np.frombuffer(found, np.uint64).reshape(-1, 4)
-        order = np.argsort(table[:, 0])
-        self._places, self._entries = table[order, 0], table[order, 1:]
-        self._is_full = len(np.unique(self._places)) == len(order) == math.prod(self._counts)
+        table, count = np.frombuffer(found, np.uint64).reshape(-1, 4), math.prod(self._counts)
+        is_full = len(table) == count and all(map(int.__eq__, found[::4], range(count)))
+        if not is_full:  # or they were not listed in order
+            table = table[np.argsort(table[:, 0])]
+            is_full = len(table) == count and bool((table[:, 0] == np.arange(count)).all())
+        self._places, self._entries = None if is_full else table[:, 0].copy(), table[:, 1:]
 
     def _place(self, index: Any) -> int:
         place = 0
@@ -76,7 +78,7 @@ class ChunkIndex:
 
     def find(self, index: tuple[int, ...]) -> list[int] | None:
         at = place = self._place(index)
-        if not self._is_full:
+        if self._places is not None:
             at = int(self._places.searchsorted(np.uint64(place)))
             if at == len(self._places) or self._places[at] != place:
                 return None

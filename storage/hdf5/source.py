@@ -16,7 +16,7 @@ from ooc.storage.containers import COLUMNS, file_stamp
 from ooc.storage.conventions import Group, Member
 from ooc.storage.formats import pick_member
 from ooc.storage.hdf5 import attributes, dimensions, encoding
-from ooc.storage.hdf5.catalogue import catalogued
+from ooc.storage.hdf5.catalogue import Catalogue, catalogued
 from ooc.storage.hdf5.dataset import Hdf5Source, library_chunks
 from ooc.storage.hdf5.encoding import h5py
 from ooc.storage.hdf5.files import opened, virtual_files
@@ -70,10 +70,10 @@ def open_group(path: str, member: str | None) -> Group | None:
         return Group(arrays, attributes.read_attrs(group), attributes.attr_types(group), unlimited)
 
 
-def _find(group: Any, parts: list[str]) -> Any:
+def _find(catalogue: Catalogue, group: Any, parts: list[str]) -> Any:
     hidden = "/".join([*parts[:-1], _HIDDEN + parts[-1]])
     for name in (hidden, "/".join(parts)):
-        if (node := group.get(name)) is not None:
+        if name in group and (node := catalogue.get(group, name)) is not None:
             return node
     link = group.get(name, getlink=True) if name in group else None
     if isinstance(link, h5py.ExternalLink):
@@ -87,13 +87,12 @@ def open_store(path: str, member: str | None = None) -> Source | TableSource:
     with catalogued(real, path) as catalogue:
         node = file = catalogue.file
         if (parts := containers.member_path(member)) and not is_table(file):
-            node = catalogue.known(_find(file, parts))
+            node = _find(catalogue, file, parts)
             if not (isinstance(node, h5py.Group) or _is_array(node)):
                 raise containers.no_such_member(path, member, members(file))
         if isinstance(node, h5py.Group) and not is_table(node):
-            node = _find(node, containers.only_member(path, members(node)).split("/"))
-            node = catalogue.known(node)
-        if node.id.fileno != file.id.fileno:  # an external link
+            node = _find(catalogue, node, containers.only_member(path, members(node)).split("/"))
+        if node.id.fileno != catalogue.fileno:  # an external link
             return open_store(node.file.filename, node.name)
         if not is_table(node):
             return Hdf5Source(real, path, node, stamp)
@@ -137,7 +136,7 @@ def open_contents(path: str, member: str | None, only: Container[str] | None) ->
                 contents.add(name, partial(open_member, identifier, name))
 
     with catalogued(real, path) as catalogue:
-        own, top = catalogue.file.id.fileno, _plain_group(catalogue.file, member)
+        own, top = catalogue.fileno, _plain_group(catalogue.file, member)
         if top is None:
             return None
         visit(top, "", [top.id])

@@ -1,6 +1,8 @@
+import glob
 import os
 import warnings
 
+import iris_sample_data
 import netCDF4
 import numpy as np
 import pandas as pd
@@ -104,6 +106,14 @@ def test_epochs_are_rebased(steps, unit, dtype, stored):
     assert ooc.open("o.zarr", "time").attrs["units"].startswith(f"{stored} since 2001-01-01")
     bounds = ooc.open("p*.nc", "time_bnds", decode_times=True).compute()
     np.testing.assert_array_equal(bounds, xr.load_dataset("o.zarr").time_bnds)
+
+
+def test_an_ocean_model_whose_record_coordinate_is_always_zero():
+    sources = sorted(glob.glob(f"{iris_sample_data.path}/NEMO/*.nc"))
+    ooc.convert(sources, "o.zarr")
+    assert_identical("o.zarr", sources, "time_counter")
+    with pytest.raises(ValueError, match=r"time_centered .* out of order"):
+        ooc.convert(sources[::-1], "p.zarr")
 
 
 def put_times(path, values, dtype="f8", **attrs):
