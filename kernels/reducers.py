@@ -151,6 +151,32 @@ def _squares(skip_nan: bool, dtype: np.dtype) -> Reducer:
     return Reducer((np.zeros(()),) * 6, update, merge, finish, FLOAT64)
 
 
+def _count(dtype: np.dtype) -> Reducer:
+    total = _sum(INDEX)
+    return total._replace(update=lambda state, x, _: [state[0] + 1])
+
+
+def _end(last: bool, dtype: np.dtype) -> Reducer:
+    """Only for elements that come one at a time, in order. The state says whether one has come."""
+
+    def merge(a: State, b: State) -> State:
+        return [where(b[1] if last else ~a[1], new, old) for new, old in zip(b, a)]
+
+    nothing = np.array({"f": np.nan, "m": "NaT", "M": "NaT"}.get(dtype.kind, 0), dtype)
+    start = (nothing, np.array(False))
+    return Reducer(start, lambda s, x, _: merge(s, [x, s[1].like(1)]), merge, lambda s: s[0], dtype)
+
+
+def _skipping(plain: Callable[[np.dtype], Reducer], dtype: np.dtype) -> Reducer:
+    """NaN and NaT leave its state as it is."""
+    whole = plain(dtype)
+
+    def update(state: State, x: Value, at: Value) -> State:
+        return [where(is_nan(x), *pair) for pair in zip(state, whole.update(state, x, at))]
+
+    return whole._replace(update=update)
+
+
 _REDUCERS: dict[str, Callable[[np.dtype], Reducer]] = {
     "sum": _sum,
     "prod": _product,
@@ -162,6 +188,13 @@ _REDUCERS: dict[str, Callable[[np.dtype], Reducer]] = {
     "argmax": functools.partial(_position, True),
     "squares": functools.partial(_squares, False),
     "nansquares": functools.partial(_squares, True),
+    "count": _count,
+    "first": functools.partial(_end, False),
+    "last": functools.partial(_end, True),
+}
+_REDUCERS |= {
+    f"nan{name}": functools.partial(_skipping, _REDUCERS[name])
+    for name in ("sum", "count", "first", "last", "argmin", "argmax")
 }
 
 

@@ -75,6 +75,15 @@ class Function:
         yield
         self.do(f"br label %{after}\n{after}:")
 
+    @contextmanager
+    def until(self) -> Iterator[Variable]:
+        """Run the block again for as long as it sets the Variable that it is given to false."""
+        body, after = self.name(), self.name()
+        self.do(f"br label %{body}\n{body}:")
+        done = Variable(self.constant(True, BOOL))
+        yield done
+        self.do(f"br {done.get()}, label %{after}, label %{body}\n{after}:")
+
     def fail_if(self, condition: Value, status: int) -> None:
         """Leave the kernel with an error status."""
         then, after = self.name(), self.name()

@@ -1,21 +1,23 @@
-"""Quantiles and running sums within groups of rows, whose codes are known beforehand."""
+"""Quantiles within groups of rows: from codes that are known beforehand, or from a tally."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
-from ooc.algorithms.building import INDEX, choice, constant, mapped
+from ooc.algorithms.building import INDEX, apply, choice, constant, mapped
 from ooc.algorithms.joining import concatenated
 from ooc.algorithms.quantiles import Quantiles, down_columns, quantiles_down
 from ooc.algorithms.rows import reshaped, sliced
-from ooc.algorithms.taking import taken
+from ooc.algorithms.scans import accumulated
+from ooc.algorithms.taking import searched, taken
 from ooc.algorithms.views import moved
-from ooc.graph.kinds import Ordered, State, leaf
-from ooc.graph.node import Limits, Link, Links, Node, make
-from ooc.kernels.routine import Routine
+from ooc.graph.kinds import leaf, staged
+from ooc.graph.node import Limits, Node
+from ooc.graph.rowwise import block
 from ooc.runtime.readers import Chunked, Reader
 from ooc.runtime.worker import Worker
 
@@ -79,44 +81,34 @@ def group_quantiles(codes: np.ndarray, x: Node, groups: int, wanted: Quantiles) 
     )
 
 
-@Routine
-def _add_running(slots: np.ndarray, rows: np.ndarray, totals: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(slots)):
-        is_first, row, result = slots[i] < 0, rows[i], out[i]
-        total = totals[~slots[i] if is_first else slots[i]]
-        for j in range(len(row)):
-            total[j] = result[j] = row[j] if is_first else total[j] + row[j]
+def _rank_below(valid: np.ndarray, wanted: Quantiles) -> np.ndarray:
+    return np.floor(wanted.ranks(valid)).astype(INDEX)
 
 
-class RunningSums(Ordered):
-    """Each row adds to the total in its slot. The first row of a group has `~slot`."""
-
-    slots: int
-
-    def label(self) -> str:
-        return "group cumsum"
-
-    def along(self, node: Node, axis: int) -> Links | None:
-        return (None, Link(axis)) if axis else None
-
-    def start(self) -> State:
-        return []
-
-    def advance(self, carry: State, out: np.ndarray, *blocks: np.ndarray) -> None:
-        slots, rows = map(np.ascontiguousarray, blocks)
-        shape = len(out), math.prod(out.shape[1:])
-        if not carry:
-            carry.append(np.zeros((self.slots, shape[1]), out.dtype))
-        _add_running(slots, rows.reshape(shape), carry[0], out.reshape(shape))
-
-    def workspace(self, node: Node, rows: int) -> int:
-        return (rows + self.slots) * node.row_bytes
+def _interpolate(*arguments: Any) -> np.ndarray:
+    *columns, wanted = arguments
+    low, high, below, valid, sizes = (column[:, None] for column in columns)
+    return wanted.of(lambda ranks: np.where(ranks == below, low, high), valid, sizes)
 
 
-def group_running_sums(codes: np.ndarray, x: Node) -> Node:
-    """Groups that follow one another share a slot, so that their number costs nothing."""
-    found, firsts, slots = np.unique(codes, return_index=True, return_inverse=True)
-    in_turn = np.count_nonzero(codes[1:] != codes[:-1]) < len(found)
-    slots = np.zeros_like(slots) if in_turn else slots
-    slots[firsts] = ~slots[firsts]
-    return make(RunningSums(1 if in_turn else len(found)), (leaf(slots), x), x.shape, x.dtype)
+def counted_quantile(
+    wanted: Quantiles, values: Node, counts: Node, sizes: Node, valid: Node
+) -> Node:
+    """One quantile of each group, from its distinct `values` in order, and their `counts`.
+
+    A group has `sizes` rows, of which `valid` are not NaN.
+    """
+    if not sizes.rows:
+        return constant(np.zeros((), wanted.dtype), sizes.shape, wanted.dtype)
+    ends = staged(accumulated(np.add, counts))
+    starts = staged(apply("subtract", accumulated(np.add, sizes), sizes))
+    below = block(_rank_below, [valid], valid.shape, INDEX, wanted, copies=4)
+    above = apply(
+        "minimum", apply("add", below, 1), apply("maximum", apply("subtract", valid, 1), 0)
+    )
+    pair = [
+        taken(values, searched(ends, apply("add", starts, rank), "right", True), in_order=True)
+        for rank in (below, above)
+    ]
+    args = [*pair, below, valid, sizes]
+    return block(_interpolate, args, sizes.shape, wanted.dtype, wanted, copies=12)

@@ -10,11 +10,10 @@ import numpy as np
 from ooc.algorithms.building import INDEX, choice, constant, mapped
 from ooc.algorithms.filtering import positions
 from ooc.algorithms.joining import concatenated
-from ooc.algorithms.ordering import sort_unstably
 from ooc.algorithms.rows import iota, sliced
 from ooc.algorithms.sorting import sorted_pairs, sorted_values
 from ooc.algorithms.taking import searched, taken
-from ooc.graph.kinds import Fold, State, all_but, deferred, leaf, staged
+from ooc.graph.kinds import Fold, State, all_but, deferred, staged
 from ooc.graph.node import Limits, Node, Shape, make
 from ooc.graph.rowwise import block
 from ooc.kernels.reducers import reducer
@@ -166,42 +165,17 @@ def counted(codes: Node, groups: int) -> Node:
     return scattered("sum", codes, constant(1, codes.shape, INDEX), groups)
 
 
-class Distinct(Fold):
-    """Up to `most` distinct values. The result is padded by repeating one."""
-
-    most: int
-    dtype: np.dtype
-
-    def start(self) -> State:
-        return [np.empty(0, self.dtype)]
-
-    def update(self, state: State, *blocks: np.ndarray) -> None:
-        if len(state[0]) < self.most:
-            values = np.concatenate([state[0], blocks[0]])
-            sort_unstably(values)
-            state[0] = values[_differ(values[1:], values[:-1], first=True)][: self.most]
-
-    def workspace(self, node: Node, rows: int) -> int:
-        return 4 * (rows + self.most) * self.dtype.itemsize
-
-    def merge(self, first: State, second: State) -> State:
-        self.update(first, second[0])
-        return first
-
-    def finish(self, state: State) -> np.ndarray:
-        return np.pad(state[0], (0, self.most - len(state[0])), "edge")
-
-
-def _differ(
-    later: np.ndarray, earlier: np.ndarray, equal_nan: bool = True, first: bool = False
-) -> Any:
+def _differ(later: np.ndarray, earlier: np.ndarray, equal_nan: bool) -> Any:
     differ = later != earlier
     if equal_nan and later.dtype.kind in "fcmM":
         differ &= ~(np.isnan(later) & np.isnan(earlier))
-    return np.concatenate([[True], differ]) if first else differ
+    return differ
 
 
-def _distinct_by_sorting(x: Node, equal_nan: bool) -> Node:
+def distinct_by_sorting(x: Node, equal_nan: bool) -> Node:
+    """The sorted distinct values of a 1-D array whose bytes do not tell which are equal."""
+    if x.rows < 2:
+        return x
     ordered, rest = staged(sorted_values(x)), x.rows - 1
     changes = block(
         _differ, [sliced(ordered, 1, rest), sliced(ordered, 0, rest)], (rest,), bool, equal_nan
@@ -212,27 +186,3 @@ def _distinct_by_sorting(x: Node, equal_nan: bool) -> Node:
 
 def _take_firsts(node: Node, limits: Limits, values: object) -> Node:
     return taken(node.args[0], node.args[1], in_order=True)
-
-
-def _try_few(node: Node, limits: Limits, values: object) -> Node:
-    (x,) = node.args
-    most = min(x.rows + 1, max(16, limits.step(x) // 2))
-    few = make(Distinct(most, x.dtype), (x,), (most,), x.dtype)
-    return deferred(_few_or_sorted, [few], [x], (None,), x.dtype)
-
-
-def _few_or_sorted(node: Node, limits: Limits, values: list[np.ndarray] | None) -> Node:
-    few, x = node.args
-    if values is None:  # for explain: a number of groups that is typical, and that always fits
-        return leaf(np.zeros(min(few.rows - 1, 12), x.dtype))
-    found = values[0][_differ(values[0][1:], values[0][:-1], first=True)]
-    return leaf(found) if len(found) < few.rows else _distinct_by_sorting(x, True)
-
-
-def distinct(x: Node, equal_nan: bool = True) -> Node:
-    """The sorted distinct values of a 1-D array."""
-    if x.rows < 2:
-        return x
-    if not equal_nan and x.dtype.kind in "fcmM":
-        return _distinct_by_sorting(x, False)
-    return deferred(_try_few, [], [x], (None,), x.dtype)

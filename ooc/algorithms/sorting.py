@@ -8,11 +8,13 @@ are too many for that, groups of them are first merged into longer ones.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ooc.algorithms.building import INDEX, apply, choice, mapped
-from ooc.algorithms.ordering import sort_in_place, sort_memory
+from ooc.algorithms.ordering import combined_dtype, combined_key, sort_in_place, sort_memory
 from ooc.algorithms.rows import iota, reshaped, sliced
 from ooc.algorithms.scans import accumulated
 from ooc.algorithms.views import moved, selected
@@ -176,6 +178,16 @@ def sorted_pairs(keys: Node, values: Node) -> tuple[Node, Node]:
 
 def sorted_by(keys: Node, values: Node) -> Node:
     return sorted_pairs(keys, values)[1]
+
+
+def _sort_key(*arguments: Any) -> np.ndarray:
+    return combined_key(arguments[:-1], arguments[-1])
+
+
+def sortable(keys: Sequence[Node], descending: Sequence[bool] = ()) -> Node:
+    """One key for these 1-D ones, as `combined_key`. It is equal where all of them are."""
+    dtype = combined_dtype([key.dtype for key in keys])
+    return block(_sort_key, keys, keys[0].shape, dtype, tuple(descending), copies=4)
 
 
 def _sort(rows: np.ndarray, axis: int) -> np.ndarray:

@@ -54,7 +54,7 @@ def _direct(x: Node, index: Node, cost: int = 0) -> Node:
     return mapped(Take, [x, index], shape, x.dtype, cost=cost, kept=_columns(x, index))
 
 
-def _in_sorted_order(answer: Callable[[Node], Node], questions: Node) -> Node:
+def in_sorted_order(answer: Callable[[Node], Node], questions: Node) -> Node:
     flat = reshaped(questions, (math.prod(questions.shape),))
     ordered, origins = sorted_pairs(flat, iota(flat.rows))
     answers = sorted_by(origins, answer(ordered))
@@ -81,7 +81,7 @@ def _choose_take(node: Node, limits: Limits) -> Node:
         return _direct(x, index)
     if limits.fits(x) or x.row_bytes >= WIDE_ROW:
         return _direct(staged(x), index)
-    return _in_sorted_order(lambda ordered: _direct(x, ordered), index)
+    return in_sorted_order(lambda ordered: _direct(x, ordered), index)
 
 
 def taken(x: Node, index: Node, in_order: bool = False) -> Node:
@@ -141,7 +141,7 @@ def _choose_search(node: Node, limits: Limits, side: str, in_order: bool) -> Nod
             Search, [staged(haystack), fences, ordered], ordered.shape, INDEX, side, stride
         )
 
-    return search(needles) if in_order else _in_sorted_order(search, needles)
+    return search(needles) if in_order else in_sorted_order(search, needles)
 
 
 def searched(haystack: Node, needles: Node, side: str, in_order: bool = False) -> Node:

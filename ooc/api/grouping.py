@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import operator
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,125 +11,226 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ooc.algorithms.windows import MovingWindow
 from ooc.api.array import Array
-from ooc.api.namespace import FUNCTIONS
-from ooc.functions.elementwise import without_nan
-from ooc.functions.groups import combined
-from ooc.functions.indexing import take_valid
+from ooc.api.faces import face
+from ooc.errors import suggestion
+from ooc.functions import within
+from ooc.functions.grouped import Groups
+from ooc.functions.handles import Columns
+from ooc.functions.keys import as_key
 from ooc.functions.operands import as_node
 from ooc.functions.scans import as_floats, windowed
-from ooc.functions.searching import unique
+from ooc.graph.node import Node
+from ooc.meaning.described import Described
+from ooc.meaning.wrapping import as_columns, as_value
+from ooc.storage.live import is_instance
 
-where, ones_like = FUNCTIONS["where"], FUNCTIONS["ones_like"]
+STATISTICS = (
+    "size", "count", "sum", "mean", "var", "std", "min", "max", "first", "last", "median",
+    "quantile", "nunique", "argmin", "argmax",
+)  # fmt: skip
+
+
+def some_of(x: Described, values: Node) -> Array:
+    """Values that mean what those of `x` do, as a time keeps its zone."""
+    return Array(values, x._meaning.of_part())
+
+
+def _several(keys: Any) -> Mapping[str, Any] | None:
+    """By name. A list of numbers or of text is one key."""
+    if isinstance(keys, Columns) or is_instance(keys, "pandas", "DataFrame"):
+        return as_columns(keys)._columns
+    if isinstance(keys, list | tuple) and keys and np.ndim(keys[0]):
+        return {f"key_{at}": key for at, key in enumerate(keys)}
+    return keys if isinstance(keys, Mapping) else None
 
 
 class groupby:
-    """Rows grouped along axis 0 by a 1-D array of keys.
+    """Rows grouped along axis 0 by a 1-D array of keys, or by a list, mapping or Table of them.
 
-    `keys` are the sorted distinct keys, with NaN last, and `codes` gives each row's place among
-    them. Reductions have a row for each key, and propagate NaN unless `skipna`.
+    `keys` are the sorted distinct keys, with NaN last, and are a Table for several. `codes` gives
+    each row's place among them. Reductions have a row for each key, and propagate NaN unless
+    `skipna`. `shift`, `rolling` and the like have a row for each of the array's, in their order.
     """
 
     def __init__(self, x: Any, keys: Any) -> None:
-        self._x, keys = Array(as_node(x)), as_node(keys)
-        if keys.ndim != 1 or not self._x.ndim:
+        self._x, several = as_value(x), _several(keys)
+        given = {name: as_value(key) for name, key in (several or {"": keys}).items()}
+        if several == {} or not self._x.ndim or any(key.ndim != 1 for key in given.values()):
             raise ValueError("groupby needs 1-D keys, and an array with a row for each")
-        if len({keys.shape[0], self._x.shape[0]} - {None}) > 1:
-            raise ValueError(f"there are {keys.shape[0]} keys for {self._x.shape[0]} rows")
-        self.keys, self.codes = map(Array, unique(keys, return_inverse=True))
+        for key in given.values():
+            if len({key.shape[0], self._x.shape[0]} - {None}) > 1:
+                raise ValueError(f"there are {key.shape[0]} keys for {self._x.shape[0]} rows")
+        self._rows, self._groups = as_node(self._x), Groups(list(map(as_key, given.values())))
+        found = {n: some_of(key, node) for (n, key), node in zip(given.items(), self._groups.keys)}
+        self.keys: Any = face(Columns(found, {})) if several else found[""]
+        self.codes = Array(self._groups.codes)
 
-    def _combine(self, name: str, x: Array) -> Array:
-        return Array(combined(name, x._node, self.codes._node, self.keys._node))
+    def _picked(self, statistic: Callable[..., Node], *arguments: Any) -> Array:
+        return some_of(self._x, statistic(self._rows, *arguments))
 
-    def _divisor(self, skipna: bool) -> Array:
-        if skipna and self._x.dtype.kind in "fcmM":
-            return self._combine("sum", self._x == self._x)
-        return self._combine("sum", ones_like(self.codes))[(..., *[None] * (self._x.ndim - 1))]
+    def size(self) -> Array:
+        """How many rows there are."""
+        return Array(self._groups.size())
 
-    def _total(self, x: Array, skipna: bool) -> Array:
-        if skipna and x.dtype.kind == "m":
-            x = where(x == x, x, np.zeros((), x.dtype))
-        return self._combine("sum", Array(without_nan(x._node, 0)) if skipna else x)
-
-    def _wide_mean(self, skipna: bool) -> Array:
-        x = self._x.astype(np.float64) if self._x.dtype.kind in "biu" else self._x
-        return self._total(x, skipna) / self._divisor(skipna)
-
-    def _like(self, function: Any, result: Array) -> Array:
-        return result.astype(function(np.ones(1, self._x.dtype), keepdims=True).dtype)
-
-    def count(self) -> Array:
-        """How many values are not NaN."""
-        x = self._x
-        return self._combine("sum", x == x if x.dtype.kind in "fcmM" else ones_like(x, bool))
+    def count(self, *, skipna: bool = False) -> Array:
+        """How many values are not NaN. With `skipna`, empty text does not count either."""
+        return Array(self._groups.count(self._rows, skipna))
 
     def sum(self, *, skipna: bool = False) -> Array:
-        return self._like(np.sum, self._total(self._x, skipna))
+        return Array(self._groups.sum(self._rows, skipna))
 
     def mean(self, *, skipna: bool = False) -> Array:
-        return self._like(np.mean, self._wide_mean(skipna))
-
-    def _extreme(self, name: str, skipna: bool) -> Array:
-        x, sign = self._x, 1 if name == "min" else -1
-        if not (skipna and x.dtype.kind in "fmM"):
-            return self._combine(name, x)
-        is_time = x.dtype.kind != "f"
-        loser, missing = (sign * (2**63 - 1), "NaT") if is_time else (sign * np.inf, np.nan)
-        result = self._combine(name, where(x == x, x, np.array(loser).astype(x.dtype)))
-        return where(self.count() > 0, result, np.array(missing, x.dtype))
-
-    def min(self, *, skipna: bool = False) -> Array:
-        return self._extreme("min", skipna)
-
-    def max(self, *, skipna: bool = False) -> Array:
-        return self._extreme("max", skipna)
-
-    def _wide_var(self, ddof: float, skipna: bool) -> Array:
-        squares = abs(self._x - take_valid(self._wide_mean(skipna)._node, self.codes._node, 0)) ** 2
-        squares = where(self._x == self._x, squares, 0) if skipna else squares
-        freedom = self._divisor(skipna) - ddof
-        return where(freedom > 0, self._combine("sum", squares) / freedom, np.nan)
+        return Array(self._groups.mean(self._rows, skipna))
 
     def var(self, ddof: float = 0, *, skipna: bool = False) -> Array:
-        return self._like(np.var, self._wide_var(ddof, skipna))
+        return Array(self._groups.var(self._rows, ddof, skipna))
 
     def std(self, ddof: float = 0, *, skipna: bool = False) -> Array:
-        return self._like(np.var, self._wide_var(ddof, skipna) ** 0.5)
+        return Array(self._groups.std(self._rows, ddof, skipna))
+
+    def min(self, *, skipna: bool = False) -> Array:
+        return self._picked(self._groups.min, skipna)
+
+    def max(self, *, skipna: bool = False) -> Array:
+        return self._picked(self._groups.max, skipna)
+
+    def first(self, *, skipna: bool = False) -> Array:
+        return self._picked(self._groups.first, skipna)
+
+    def last(self, *, skipna: bool = False) -> Array:
+        return self._picked(self._groups.last, skipna)
+
+    def median(self, *, skipna: bool = False) -> Array:
+        return self._picked(self._groups.median, skipna)
+
+    def quantile(self, q: Any, *, method: str = "linear", skipna: bool = False) -> Array:
+        """As NumPy's, exactly. Several `q` are along a new first axis."""
+        return self._picked(self._groups.quantile, q, method, skipna)
+
+    def nunique(self, *, skipna: bool = False) -> Array:
+        """How many distinct values there are. NaN is one, unless `skipna`."""
+        return Array(self._groups.nunique(self._rows, skipna))
+
+    def argmin(self, *, skipna: bool = False) -> Array:
+        """The first row of the whole array that has the minimum, or -1 if all were skipped."""
+        return Array(self._groups.argmin(self._rows, skipna))
+
+    def argmax(self, *, skipna: bool = False) -> Array:
+        """The first row of the whole array that has the maximum, or -1 if all were skipped."""
+        return Array(self._groups.argmax(self._rows, skipna))
+
+    def shift(self, periods: int = 1, *, fill_value: Any = None) -> Array:
+        """The value so many rows earlier in the group, or a missing one: integers become floats."""
+        return some_of(self._x, within.shifted(self._groups, self._rows, periods, fill_value))
+
+    def diff(self, periods: int = 1) -> Array:
+        return Array(self._rows) - Array(self.shift(periods)._node)
+
+    def cumsum(self, *, skipna: bool = False) -> Array:
+        """With `skipna` a NaN stays where it is, and the total goes on, as in pandas."""
+        return Array(within.running(self._groups, "cumsum", self._rows, skipna))
+
+    def cumprod(self, *, skipna: bool = False) -> Array:
+        return Array(within.running(self._groups, "cumprod", self._rows, skipna))
+
+    def cummin(self, *, skipna: bool = False) -> Array:
+        return Array(within.running(self._groups, "cummin", self._rows, skipna))
+
+    def cummax(self, *, skipna: bool = False) -> Array:
+        return Array(within.running(self._groups, "cummax", self._rows, skipna))
+
+    def ewm_mean(self, alpha: float) -> Array:
+        """As `ooc.ewm_mean`, within each group."""
+        return Array(within.smoothed(self._groups, self._rows, alpha))
+
+    def rolling(self, window: Any, min_count: int | None = None, *, on: Any = None) -> rolling:
+        """As `ooc.rolling`, within each group. `on` need only rise within each."""
+        windows = rolling.__new__(rolling)
+        windows._statistic = within.Windows(self._groups, self._rows, window, on, min_count)
+        return windows
+
+
+class TableGroups:
+    """What `Table.groupby` gives. `groups["price"]` is the `ooc.groupby` of that column."""
+
+    def __init__(self, table: Columns, by: Sequence[str]) -> None:
+        self._table, self._keys = table, {name: table[name] for name in by}
+        for name, key in self._keys.items():
+            as_key(key._node, f"the key {name!r}")
+
+    def __getitem__(self, name: str) -> groupby:
+        (first, *others) = self._keys.values()
+        return groupby(self._table[name], self._keys if others else first)
+
+    def agg(self, /, **wanted: tuple[Any, ...]) -> Any:
+        """A Table of the sorted keys and each `name=(column, statistic)`, skipping missing values.
+
+        A third item is the `q` of "quantile", or the `ddof` of "var" and "std".
+        """
+        columns = dict(groupby(next(iter(self._keys.values())), self._keys).keys._columns)
+        for name, request in wanted.items():
+            if name in columns:
+                raise ValueError(f"{name!r} is a key, and so cannot name a statistic")
+            columns[name] = self._statistic(name, request)
+        return face(Columns(columns, {}))
+
+    def _statistic(self, name: str, request: Any) -> Array:
+        if not isinstance(request, tuple | list) or len(request) not in (2, 3):
+            raise TypeError(f'give {name} as (column, statistic), such as ("price", "mean")')
+        column, statistic, *number = request
+        if statistic not in STATISTICS:
+            known = suggestion(str(statistic), STATISTICS) or f": there are {', '.join(STATISTICS)}"
+            raise ValueError(f"there is no statistic {statistic!r}{known}")
+        if statistic == "quantile" and not (number and isinstance(number[0], int | float)):
+            raise TypeError(f'give {name} with one q, as in ({column!r}, "quantile", 0.9)')
+        if number and statistic not in ("quantile", "var", "std"):
+            raise TypeError(f"{statistic} takes no number, but {name} gives {number[0]!r}")
+        options = {} if statistic == "size" else {"skipna": True}
+        return getattr(self[column], statistic)(*number, **options)
 
 
 class rolling:
     """Statistics of a moving window, as pandas': the same length, and NaN values are skipped.
 
-    A window with fewer than `min_count` values (by default, the whole window) gives NaN.
+    A window with fewer than `min_count` values (by default, the whole window) gives NaN. With the
+    rows' rising times as `on`, the window is a length of time, and one value is enough.
     """
 
     def __init__(
-        self, x: Any, /, window: int, axis: int = 0, min_count: int | None = None,
-        center: bool = False,
+        self, x: Any, /, window: Any, axis: int = 0, min_count: int | None = None,
+        center: bool = False, *, on: Any = None,
     ) -> None:  # fmt: skip
-        self._x, length = as_floats(x, "rolling"), operator.index(window)
-        self._axis = normalize_axis_index(axis, self._x.ndim)
-        needed = length if min_count is None else operator.index(min_count)
-        if length < 1 or not 0 <= needed <= length:
-            raise ValueError("window must be at least 1, and min_count between 0 and the window")
-        self._window = length, (length - 1) // 2 * bool(center), needed
-
-    def _statistic(self, name: str, ddof: int = 0) -> Array:
-        return Array(windowed(self._x, MovingWindow(name, *self._window, ddof), self._axis))
+        values = as_floats(x, "rolling")
+        axis = normalize_axis_index(axis, values.ndim)
+        if on is not None:
+            if axis or center:
+                raise ValueError("a window of time runs along axis 0, and ends at its row")
+            self._statistic: Callable[[str, int], Node] = within.Windows(
+                None, values, window, on, min_count
+            )
+            return
+        length, needed = within.by_rows(window, min_count)
+        settings = length, (length - 1) // 2 * bool(center), needed
+        self._statistic = functools.partial(_of_rows, values, settings, axis)
 
     def sum(self) -> Array:
-        return self._statistic("sum")
+        return Array(self._statistic("sum", 0))
 
     def mean(self) -> Array:
-        return self._statistic("mean")
+        return Array(self._statistic("mean", 0))
 
     def min(self) -> Array:
-        return self._statistic("min")
+        return Array(self._statistic("min", 0))
 
     def max(self) -> Array:
-        return self._statistic("max")
+        return Array(self._statistic("max", 0))
 
     def var(self, ddof: int = 0) -> Array:
-        return self._statistic("var", ddof)
+        return Array(self._statistic("var", ddof))
 
     def std(self, ddof: int = 0) -> Array:
-        return self._statistic("std", ddof)
+        return Array(self._statistic("std", ddof))
+
+
+def _of_rows(x: Node, settings: tuple[int, int, int], axis: int, name: str, ddof: int) -> Node:
+    return windowed(x, MovingWindow(name, *settings, ddof), axis)

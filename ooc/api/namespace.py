@@ -24,6 +24,7 @@ from ooc.functions import (
     scans,
     searching,
     user,
+    within,
 )
 from ooc.functions.strings import STRINGS
 from ooc.meaning import wrapping
@@ -47,7 +48,7 @@ def _public(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 _MODULES = (
     creation, derived, dtypes, elementwise, groups, indexing, joining, linalg, manipulation,
-    padding, quantiles, reductions, scans, searching, user, wrapping,
+    padding, quantiles, reductions, scans, searching, user, within, wrapping,
 )  # fmt: skip
 _PLAIN = elementwise.UFUNCS | {name: getattr(m, name) for m in _MODULES for name in m.__all__}
 _MADE = {function: _public(name, function) for name, function in _PLAIN.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,12 @@ from ooc.api.dispatch import call_function
 from ooc.api.evaluation import evaluate
 from ooc.api.exporting import arrow_reader, outgoing, to_pandas
 from ooc.api.faces import face
+from ooc.api.grouping import TableGroups, some_of
 from ooc.display.html import table_html
 from ooc.errors import printable, suggestion
+from ooc.functions import tables
 from ooc.functions.handles import Columns
+from ooc.graph.node import Node
 from ooc.meaning.wrapping import as_columns, as_value, asarray
 
 
@@ -79,6 +82,68 @@ class Table(Columns):
         if len({ours, column.shape[0]} - {None}) > 1:
             raise ValueError(f"column {name!r} has {column.shape[0]} rows, and the others {ours}")
         self._columns[name] = column
+
+    def _named(self, names: str | Sequence[str], what: str) -> list[str]:
+        """One column's name or several, as a list."""
+        found = [names] if isinstance(names, str) else names
+        if not (isinstance(found, list | tuple) and all(isinstance(name, str) for name in found)):
+            raise TypeError(f"{what} must be the name of a column, or a list of such names")
+        if not found or len(self[list(found)].names) < len(found):
+            raise ValueError(f"{what} must name at least one column, and each only once")
+        return list(found)
+
+    def _nodes(self) -> dict[str, Node]:
+        return {name: column._node for name, column in self._columns.items()}
+
+    def _moved(self, nodes: Mapping[str, Node]) -> dict[str, Array]:
+        return {name: some_of(self[name], node) for name, node in nodes.items()}
+
+    def _beside(self, ours: dict[str, Array], theirs: dict[str, Array], suffix: str) -> Table:
+        for name, column in theirs.items():
+            if (new := name + suffix * (name in self)) in ours or (new != name and new in theirs):
+                raise ValueError(f"two columns would be named {new!r}: give another suffix")
+            ours[new] = column
+        return Table(ours, self.attrs)
+
+    def groupby(self, by: str | Sequence[str]) -> TableGroups:
+        """The rows by the values of some columns. End it with `agg`, or take a column."""
+        return TableGroups(Table(self._columns), self._named(by, "by"))
+
+    def sort(self, by: str | Sequence[str], descending: bool | Sequence[bool] = False) -> Table:
+        """By each column in turn. It is stable, and missing values go last either way."""
+        names = self._named(by, "by")
+        ways = np.asarray(descending)
+        if ways.dtype != bool or ways.shape not in ((), (len(names),)):
+            raise ValueError(f"descending must be True, False, or one for each of {names}")
+        ways = np.broadcast_to(ways, len(names))
+        nodes = tables.sorted_columns(self._nodes(), names, ways.tolist())
+        return Table(self._moved(nodes), self.attrs)
+
+    def join(
+        self, other: Any, on: str | Sequence[str], how: str = "inner", suffix: str = "_right"
+    ) -> Table:
+        """Each row with each of the other table's that has equal keys, in this table's order.
+
+        A "left" join keeps rows that have none. The other's integers are then floats, to hold NaN.
+        """
+        other = Table(other)
+        names = other._named(self._named(on, "on"), "on")
+        ours, theirs = tables.joined(self._nodes(), other._nodes(), names, how)
+        return self._beside(self._moved(ours), other._moved(theirs), suffix)
+
+    def join_asof(
+        self, other: Any, on: str, by: str | Sequence[str] | None = None, tolerance: Any = None,
+        suffix: str = "_right",
+    ) -> Table:  # fmt: skip
+        """Each row with the other table's last that is not later in `on`, and has equal `by`.
+
+        Both tables are sorted by `on`. A row that is more than `tolerance` earlier does not count.
+        """
+        other = Table(other)
+        keys = [] if by is None else self._named(by, "by")
+        other._named(self._named([on, *keys], "on and by"), "on and by")
+        theirs = tables.joined_as_of(self._nodes(), other._nodes(), on, keys, tolerance)
+        return self._beside(dict(self._columns), other._moved(theirs), suffix)
 
     def compute(self, **options: Any) -> np.ndarray:
         """The rows as a structured array."""

@@ -19,7 +19,7 @@ MOST_CHARACTERS, MOST_DEPTH, MOST_BITS = 100_000, 2_000, 1_024
 
 _NOT_LAZY = {
     "Array", "CorruptError", "Error", "FormatError", "KernelError", "Loader", "MemoryBudgetError",
-    "augment", "config", "evaluate", "explain", "from_dlpack", "from_function", "kernel",
+    "augment", "config", "convert", "evaluate", "explain", "from_dlpack", "from_function", "kernel",
     "map_chunks", "map_overlap", "open", "scan", "verify", "writer",
 }  # fmt: skip
 NAMES: dict[str, Any] = {name: getattr(ooc, name) for name in ooc.__all__ if name not in _NOT_LAZY}
@@ -31,7 +31,7 @@ _PROPERTIES = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "T", "mT"
 _MEMBERS: dict[Any, set[str]] = {
     ooc.Array: _PROPERTIES | {"flatten", "copy"} | (NAMES.keys() & vars(ooc.Array).keys()),
     ooc.rolling: _STATISTICS,
-    ooc.groupby: _STATISTICS | {"count", "keys", "codes"},
+    ooc.groupby: {"keys", "codes"} | {name for name in vars(ooc.groupby) if name[0] != "_"},
     np.finfo: {"min", "max", "bits", "eps", "tiny", "smallest_normal"},
     np.iinfo: {"min", "max", "bits"},
 }

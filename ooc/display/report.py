@@ -11,7 +11,7 @@ from ooc.algorithms.draws import is_positions
 from ooc.display import html
 from ooc.errors import printable
 from ooc.options import format_size
-from ooc.runtime.accumulators import Kept, Written
+from ooc.runtime.accumulators import Collected, Kept, Written
 from ooc.runtime.panels import PanelLoop, Placed
 from ooc.runtime.passes import Pass
 from ooc.runtime.planned import PlannedPass
@@ -107,7 +107,7 @@ def _describe(program: Program) -> Iterator[str]:
     for action, *_ in program.lines:
         if isinstance(action, Fused):
             yield f"kernel  {action.label}"
-        elif isinstance(action, NumpyAction):
+        elif isinstance(action, NumpyAction | Collected):
             yield f"block   {action.op.label()}"
         elif isinstance(action, Kept):
             yield f"keep    {format_size(action.slot.shape[0] * action.slot.row_bytes)} in memory"

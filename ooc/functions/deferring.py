@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from ooc.algorithms.building import constant
 from ooc.functions.handles import Handle, Lazy
 from ooc.graph.kinds import deferred, known_value
-from ooc.graph.node import Limits, Node, Op, make
+from ooc.graph.node import Limits, Node, Op, Shape, make
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _MOST_AXES = 32  # a longer list of numbers is data, not a shape
@@ -64,7 +64,7 @@ class _Call:
         return self.function(*args, **kwargs)
 
 
-def _call_again(node: Node, limits: Limits, values: Any, call: _Call, item: int | None) -> Node:
+def _call_again(node: Node, limits: Limits, values: Any, call: Any, item: int | None) -> Node:
     try:
         result = call(node.args)
     except (ValueError, IndexError):
@@ -78,6 +78,21 @@ def _call_again(node: Node, limits: Limits, values: Any, call: _Call, item: int 
     if actual.ndim != node.ndim or any(len({*pair} - {None}) > 1 for pair in lengths):
         raise ValueError(f"a result of shape {node.shape} turned out to have shape {actual.shape}")
     return actual
+
+
+class _Bound(NamedTuple):
+    function: Callable[..., Node]
+    parameters: tuple[Any, ...]
+
+    def __call__(self, nodes: Any) -> Node:
+        return self.function(*self.parameters, *nodes)
+
+
+def later(
+    function: Callable[..., Node], nodes: Sequence[Node], shape: Shape, dtype: Any, *parameters: Any
+) -> Node:
+    """`function(*parameters, *nodes)`, called during evaluation, once no node is deferred."""
+    return deferred(_call_again, [], nodes, shape, dtype, _Bound(function, parameters), None)
 
 
 def _numbers(value: Any) -> Iterator[int]:

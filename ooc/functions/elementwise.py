@@ -235,8 +235,12 @@ def by_parts(function: Callable[..., Node], x: Node, *args: Any) -> Node:
     """A function of real numbers, applied to both parts of complex ones."""
     if x.dtype.kind != "c":
         return function(x, *args)
-    parts = [function(part, *args) for part in (real(x), imag(x))]
-    return _node("complex", parts, np.result_type(parts[0].dtype, np.complex64))
+    return _from_parts(*(function(part, *args) for part in (real(x), imag(x))))
+
+
+@defers
+def _from_parts(first: Node, second: Node) -> Node:
+    return _node("complex", [first, second], np.result_type(first.dtype, np.complex64))
 
 
 @defers

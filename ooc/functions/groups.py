@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 
 from ooc.algorithms.building import INDEX, constant
-from ooc.algorithms.grouping import counted, scattered
+from ooc.algorithms.grouping import counted
 from ooc.algorithms.rows import iota
 from ooc.functions import reductions
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import (
     Term,
     astype,
-    by_parts,
     clip,
     divide,
     equal,
-    not_equal,
     subtract,
     where,
 )
+from ooc.functions.grouped import Numbered
 from ooc.functions.indexing import along, index
 from ooc.functions.joining import diff
 from ooc.functions.manipulation import broadcast_to, ravel
@@ -30,30 +29,13 @@ from ooc.functions.operands import as_node, computed, to_node
 from ooc.functions.searching import searchsorted
 from ooc.graph.kinds import deferred, leaf
 from ooc.graph.node import Limits, Node
-from ooc.graph.rowwise import native
 
 __all__ = ["bincount", "histogram"]
 
 
-@defers
 def combined(name: str, x: Node, codes: Node, keys: Node) -> Node:
-    """The sum, min or max for each key, through the few dtypes that the algorithm takes."""
-    if x.shape[0] != codes.shape[0]:
-        raise ValueError(f"there are {codes.shape[0]} keys for {x.shape[0]} rows")
-    x, kind = native(x), x.dtype.kind
-    if kind == "c" and name == "sum":
-        return by_parts(lambda part: combined(name, part, codes, keys), x)
-    if kind == "m" or (kind == "M" and name != "sum"):
-        ticks = combined(name, astype(x, INDEX), codes, keys)
-        missing = combined("max", not_equal(x, x), codes, keys)
-        return where(missing, np.array("NaT", x.dtype), astype(ticks, x.dtype))
-    if kind not in "biuf" or x.dtype.char == "g":
-        raise TypeError(f"there is no group {name} of dtype {x.dtype}")
-    wide = (
-        np.float32 if x.dtype.char in "ef" else {"f": np.float64, "u": np.uint64}.get(kind, INDEX)
-    )
-    result = scattered(name, codes, astype(x, wide), keys.rows)
-    return result if name == "sum" else astype(result, x.dtype)
+    """The sum, min or max for each key, of the rows whose code is its place."""
+    return Numbered(codes, keys).combined(name, x)
 
 
 def _tally(codes: Node, weights: Node | None, bins: int) -> Node:

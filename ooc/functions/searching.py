@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ooc.algorithms.building import INDEX
-from ooc.algorithms.grouping import counted, distinct, scattered
+from ooc.algorithms.grouping import counted, distinct_by_sorting, scattered
 from ooc.algorithms.rows import iota
 from ooc.algorithms.sorting import sorted_along
 from ooc.algorithms.taking import searched
@@ -18,6 +18,7 @@ from ooc.functions import elementwise
 from ooc.functions.creation import full
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import Term, astype, clip, equal, not_equal, present, subtract
+from ooc.functions.grouped import Groups
 from ooc.functions.indexing import flat_positions, take, take_valid
 from ooc.functions.manipulation import flip, ravel, reshape
 from ooc.functions.operands import as_node
@@ -161,16 +162,20 @@ class UniqueInverse(NamedTuple):
 def _unique(x: Any, equal_nan: bool) -> UniqueAll:
     x, dtype = orderable(x), as_node(x).dtype
     flat = ravel(x)
-    values = distinct(flat, equal_nan)
-    return UniqueAll(astype(values, dtype), *_occurrences(values, flat, x.shape, equal_nan))
+    if not equal_nan and dtype.kind in "fcmM":  # each NaN is then a value of its own
+        values = distinct_by_sorting(flat, False)
+        return UniqueAll(astype(values, dtype), *_occurrences(values, flat, x.shape))
+    groups = Groups([flat])
+    firsts, codes = groups.min(iota(flat.rows)), reshape(groups.codes, x.shape)
+    return UniqueAll(astype(groups.keys[0], dtype), firsts, codes, groups.size())
 
 
 @defers
-def _occurrences(values: Node, flat: Node, shape: Any, equal_nan: bool) -> tuple[Node, ...]:
+def _occurrences(values: Node, flat: Node, shape: Any) -> tuple[Node, ...]:
     codes = searchsorted(values, flat)
     if flat.dtype.kind == "c":  # the one kind whose NaNs are not all in the same place of the order
         codes = clip(codes, max=values.rows - 1)
-    if not equal_nan and flat.dtype.kind in "fmM":
+    else:
         codes = where(present(flat), codes, Term(codes) + cumsum(not_equal(flat, flat)) - 1)
     firsts = scattered("min", codes, iota(flat.rows), values.rows)
     return firsts, reshape(codes, shape), counted(codes, values.rows)

@@ -91,11 +91,34 @@ class Fold(Streaming):
         return state[0]
 
 
+class Collect(Fold):
+    """Gives as many rows as data decides, so it has the shape of one, and only a Deferred needs it.
+
+    Each step makes some rows, and the state absorbs them in order. The value is what `finish`
+    gives. But once the state has no room, the value is a Source of its rows and of all later ones.
+    """
+
+    def partial(self, first_row: int, empty: Callable[..., np.ndarray], *blocks: np.ndarray) -> Any:
+        """No more rows than the blocks have. `empty` gives buffers."""
+        raise NotImplementedError
+
+    def absorb(self, state: State, rows: np.ndarray) -> bool:
+        """Whether there was room. The state may have more arrays after those of `start`."""
+        raise NotImplementedError
+
+    def release(self, state: State) -> np.ndarray:
+        """Empty the state, and give its rows."""
+        raise NotImplementedError
+
+
 class Ordered(Streaming):
     """Output rows need the same input rows, and a carry from all earlier ones."""
 
     def start(self) -> State:
         raise NotImplementedError
+
+    def state_bytes(self, node: Node) -> int:
+        return 2 * node.row_bytes
 
     def along(self, node: Node, axis: int) -> Links | None:
         """Columns are independent. An argument that is not streamed is one row."""
@@ -162,6 +185,30 @@ def deferred(
     return make(
         Deferred(function, parameters, len(needs)), (*needs, *others), shape, np.dtype(dtype)
     )
+
+
+class Pooled(Op):
+    """One `part` of some work that is done once for all the parts that an evaluation wants.
+
+    When nothing below them is deferred, the nodes with the same function and the same first
+    `shared` arguments become `function(those arguments, nodes)`.
+    """
+
+    function: Callable[..., Sequence[Node]]
+    shared: int
+    part: Any
+    defers = True
+
+
+def pooled(
+    function: Callable[..., Sequence[Node]],
+    shared: Sequence[Node],
+    own: Sequence[Node],
+    shape: Shape,
+    dtype: np.dtype,
+    part: Any = None,
+) -> Node:
+    return make(Pooled(function, len(shared), part), (*shared, *own), shape, dtype)
 
 
 def streamed_args(node: Node, own_folds: Container[Node] = ()) -> list[Node]:

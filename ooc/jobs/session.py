@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from ooc.algorithms.once import held_if_reread
-from ooc.graph.kinds import Deferred, Input, State, staged
+from ooc.graph.kinds import Collect, Deferred, Input, Pooled, State, staged
 from ooc.graph.node import Limits, Node, Visit, postorder, transform
 from ooc.options import Options, format_size
 from ooc.planning.passes import Phase, Request
 from ooc.planning.planner import Planner
+from ooc.runtime.accumulators import Collected
 from ooc.runtime.checkpoints import Checkpoints
 from ooc.runtime.planned import PlannedPass
 from ooc.runtime.progress import Progress
@@ -59,7 +60,8 @@ class Session(contextlib.ExitStack):
         limits = Limits(self.options.chunk_bytes, band_bytes=0)
         values: dict[Node, Slot] = {}
         expansions: dict[Node, Node] = {}
-        missing: dict[Node, Slot] = {}
+        missing: dict[Node, None] = {}
+        pools: dict[tuple[Any, tuple[Node, ...]], dict[Node, None]] = {}
         phases = 0
         if self.options.executor is not None:
             data = [node.op.data for node in postorder(roots) if isinstance(node.op, Input)]
@@ -72,12 +74,15 @@ class Session(contextlib.ExitStack):
             for arg in node.args:
                 args.append((yield arg))
             node, op = node.with_args(args), node.op
-            if not isinstance(op, Deferred) or any(arg.deferred for arg in args):
+            if not isinstance(op, Deferred | Pooled) or any(arg.deferred for arg in args):
                 return node
             if node not in expansions:
+                if isinstance(op, Pooled):
+                    pools.setdefault((op.function, node.args[: op.shared]), {})[node] = None
+                    return node
                 needs = args[: op.needs]
                 if not all(need in values for need in needs):
-                    missing.update({need: Slot(need) for need in needs if need not in values})
+                    missing.update({need: None for need in needs if need not in values})
                     return node
                 known = None if self.dry else [values[need].value() for need in needs]
                 expansions[node] = value = op.expand(node, limits, known)
@@ -88,12 +93,20 @@ class Session(contextlib.ExitStack):
         while any(root.deferred for root in roots):
             done: dict[Node, Node] = {}
             roots = [transform(root, visit, done) for root in roots]
-            if missing:
-                self.run([Request(*pair) for pair in missing.items()], last=False)
-                values.update(missing)
+            for (function, shared), nodes in pools.items():
+                expansions.update(zip(nodes, function(shared, list(nodes))))
+            if missing and not pools:  # or what those need could share the passes
+                values.update(self._measure(list(missing)))
                 missing.clear()
                 phases += 1
+            pools.clear()
         return roots
+
+    def _measure(self, needs: list[Node]) -> dict[Node, Any]:
+        """What is collected stays where its pass leaves it, since no Slot can be sized for it."""
+        slots = {need: None if isinstance(need.op, Collect) else Slot(need) for need in needs}
+        readers = iter(self.run([Request(*pair) for pair in slots.items()], last=False).readers)
+        return {need: slot or next(readers) for need, slot in slots.items()}
 
     def grid(self, node: Node) -> Grid:
         return self._planner.grid(node, self.options.chunk_bytes)
@@ -178,6 +191,9 @@ class Session(contextlib.ExitStack):
         for name, value in makes.items():
             if not isinstance(value, Scratch):
                 value.open(self._allocate(value, name))
+        for at, target in enumerate(work.accumulators):
+            if isinstance(target, Collected):
+                target.open_scratch = functools.partial(self._open, name=f"overflow-{number}-{at}")
 
         done, (totals, carries) = 0, work.start()
         if checkpoints and (saved := checkpoints.load(number)):

@@ -29,7 +29,7 @@ _Function = Callable[..., Any]
 _SELECTING = (
     "array_split", "broadcast_to", "diagonal", "expand_dims", "flip", "fliplr", "flipud", "ravel",
     "repeat", "reshape", "roll", "sliding_window_view", "sort", "split", "squeeze", "take",
-    "take_along_axis", "tile", "unstack",
+    "take_along_axis", "tile", "time_bucket", "unstack",
 )  # fmt: skip
 _PERMUTING = ("matrix_transpose", "moveaxis", "permute_dims", "swapaxes", "transpose")
 _STACKING = ("column_stack", "hstack", "stack", "vstack")

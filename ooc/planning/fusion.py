@@ -6,11 +6,11 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
-from ooc.graph.kinds import Fold, Ordered, Scalar, Streaming, known_value, source_in
+from ooc.graph.kinds import Collect, Fold, Ordered, Scalar, Streaming, known_value, source_in
 from ooc.graph.node import Node
 from ooc.kernels.kernel import fuse
 from ooc.kernels.program import ROWS, Instruction
-from ooc.runtime.accumulators import Accumulator, Folded, Kept, Written
+from ooc.runtime.accumulators import Accumulator, Collected, Folded, Kept, Written
 from ooc.runtime.passes import Pass
 from ooc.runtime.program import Action, Fused, Line, NumpyAction, Program, Read, Whole
 from ooc.runtime.readers import Reader, Slot
@@ -112,10 +112,16 @@ class ProgramBuilder:
             return
         work, index = self._work, 0
         args = [self._register(*operand) for operand in zip(node.args, op.streamed(node))]
+        if isinstance(op, Collect):
+            collected = Collected(op, node, self._folds[node], min(work.step, work.rows))
+            work.add(collected)
+            work.carry_bytes += op.state_bytes(node)
+            self._emit(collected, args, [])
+            return
         if isinstance(op, Ordered) or (isinstance(op, Fold) and op.in_order):
             index = len(work.carried)
             work.carried.append((op, self._folds.get(node)))
-            work.carry_bytes += op.state_bytes(node) if isinstance(op, Fold) else 2 * node.row_bytes
+            work.carry_bytes += op.state_bytes(node)
         elif isinstance(op, Fold):
             index = self._fold(node)
         work.uses_blas |= op.uses_blas

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from ooc.algorithms.reductions import Reduction
 from ooc.graph.boxes import Window, chunking
-from ooc.graph.kinds import Input, RowMapped, Streaming, known_value, source_in, streamed_nodes
+from ooc.graph.kinds import (
+    Collect,
+    Input,
+    RowMapped,
+    Streaming,
+    known_value,
+    source_in,
+    streamed_nodes,
+)
 from ooc.graph.node import Limits, Node, postorder, power_of_two
 from ooc.planning.fusion import ProgramBuilder
 from ooc.planning.lowering import Lowering, ends_pass, on_disk
@@ -114,7 +122,8 @@ class PassBuilder:
         self.shared, self.work = {}, Pass(jobs[0].rows, step)
         work = self.work
         work.program, _ = ProgramBuilder(work, self.reader).build(nodes, targets, folds)
-        if not work.carried:  # a long run would hold the carry up
+        # A long run would hold a carry up, or hold all that its steps collect.
+        if not (work.carried or any(isinstance(node.op, Collect) for node in folds)):
             steps = max(
                 math.isqrt(work.rows // step) // 2, 1 if self.panel_pass else _PANEL_RUN_STEPS
             )

@@ -29,9 +29,8 @@ class Job:
         self.value = node if target is not None or self.is_fold or self.cuts else node.args[0]
         self.sources = node.args if self.is_fold or self.cuts else (self.value,)
         self.rows = node.args[0].rows if self.is_fold else node.rows
-        self.width = max(
-            map(row_cost, streamed_args(node, [node]) if self.is_fold else [self.value])
-        )
+        streamed = streamed_args(node, [node]) if self.is_fold else [self.value]
+        self.width = max(op.cost * self.is_fold, *map(row_cost, streamed))
 
     def is_chore(self, chunk_bytes: int, measures: bool = False) -> bool:
         """Whether it only finishes earlier results or prepares a small operand."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ooc.graph.kinds import Fold, State
+from ooc.graph.kinds import Collect, Fold, State
+from ooc.graph.node import Node
 from ooc.runtime.program import Action, Blocks, Step
 from ooc.runtime.readers import Slot
 from ooc.storage.joining import write_joined
 from ooc.storage.protocols import Sink
+from ooc.storage.scratch import Scratch
 
 
 class Accumulator(Action):
@@ -46,6 +48,49 @@ class Folded(Accumulator):
     def finish(self, total: State) -> None:
         result = self.op.finish(total or self.start())
         self.slot.array = result.astype(self.slot.dtype, copy=False).reshape(self.slot.shape)
+
+
+class Collected(Accumulator):
+    """A run's state is the rows of its steps. The total is the op's, and the rows that overflowed.
+
+    Only the process that merges has `open_scratch`, and only if it is needed is a file made.
+    """
+
+    open_scratch: Callable[[Scratch], None]
+
+    def __init__(self, op: Collect, node: Node, slot: Slot, step: int) -> None:
+        self.op, self.slot, self.rows = op, slot, node.args[0].rows
+        self.state_bytes, self._workspace = step * slot.row_bytes, op.workspace(node, step)
+        self._scratch: Scratch | None = None
+
+    def _overflow(self) -> Scratch:
+        if self._scratch is None:
+            self._scratch = Scratch((self.rows,), self.slot.dtype)
+            self.open_scratch(self._scratch)
+        return self._scratch
+
+    def run(self, step: Step, *blocks: np.ndarray) -> Blocks:
+        step.states[self.index].append(self.op.partial(step.start, step.worker.empty, *blocks))
+        return ()
+
+    def memory(self, rows: int, aligned: bool) -> tuple[int, int]:
+        return self._workspace, 0
+
+    def merge(self, total: State, later: State) -> State:
+        total = total or [*self.op.start(), np.array(0)]
+        written = total[-1]
+        for rows in later:
+            if written or not self.op.absorb(total, rows):
+                for part in filter(len, (self.op.release(total), rows)):
+                    self._overflow().write(int(written), part)
+                    written += len(part)
+        return total
+
+    def finish(self, total: State) -> None:
+        slot, total = self.slot, self.merge(total, [])
+        written = int(total[-1])
+        slot.array = self._overflow().reshaped((written,)) if written else self.op.finish(total)
+        slot.shape = (0 if written else len(slot.array),)  # which later passes count as held
 
 
 class Kept(Accumulator):

@@ -16,10 +16,14 @@ import pandas as pd
 from xarray.groupers import BinGrouper, UniqueGrouper
 
 import ooc
-from ooc.algorithms.group_series import group_quantiles, group_running_sums
+from ooc.algorithms.group_series import group_quantiles
 from ooc.algorithms.grouping import scattered
 from ooc.algorithms.quantiles import Quantiles
+from ooc.algorithms.rows import iota
 from ooc.api.array import Array
+from ooc.functions.grouped import Numbered
+from ooc.functions.within import running
+from ooc.graph.kinds import leaf
 from ooc.interop.xarray.variables import elementwise
 from ooc.interop.xarray.wrappers import holds_arrays
 from ooc.options import resolve
@@ -81,7 +85,11 @@ def groupby_scan(original: Any, array: Any, *by: Any, **options: Any) -> Any:
         raise _lacking(f"such {func}")
     rows = ooc.moveaxis(array, -1, 0).astype(options.get("dtype") or array[..., :0].sum().dtype)
     rows = ooc.where(rows == rows, rows, 0) if func == "nancumsum" else rows
-    sums = ooc.moveaxis(Array(group_running_sums(codes, rows._node)), 0, -1)
+    found, places = np.unique(codes, return_inverse=True)
+    in_turn = np.count_nonzero(np.diff(codes)) < len(found)  # then they can share their state
+    groups = Numbered(leaf(places), iota(1 if in_turn else len(found)))
+    sums = Array(running(groups, "cumsum", rows._node, False)).astype(rows.dtype)
+    sums = ooc.moveaxis(sums, 0, -1)
     return sums if codes.min(initial=0) >= 0 else ooc.where(codes >= 0, sums, np.nan)
 
 
@@ -155,8 +163,7 @@ class _Groups:
 
     def __init__(self, rows: Array, codes: Any, count: int) -> None:
         self.rows, self.codes, self.count = rows, codes, count
-        self.by_code = ooc.groupby(rows, codes)
-        self.by_code.keys, self.by_code.codes = ooc.arange(count + 1), ooc.asarray(codes)
+        self.by_code = Numbered(ooc.asarray(codes)._node, iota(count + 1))
 
     @functools.cached_property
     def sizes(self) -> Any:
@@ -165,15 +172,16 @@ class _Groups:
         return np.bincount(self.codes, minlength=self.count)[: self.count]
 
     def _scatter(self, name: str, x: Array) -> Array:
-        return Array(scattered(name, self.by_code.codes._node, x._node, self.count + 1))[:-1]
+        return Array(scattered(name, self.by_code.codes, x._node, self.count + 1))[:-1]
 
     def reduce(self, func: str, options: dict[str, Any]) -> Array:
         """A row for each group, after an axis for quantiles if there are several."""
         name = func.removeprefix("nan")
         if name == "count":
-            return self.by_code.count()[:-1]
+            return Array(self.by_code.count(self.rows._node))[:-1]
         if name in _IN_ONE_PASS:
-            return getattr(self.by_code, name)(skipna=name != func, **options)[:-1]
+            statistic = getattr(self.by_code, name)
+            return Array(statistic(self.rows._node, skipna=name != func, **options))[:-1]
         if name in ("any", "all"):
             hits = self._scatter("sum", (self.rows.astype(bool) == (name == "any")).astype(int))
             return hits > 0 if name == "any" else hits == 0
