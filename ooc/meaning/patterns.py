@@ -14,6 +14,7 @@ import numpy as np
 from ooc.errors import Error, Message, Option
 from ooc.functions import joining
 from ooc.functions.handles import Columns
+from ooc.graph.kinds import leaf, source_in
 from ooc.jobs.evaluation import value_of
 from ooc.meaning import times
 from ooc.meaning.agreeing import conformed, differences, merged, of_one_type, unextended
@@ -21,7 +22,8 @@ from ooc.meaning.attributes import PACKING
 from ooc.meaning.decoding import decoded
 from ooc.meaning.described import Described, stored
 from ooc.storage.formats import open_store
-from ooc.storage.protocols import Source, TableSource
+from ooc.storage.protocols import BoxSource, Source, TableSource
+from ooc.storage.stacking import StackedSource
 from ooc.storage.tables.partitions import natural
 from ooc.warning import warn
 
@@ -98,8 +100,19 @@ def _check_continued(parts: Mapping[str, Described]) -> None:
         raise ValueError(Message(problem, remedy))
 
 
+def _as_row(part: Described) -> Described | None:
+    """A stored map or plane, under a new axis."""
+    source, meaning = source_in(part._node), part._meaning
+    if not (isinstance(source, BoxSource) and part.shape == source.shape and part.ndim > 1):
+        return None
+    dims = (None, *meaning.dims) if meaning.dims else ()
+    return Described(leaf(StackedSource(source)), meaning.of_part(dims))
+
+
 def _joined(parts: Mapping[str, Described], decode: bool, stack: bool, strict: bool) -> Described:
     """Along axis 0, or a new one. With `strict`, any difference of meaning is refused."""
+    if stack and all(rows := [_as_row(part) for part in parts.values()]):
+        parts, stack = dict(zip(parts, filter(None, rows))), False
     if not stack:  # a CSV with no rows has no types to speak of
         parts = {name: a for name, a in parts.items() if a.shape[:1] != (0,)} or parts
     arrays = [decoded(part) if decode else part for part in parts.values()]

@@ -94,6 +94,14 @@ def test_a_pattern_stacks_in_natural_order(tmp_path):
         assert "y" not in ooc.open(tmp_path / "z*.tif").attrs["pixel_size"]
 
 
+def test_a_stack_of_large_planes_is_streamed(tmp_path):
+    for at in range(30):
+        tifffile.imwrite(tmp_path / f"z{at}.tif", shape=(2048, 2048), dtype="u2")
+    stack = ooc.open(tmp_path / "z*.tif", stack=True)
+    plan = ooc.explain(stack, storage=tmp_path / "a.ome.zarr", memory="100MB")
+    assert len(plan.passes) == 1 and not plan.temp_bytes
+
+
 def test_levels_and_further_images_of_an_ome_tiff(tmp_path):
     values, other = noise((2, 64, 96)), noise((20, 20))
     about = {"axes": "CYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25, "PhysicalSizeYUnit": "mm"}
