@@ -8,8 +8,8 @@ from types import SimpleNamespace as _Namespace
 from typing import Any as _Any
 
 import numpy as _numpy
-from numpy import __array_namespace_info__ as __array_namespace_info__
 
+from ooc import fft, linalg
 from ooc.api.array import Array
 from ooc.api.evaluation import evaluate, explain
 from ooc.api.grouping import groupby, rolling
@@ -21,11 +21,13 @@ from ooc.api.table import Table
 from ooc.api.writing import writer
 from ooc.errors import CorruptError, Error, FormatError, KernelError, MemoryBudgetError
 from ooc.functions.dtypes import FROM_NUMPY as _FROM_NUMPY
+from ooc.functions.dtypes import NamespaceInfo as _NamespaceInfo
 from ooc.interop.meeting import patch_xarray_on_meeting as _patch_xarray_on_meeting
 from ooc.options import config
 from ooc.version import __version__ as __version__
 
-__array_api_version__ = "2024.12"
+__array_api_version__ = "2025.12"
+__array_namespace_info__ = _NamespaceInfo
 # Where NumPy has it, and so where xarray looks in an array's namespace.
 lib = _Namespace(stride_tricks=_Namespace(sliding_window_view=_FUNCTIONS["sliding_window_view"]))
 strings = _Namespace(**_STRING_FUNCTIONS)
@@ -41,7 +43,7 @@ __all__ = [
     "augment", "config", "evaluate", "explain", "groupby", "kernel", "open", "rolling", "strings",
     "verify", "writer",
 ]  # fmt: skip
-__all__ += [*_FUNCTIONS, *_FROM_NUMPY, *_ON_FIRST_USE]
+__all__ += ["fft", "linalg", *_FUNCTIONS, *_FROM_NUMPY, *_ON_FIRST_USE]
 _patch_xarray_on_meeting()
 
 

@@ -44,6 +44,20 @@ def test_climatology(tmp_path, kelvin):
         np.testing.assert_allclose(ooc.open(tmp_path / name).compute(), values, atol=1e-4)
 
 
+def test_digits_equal_scikit_learn(tmp_path):
+    from sklearn import cluster, datasets, decomposition, linear_model
+
+    assert "k-means" in run_example("digits.py", tmp_path)
+    x, labels = datasets.load_digits(return_X_y=True)
+    scores, weights, centres = (
+        ooc.open(tmp_path / f"{name}.zarr").compute() for name in ("scores", "weights", "centres")
+    )
+    assert_same(abs(scores), abs(decomposition.PCA(30, svd_solver="full").fit_transform(x)), 1e-8)
+    fit = linear_model.LinearRegression().fit(scores[:1400], np.eye(10)[labels[:1400]])
+    assert_same(weights, np.vstack([fit.coef_.T, fit.intercept_]))
+    assert_same(centres, cluster.KMeans(10, init=scores[:10], tol=0).fit(scores).cluster_centers_)
+
+
 def test_flight_delays_equal_pandas(tmp_path):
     assert "The worst week" in run_example("flight_delays.py", tmp_path)
     flights = pd.read_csv(tmp_path / "flights.csv")

@@ -21,6 +21,7 @@ from ooc.display.html import array_html
 from ooc.display.plot import plot
 from ooc.functions.assignment import assigned
 from ooc.functions.indexing import index
+from ooc.functions.manipulation import reinterpreted
 from ooc.graph.kinds import source_in
 from ooc.graph.node import Node
 from ooc.jobs.dask import to_dask
@@ -31,7 +32,7 @@ from ooc.meaning.described import Described
 from ooc.options import format_size, resolve
 from ooc.warning import warn
 
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _warned_of = weakref.WeakSet[Node]()
 
 
@@ -274,6 +275,10 @@ class Array(Described):
     def transpose(self, *axes: Any) -> Array:
         return FUNCTIONS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
 
+    def view(self, dtype: Any = None) -> Array:
+        """The same bytes as another dtype. It is a new value: assigning to it changes no other."""
+        return self.copy() if dtype is None else Array(reinterpreted(self, dtype))
+
     def compress(self, condition: Any, axis: int | None = None) -> Array:
         return FUNCTIONS["compress"](condition, self, axis)
 
@@ -289,6 +294,7 @@ class Array(Described):
     cumsum, cumprod, dot = _method("cumsum"), _method("cumprod"), _method("dot")
     take, repeat, nonzero = _method("take"), _method("repeat"), _method("nonzero")
     argsort, searchsorted = _method("argsort"), _method("searchsorted")
+    argpartition = _method("argpartition")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
     diagonal, trace = _method("diagonal"), _method("trace")
     ravel = flatten = _method("ravel")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ooc.api.faces import face
-from ooc.api.namespace import FUNCTIONS, STRING_FUNCTIONS
+from ooc.api.namespace import EXTENSIONS, FUNCTIONS, STRING_FUNCTIONS
 from ooc.functions.deferring import defers
 from ooc.functions.operands import to_node
 from ooc.functions.scans import running
@@ -27,7 +27,11 @@ _REDUCTIONS = {
 }
 _RUNNING = ("add", "multiply", "maximum", "minimum", "fmax", "fmin", "logical_and", "logical_or")
 _DEFAULTS = {"where": True, "dtype": None, "subok": True}
-_IN_SUBMODULES = (np.linalg.norm, np.lib.stride_tricks.sliding_window_view)
+_BY_MODULE = {
+    "numpy": FUNCTIONS,
+    "numpy.lib.stride_tricks": FUNCTIONS,
+    **{f"numpy.{name}": functions for name, functions in EXTENSIONS.items()},
+}
 _FROM_METADATA: dict[Any, Any] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
@@ -102,15 +106,15 @@ def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any])
     name = function.__name__
     if function is getattr(np.strings, name, None) and name in STRING_FUNCTIONS:
         return STRING_FUNCTIONS[name](*args, **options)
-    if (function.__module__ != "numpy" or name not in FUNCTIONS) and function not in _IN_SUBMODULES:
+    if (ours := _BY_MODULE.get(function.__module__, {}).get(name)) is None:
         raise _lacking(f"{function.__module__}.{name}")
-    options, ours = dict(options), FUNCTIONS[name]
+    options = dict(options)
     out = options.pop("out", None)
     options.pop("overwrite_input", None)
     if name.endswith("_like"):
         options.pop("order", None)  # dask passes it, and a lazy array has no layout
     if options and name != "einsum":  # ours have the Array API's names, and fewer arguments
-        known = inspect.signature(ours).parameters
+        known = inspect.signature(ours).parameters.keys() - {"initial", "where"}
         for theirs in list(_parameters(function))[len(args) :]:
             if theirs.name in options and theirs.default is theirs.empty:
                 args += (options.pop(theirs.name),)

@@ -19,12 +19,15 @@ MOST_CHARACTERS, MOST_DEPTH, MOST_BITS = 100_000, 2_000, 1_024
 
 _NOT_LAZY = {
     "Array", "CorruptError", "Error", "FormatError", "KernelError", "Loader", "MemoryBudgetError",
-    "augment", "config", "convert", "evaluate", "explain", "from_dlpack", "from_function", "kernel",
-    "map_chunks", "map_overlap", "open", "scan", "verify", "writer",
+    "apply_along_axis", "augment", "config", "convert", "evaluate", "explain", "from_dlpack",
+    "from_function", "kernel", "map_chunks", "map_overlap", "open", "scan", "verify", "writer",
 }  # fmt: skip
 NAMES: dict[str, Any] = {name: getattr(ooc, name) for name in ooc.__all__ if name not in _NOT_LAZY}
 NAMES |= {"array": ooc.asarray, "datetime64": np.datetime64, "timedelta64": np.timedelta64}
 NAMES |= {"int": int, "float": float, "complex": complex, "len": len}
+_EXTENSIONS = {name: NAMES.pop(name) for name in ("fft", "linalg")}
+NAMES |= {f"{at}.{name}": getattr(m, name) for at, m in _EXTENSIONS.items() for name in m.__all__}
+del NAMES["linalg.LinAlgError"]
 _MODULES = ("np", "numpy", "ooc")
 _STATISTICS = {"sum", "mean", "min", "max", "var", "std"}
 _PROPERTIES = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "T", "mT"}
@@ -151,8 +154,12 @@ class _Builder:
         match node:
             case ast.Name(name):
                 return name
-            case ast.Attribute(ast.Name(module), name):
-                return name if module in _MODULES and module not in self.operands else None
+            case ast.Attribute(ast.Name(module), name) if module not in self.operands:
+                if module in _EXTENSIONS:
+                    return f"{module}.{name}"
+                return name if module in _MODULES else None
+            case ast.Attribute(ast.Attribute(_, module) as owner, name) if module in _EXTENSIONS:
+                return f"{module}.{name}" if self._global_name(owner) == module else None
         return None
 
     def _global(self, name: str) -> Any:

@@ -16,7 +16,15 @@ from ooc.functions import reductions
 from ooc.functions.creation import arange
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import Term, add, astype, divide, inexact, isclose, where
-from ooc.functions.indexing import along, index, take_valid
+from ooc.functions.indexing import (
+    along,
+    as_positions,
+    checked,
+    compress,
+    index,
+    others_than,
+    take_valid,
+)
 from ooc.functions.joining import concat, diff, stack
 from ooc.functions.manipulation import (
     as_shape,
@@ -26,18 +34,20 @@ from ooc.functions.manipulation import (
     moveaxis,
     ravel,
     reshape,
+    swapaxes,
 )
 from ooc.functions.operands import as_node
 from ooc.functions.padding import pad
-from ooc.functions.searching import nonzero
+from ooc.functions.searching import nonzero, unique
 from ooc.functions.user import map_overlap
+from ooc.graph.kinds import known_value
 from ooc.graph.node import Node
 from ooc.graph.rowwise import block
 
 __all__ = [
-    "allclose", "argwhere", "array_equal", "array_split", "convolve", "diagonal", "fliplr",
-    "flipud", "gradient", "interp", "select", "sliding_window_view", "split", "trace",
-    "unravel_index",
+    "allclose", "argwhere", "array_equal", "array_split", "convolve", "delete", "diagonal",
+    "fliplr", "flipud", "gradient", "interp", "rot90", "select", "sliding_window_view", "split",
+    "trace", "unravel_index",
 ]  # fmt: skip
 
 _LONGEST_KERNEL = 1 << 16
@@ -49,6 +59,43 @@ def flipud(x: Any, /) -> Node:
 
 def fliplr(x: Any, /) -> Node:
     return flip(x, 1)
+
+
+def rot90(x: Any, /, k: int = 1, axes: Any = (0, 1)) -> Node:
+    if len(axes := normalize_axis_tuple(axes, as_node(x).ndim)) != 2:
+        raise ValueError("len(axes) must be 2.")
+    if not (turns := operator.index(k) % 4) % 2:
+        return flip(x, axes if turns else ())
+    return swapaxes(flip(x, axes[1] if turns == 1 else axes[0]), *axes)
+
+
+@defers
+def delete(x: Any, /, obj: Any, axis: int | None = None) -> Node:
+    x = ravel(x) if axis is None else as_node(x)
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    length = x.shape[axis]
+    if isinstance(obj, slice):
+        if len(gone := range(length)[obj]) < 2 or abs(gone.step) == 1:
+            first = min(gone[0], gone[-1]) if gone else 0
+            parts = [along(x, axis, first), along(x, axis, first + len(gone), None)]
+            return concat(parts, axis, dtype=x.dtype)
+        gone = gone[:: 1 if gone.step > 0 else -1]
+        return _without(x, arange(gone.start, gone.stop, gone.step), axis)
+    at = as_positions(obj)
+    if at.dtype == bool:
+        if at.shape != (length,):
+            raise ValueError(f"a mask for delete must have shape ({length},), not {at.shape}")
+        known = known_value(at)
+        return compress(~Term(at) if known is None else ~known, x, axis)
+    if at.dtype.kind not in "iu":
+        raise IndexError(f"positions must be integers, not {at.dtype}")
+    known = known_value(at := checked(at, length, axis))
+    return _without(x, unique(at) if known is None else as_node(np.unique(known)), axis)
+
+
+@defers
+def _without(x: Node, positions: Node, axis: int) -> Node:
+    return take_valid(x, others_than(positions, x.shape[axis]), axis, in_order=True)
 
 
 @defers

@@ -34,3 +34,10 @@ def finfo(type: Any, /) -> Any:
 
 def iinfo(type: Any, /) -> Any:
     return np.iinfo(_dtype(type))
+
+
+class NamespaceInfo(np.__array_namespace_info__):  # type: ignore[misc]
+    """NumPy's answers, but for the devices, which the standard now gives as a tuple."""
+
+    def devices(self) -> Any:
+        return tuple(super().devices())

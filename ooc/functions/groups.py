@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -14,23 +15,25 @@ from ooc.functions import reductions
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import (
     Term,
+    add,
     astype,
     clip,
     divide,
     equal,
+    multiply,
     subtract,
     where,
 )
 from ooc.functions.grouped import Numbered
-from ooc.functions.indexing import along, index
+from ooc.functions.indexing import along, index, unstack
 from ooc.functions.joining import diff
-from ooc.functions.manipulation import broadcast_to, ravel
+from ooc.functions.manipulation import broadcast_to, ravel, reshape
 from ooc.functions.operands import as_node, computed, to_node
 from ooc.functions.searching import searchsorted
 from ooc.graph.kinds import deferred, leaf
 from ooc.graph.node import Limits, Node
 
-__all__ = ["bincount", "histogram"]
+__all__ = ["bincount", "histogram", "histogram2d", "histogramdd"]
 
 
 def combined(name: str, x: Node, codes: Node, keys: Node) -> Node:
@@ -117,26 +120,82 @@ def _given_bins(x: Node, bins: Any, range: Any) -> tuple[Node, Node]:
     return edges, subtract(searchsorted(edges, x, "right"), equal(x, index(edges, -1)))
 
 
+def _binned(x: Node, bins: Any, range: Any) -> tuple[Node, Node]:
+    if isinstance(bins, str):
+        raise TypeError("give bins as a number or as edges: ooc has no rules to estimate them")
+    x = astype(x, np.uint8) if x.dtype == bool else x
+    if range is not None:
+        range = tuple(map(computed, range))
+    if (bins := np.asarray(bins)).ndim:
+        return _given_bins(x, bins, range)
+    return _equal_bins(x, operator.index(bins), range)
+
+
 @defers
 def histogram(
     x: Any, /, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
 ) -> tuple[Node, Node]:
     """The counts and the edges. Without `range` or edges, a first pass finds the extremes."""
     x = as_node(x)
-    if isinstance(bins, str):
-        raise TypeError("give bins as a number or as edges: ooc has no rules to estimate them")
     if weights is not None and as_node(weights).shape != x.shape:
         raise ValueError("weights should have the same shape as a.")
-    x = astype(x, np.uint8) if x.dtype == bool else x
-    if range is not None:
-        range = tuple(map(computed, range))
-    if (bins := np.asarray(bins)).ndim:
-        edges, codes = _given_bins(ravel(x), bins, range)
-    else:
-        edges, codes = _equal_bins(ravel(x), operator.index(bins), range)
+    edges, codes = _binned(ravel(x), bins, range)
     weights = None if weights is None else ravel(broadcast_to(weights, x.shape))
     counts = along(_tally(codes, weights, edges.rows + 1), 0, 1, -1)
     counts = astype(counts, INDEX if weights is None else weights.dtype)
     if density:
         counts = divide(divide(counts, astype(diff(edges), float)), reductions.sum(counts))
     return counts, edges
+
+
+@defers
+def _joint_histogram(
+    columns: list[Node], bins: Any, ranges: Any, density: Any, weights: Any
+) -> tuple[Node, ...]:
+    """The counts, and then the edges along each axis."""
+    shapes = {x.shape for x in (*columns, *([] if weights is None else [as_node(weights)]))}
+    if len(shapes) != 1 or len(shapes.pop()) != 1:
+        raise ValueError("the coordinates and any weights must be 1-D, and have the same length")
+    bins = bins if np.iterable(bins) and not isinstance(bins, str) else [bins] * len(columns)
+    ranges = [None] * len(columns) if ranges is None else ranges
+    if not len(bins) == len(ranges) == len(columns):
+        raise ValueError(f"bins and range must each have an entry for all {len(columns)} axes")
+    common, edges, cells = np.result_type(*(x.dtype for x in columns)), [], as_node(0)
+    for x, own, ends in zip(columns, bins, ranges):
+        # NumPy spaces these edges in the dtype of the range, whatever that of the values.
+        dtype = common if ends is None or np.ndim(own) else float
+        found, codes = _binned(astype(x, dtype), own, ends)
+        edges.append(found)
+        cells = add(multiply(cells, found.rows + 1), codes)
+    shape = [found.rows + 1 for found in edges]  # with a bin for what falls outside, at both ends
+    weights = None if weights is None else astype(weights, float, casting="safe")
+    counts = reshape(astype(_tally(cells, weights, math.prod(shape)), float), shape)
+    counts = index(counts, (slice(1, -1),) * len(shape))
+    if density:
+        total = reductions.sum(counts)
+        for axis, found in enumerate(edges):
+            counts = divide(counts, reshape(diff(found), (-1, *[1] * (len(shape) - 1 - axis))))
+        counts = divide(counts, total)
+    return counts, *edges
+
+
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> tuple[Node, list[Node]]:
+    """`sample` has a row for each point, or is a list with an array for each coordinate."""
+    if isinstance(sample, list | tuple) and len(sample) and np.ndim(sample[0]):
+        columns = list(map(as_node, sample))
+    else:
+        points = as_node(sample)
+        columns = list(unstack(points, axis=1)) if points.ndim > 1 else [points]
+    counts, *edges = _joint_histogram(columns, bins, range, density, weights)
+    return counts, edges
+
+
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool | None = None,
+    weights: Any = None,
+) -> tuple[Node, ...]:  # fmt: skip
+    if hasattr(bins, "__len__") and len(bins) != 2:  # the same edges for both
+        bins = [np.asarray(bins)] * 2
+    return _joint_histogram([as_node(x), as_node(y)], bins, range, density, weights)

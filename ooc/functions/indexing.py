@@ -12,10 +12,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from ooc.algorithms.building import INDEX
 from ooc.algorithms.filtering import positions
 from ooc.algorithms.rows import iota
-from ooc.algorithms.taking import taken
+from ooc.algorithms.taking import searched, taken
 from ooc.algorithms.views import view
 from ooc.functions.deferring import defers
-from ooc.functions.elementwise import add, apply_ufunc, astype, clip, multiply, pointwise
+from ooc.functions.elementwise import add, apply_ufunc, astype, clip, multiply, pointwise, subtract
 from ooc.functions.handles import Columns
 from ooc.functions.manipulation import broadcast_to, moveaxis, ravel, reshape
 from ooc.functions.operands import as_node, to_node
@@ -33,12 +33,12 @@ def _parse(item: Any) -> Any:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
-    if isinstance(item, Columns) or (array := _positions(item)).dtype.kind not in "biu":
+    if isinstance(item, Columns) or (array := as_positions(item)).dtype.kind not in "biu":
         raise IndexError(_INVALID)
     return array
 
 
-def _positions(given: Any) -> Node:
+def as_positions(given: Any) -> Node:
     """An empty list holds integers here."""
     return to_node(np.empty(0, int) if isinstance(given, list | tuple) and not given else given)
 
@@ -172,6 +172,15 @@ def checked(indices: Node, length: int, axis: int) -> Node:
     return pointwise(_wrap, indices, INDEX, length, axis)
 
 
+def others_than(left_out: Node, length: int) -> Node:
+    """The positions below `length`, without some that are distinct and in order."""
+    at = iota(length - left_out.rows)
+    if not (at.rows and left_out.rows):
+        return at
+    kept_before = subtract(left_out, iota(left_out.rows))
+    return add(at, searched(kept_before, at, "right", in_order=True))
+
+
 def _take(rows: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
     return rows.take(indices, axis)
 
@@ -193,7 +202,7 @@ def take_valid(x: Node, indices: Node, axis: int, in_order: bool = False) -> Nod
 def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Node:
     x = ravel(x) if axis is None else as_node(x)
     axis = normalize_axis_index(axis or 0, x.ndim)
-    at, length = _positions(indices), x.shape[axis]
+    at, length = as_positions(indices), x.shape[axis]
     if at.dtype.kind not in "biu":
         raise TypeError(f"indices must be integers, not {at.dtype}")
     if mode not in ("raise", "wrap", "clip"):

@@ -25,8 +25,8 @@ from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import cast
 
 __all__ = [
-    "append", "column_stack", "concat", "concatenate", "diff", "hstack", "repeat", "roll", "stack",
-    "tile", "vstack",
+    "append", "block", "column_stack", "concat", "concatenate", "diff", "dstack", "hstack",
+    "repeat", "roll", "stack", "tile", "vstack",
 ]  # fmt: skip
 
 
@@ -66,6 +66,36 @@ def vstack(arrays: Sequence[Any], /) -> Node:
 
 def hstack(arrays: Sequence[Any], /) -> Node:
     return concat([_at_least(1, x) for x in arrays], int(as_node(arrays[0]).ndim > 1))
+
+
+def dstack(arrays: Sequence[Any], /) -> Node:
+    planes = [_at_least(2, x) for x in arrays]
+    return concat([x if x.ndim > 2 else expand_dims(x, 2) for x in planes], 2)
+
+
+def _blocks(nested: Any, depth: int = 0) -> list[tuple[int, Node]]:
+    """Each array in nested lists, and how deep it lies."""
+    if isinstance(nested, tuple):
+        raise TypeError("only lists can be used to arrange blocks, not tuples")
+    if not isinstance(nested, list):
+        return [(depth, as_node(nested))]
+    if not nested:
+        raise ValueError("a list of blocks cannot be empty")
+    return [found for item in nested for found in _blocks(item, depth + 1)]
+
+
+def block(arrays: Any, /) -> Node:
+    depths, nodes = zip(*_blocks(arrays))
+    if len(set(depths)) > 1:
+        raise ValueError("List depths are mismatched: all blocks must lie equally deep")
+    ndim, remaining = max(depths[0], *(x.ndim for x in nodes)), iter(nodes)
+
+    def joined(nested: Any, axis: int) -> Node:
+        if not axis:
+            return _at_least(ndim, next(remaining))
+        return concat([joined(item, axis + 1) for item in nested], axis)
+
+    return joined(arrays, -depths[0])
 
 
 def column_stack(arrays: Sequence[Any], /) -> Node:

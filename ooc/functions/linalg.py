@@ -20,21 +20,20 @@ from ooc.functions.elementwise import (
     astype,
     clip,
     divide,
-    inexact,
     multiply,
     real,
     sqrt,
     subtract,
 )
 from ooc.functions.indexing import along, index
-from ooc.functions.joining import concat
+from ooc.functions.joining import concat, stack
 from ooc.functions.manipulation import moveaxis, ravel, reshape, squeeze, transpose
 from ooc.functions.operands import as_node, is_sparse
 from ooc.functions.sparse import sparse_tensordot
 from ooc.graph.node import Node, make
 from ooc.graph.rowwise import BlasBlock, broadcast_shapes, spans_rows
 
-__all__ = ["corrcoef", "cov", "dot", "einsum", "matmul", "norm", "outer", "tensordot", "vecdot"]
+__all__ = ["corrcoef", "cov", "cross", "dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
 
 
 def _operands(x1: Any, x2: Any) -> tuple[Node, Node]:
@@ -124,10 +123,28 @@ def outer(a: Any, b: Any) -> Node:
     return multiply(_column(a), ravel(b))
 
 
+def conjugated(x: Node) -> Node:
+    return apply_ufunc("conjugate", x) if x.dtype.kind == "c" else x
+
+
+@defers
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Node:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    vectors = moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)
+    if any(v.shape[-1] != 3 for v in vectors):
+        raise ValueError("cross needs vectors of 3 components")
+    u, v = ([Term(index(x, (..., at))) for at in range(3)] for x in vectors)
+    parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return moveaxis(stack(parts, -1), -1, axisc)
+
+
 @defers
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Node:
     a, b = _operands(x1, x2)
-    a = apply_ufunc("conjugate", a) if a.dtype.kind == "c" else a
+    a = conjugated(a)
     if not (a.ndim and b.ndim) or a.shape[axis] != b.shape[axis]:
         raise ValueError(f"vecdot: shapes {a.shape} and {b.shape} do not match along axis {axis}")
     if a.ndim != b.ndim and axis >= 0:
@@ -152,9 +169,8 @@ def cov(
     x = x if y is None else concat([x, _observations(y, rowvar)], axis=1)
     x = astype(x, np.result_type(x.dtype, np.float64))
     centred = subtract(x, reductions.mean(x, axis=0))
-    other = apply_ufunc("conjugate", centred) if x.dtype.kind == "c" else centred
     freedom = max(x.rows - (int(not bias) if ddof is None else ddof), 0)
-    return squeeze(divide(matmul(transpose(centred), other), freedom))
+    return squeeze(divide(matmul(transpose(centred), conjugated(centred)), freedom))
 
 
 @defers
@@ -165,23 +181,6 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Node:
     spread = sqrt(real(along(ravel(matrix), 0, 0, None, matrix.rows + 1)))
     result = divide(divide(matrix, _column(spread)), spread)
     return result if result.dtype.kind == "c" else clip(result, -1, 1)
-
-
-def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
-    """`numpy.linalg.norm`: any norm of vectors, and the Frobenius norm of matrices."""
-    size = apply_ufunc("absolute", inexact(x))
-    axes = reductions.reduced_axes(size, axis)
-    if (ord is None and (axis is None or len(axes) <= 2)) or (len(axes) == 2 and ord == "fro"):
-        ord = 2
-    elif len(axes) != 1 or isinstance(ord, str):
-        raise ValueError(
-            f"ooc has the norms of vectors and Frobenius's, not ord={ord!r} over {len(axes)} axes"
-        )
-    if ord in (np.inf, -np.inf):
-        return (reductions.max if ord > 0 else reductions.min)(size, axes, keepdims=keepdims)
-    powers = Term(size) ** ord if ord else Term(size) != 0
-    total = astype(reductions.sum(powers, axes, keepdims=keepdims), size.dtype)
-    return astype(Term(total) ** (1 / ord), size.dtype) if ord else total
 
 
 @defers

@@ -13,8 +13,9 @@ from ooc.algorithms.rows import reshaped
 from ooc.algorithms.views import arranged, selected
 from ooc.functions.deferring import defers
 from ooc.functions.operands import as_node
-from ooc.graph.node import Node
-from ooc.graph.rowwise import broadcast_shapes
+from ooc.graph.kinds import all_but
+from ooc.graph.node import Node, make
+from ooc.graph.rowwise import Pointwise, block, broadcast_shapes
 
 __all__ = [
     "broadcast_arrays", "broadcast_shapes", "broadcast_to", "expand_dims", "flip",
@@ -143,3 +144,25 @@ def broadcast_to(x: Any, /, shape: Any) -> Node:
 def broadcast_arrays(*arrays: Any) -> Any:
     shape = broadcast_shapes(*(as_node(x).shape for x in arrays))
     return tuple(broadcast_to(x, shape) for x in arrays)
+
+
+def _view(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.ascontiguousarray(rows).view(dtype)
+
+
+@defers
+def reinterpreted(x: Any, dtype: Any) -> Node:
+    """`ndarray.view`. The last axis takes up any change in the size of an element."""
+    x, dtype = as_node(x), np.dtype(dtype)
+    old, new = x.dtype.itemsize, dtype.itemsize
+    if dtype.hasobject or dtype.shape or not new:
+        raise TypeError(f"an array cannot be viewed as {dtype}")
+    if old == new:
+        return x if dtype == x.dtype else make(Pointwise(_view, (dtype,)), (x,), x.shape, dtype)
+    if not x.ndim or (old > new and old % new) or x.shape[-1] * old % new:
+        raise ValueError(f"shape {x.shape} of {x.dtype} does not divide into elements of {dtype}")
+    shape = (*x.shape[:-1], x.shape[-1] * old // new)
+    if x.ndim > 1:
+        return block(_view, [x], shape, dtype, dtype, kept=all_but(x.ndim, x.ndim - 1))
+    per_row = math.lcm(old, new) // old
+    return reshape(reinterpreted(reshape(x, (x.rows // per_row, per_row)), dtype), shape)

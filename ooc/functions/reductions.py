@@ -18,13 +18,15 @@ from ooc.functions import elementwise as each
 from ooc.functions.creation import full_like
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import Term, astype, by_parts, divide, present, where, without_nan
-from ooc.functions.manipulation import expand_dims, squeeze
-from ooc.functions.operands import as_node
+from ooc.functions.manipulation import broadcast_to, expand_dims, squeeze
+from ooc.functions.operands import as_node, to_node
 from ooc.graph.node import Node, Shape, make
 from ooc.graph.rowwise import Pointwise, native
 from ooc.kernels.casts import is_fusible
 
 __all__ = ["amax", "amin", "average", "count_nonzero", "ptp"]  # and each that `_public` names
+
+_COMBINING = {"min": "minimum", "max": "maximum", "nanmin": "fmin", "nanmax": "fmax"}
 
 
 def reduced_axes(x: Node, axis: Any) -> tuple[int, ...]:
@@ -37,11 +39,19 @@ def reduced_shape(x: Node, axes: tuple[int, ...], keepdims: bool) -> Shape:
 
 
 class _Axes:
-    """What is reduced. Each formula below gives its result in `shape`."""
+    """What is reduced: some axes, where `mask` holds. Each formula gives its result in `shape`."""
 
-    def __init__(self, x: Node, axes: tuple[int, ...], keepdims: bool) -> None:
+    def __init__(
+        self, x: Node, axes: tuple[int, ...], keepdims: bool, mask: Node | None = None
+    ) -> None:
         self.axes, self.count = axes, math.prod(x.shape[axis] for axis in axes)
-        self.shape = reduced_shape(x, axes, keepdims)
+        self.shape, self.mask = reduced_shape(x, axes, keepdims), mask
+
+    def chosen(self, x: Node, otherwise: Any) -> Node:
+        return x if self.mask is None else where(self.mask, x, astype(otherwise, x.dtype))
+
+    def size(self) -> Any:
+        return self.count if self.mask is None else self.reduce("sum", astype(self.mask, INDEX))
 
     def reduce(self, name: str, x: Node) -> Node:
         if not is_fusible(x.dtype):
@@ -52,17 +62,20 @@ class _Axes:
         return reduced(name, native(x), axes, self.shape)
 
     def valid(self, x: Node) -> Node:
-        return self.reduce("sum", astype(present(x), INDEX))
+        return self.reduce("sum", astype(self.chosen(present(x), False), INDEX))
 
 
 @defers
 def _over(
-    formula: Callable[..., Node], x: Any, axis: Any, keepdims: bool, out: Any, *more: Any
+    formula: Callable[..., Node], x: Any, axis: Any, keepdims: bool, out: Any, mask: Any, *more: Any
 ) -> Node:
     if out is not None:
         raise TypeError("a lazy result cannot be written into `out`")
     node = as_node(x)
     axes = reduced_axes(node, None if not node.ndim and axis in (0, -1) else axis)
+    if mask is not True:
+        mask = broadcast_to(astype(mask, bool, casting="safe"), node.shape)
+        return formula(node, _Axes(node, axes, keepdims, mask), *more)
     view = node.op
     by_position = formula is _position and len(axes) > 1
     if (
@@ -91,24 +104,38 @@ def _result_type(function: Callable[..., Any], x: Node, dtype: Any) -> np.dtype:
     return _dtype_of(function, x.dtype, None if dtype is None else np.dtype(dtype))
 
 
-def _sum(x: Node, over: _Axes, dtype: Any, skip_nan: bool) -> Node:
+def _starting(initial: Any, ufunc: str, result: Node) -> Node:
+    if initial is None:
+        return result
+    return each.apply_ufunc(ufunc, result, _initial(initial, result.dtype))
+
+
+def _initial(value: Any, dtype: np.dtype) -> Node:
+    if (node := to_node(value, dtype)).ndim:
+        raise ValueError("`initial` must be a scalar")
+    return node
+
+
+def _sum(x: Node, over: _Axes, dtype: Any, skip_nan: bool, initial: Any) -> Node:
     """Floats add up in float64, whatever their own width."""
     dtype = _result_type(np.sum, x, dtype)
-    x = without_nan(x, 0) if skip_nan else x
+    x = over.chosen(without_nan(x, 0) if skip_nan else x, 0)
     x = x if x.dtype.kind == "f" and dtype == np.float64 else astype(x, dtype)
-    return astype(by_parts(functools.partial(over.reduce, "sum"), x), dtype)
+    total = astype(by_parts(functools.partial(over.reduce, "sum"), x), dtype)
+    return _starting(initial, "add", total)
 
 
-def _prod(x: Node, over: _Axes, dtype: Any, skip_nan: bool) -> Node:
+def _prod(x: Node, over: _Axes, dtype: Any, skip_nan: bool, initial: Any) -> Node:
     dtype = _result_type(np.prod, x, dtype)
-    return astype(over.reduce("prod", astype(without_nan(x, 1) if skip_nan else x, dtype)), dtype)
+    x = over.chosen(astype(without_nan(x, 1) if skip_nan else x, dtype), 1)
+    return _starting(initial, "multiply", astype(over.reduce("prod", x), dtype))
 
 
 def _mean(x: Node, over: _Axes, dtype: Any, skip_nan: bool) -> Node:
     dtype, skip_nan = _result_type(np.mean, x, dtype), skip_nan and x.dtype.kind in "fc"
-    values = without_nan(x, 0) if skip_nan else x
+    values = over.chosen(without_nan(x, 0) if skip_nan else x, 0)
     values = values if x.dtype.kind == dtype.kind == "f" else astype(values, dtype)
-    count = over.valid(x) if skip_nan else over.count
+    count = over.valid(x) if skip_nan else over.size()
     # By parts, since dividing a complex sum would turn one part's infinity into NaN.
     return astype(by_parts(lambda part: divide(over.reduce("sum", part), count), values), dtype)
 
@@ -117,24 +144,33 @@ def _variance(x: Node, over: _Axes, dtype: Any, skip_nan: bool, ddof: float, roo
     if x.dtype.kind not in "biufc":
         raise TypeError(f"there is no variance of dtype {x.dtype}")
     dtype, skip_nan = _result_type(np.var, x, dtype), skip_nan and x.dtype.kind in "fc"
-    name = "nansquares" if skip_nan else "squares"
+    name = "nansquares" if skip_nan or over.mask else "squares"
+    values = over.chosen(each.inexact(x), np.nan) if over.mask else x
     if x.dtype.kind == "c":
-        parts = [where(present(x), part, np.nan) for part in (each.real(x), each.imag(x))]
+        parts = [where(present(values), part, np.nan) for part in (each.real(x), each.imag(x))]
         squares = each.add(*(over.reduce(name, part) for part in parts))
     else:
-        squares = over.reduce(name, x)
+        squares = over.reduce(name, values)
     if skip_nan:
         freedom = Term(over.valid(x)) - ddof
         variance = where(freedom > 0, divide(squares, freedom), np.nan)
+    elif over.mask:  # a NaN of the data's own still spreads
+        squares = where(each.equal(over.valid(x), over.size()), squares, np.nan)
+        variance = divide(squares, each.clip(Term(over.size()) - ddof, 0))
     else:
         variance = divide(squares, builtins.max(over.count - ddof, 0))
     return astype(each.sqrt(variance) if root else variance, dtype)
 
 
-def _extreme(x: Node, over: _Axes, name: str) -> Node:
-    if not over.count:
-        raise ValueError(f"zero-size array to reduction operation {name} which has no identity")
-    return over.reduce(name, x)
+def _extreme(x: Node, over: _Axes, name: str, initial: Any) -> Node:
+    if initial is None:
+        if over.mask:
+            raise ValueError(f"{name} has no identity, so to use `where` one has to give `initial`")
+        if not over.count:
+            raise ValueError(f"zero-size array to reduction operation {name} which has no identity")
+        return over.reduce(name, x)
+    result = over.reduce(name, over.chosen(x, _initial(initial, x.dtype)))
+    return _starting(initial, _COMBINING[name], result)
 
 
 def _unless_all_nan(positions: np.ndarray, found: np.ndarray) -> np.ndarray:
@@ -154,7 +190,7 @@ def _position(x: Node, over: _Axes, name: str, skip_nan: bool) -> Node:
 
 
 def _truth(x: Node, over: _Axes, name: str) -> Node:
-    return over.reduce(name, astype(x, bool))
+    return over.reduce(name, over.chosen(astype(x, bool), name == "min"))
 
 
 def _public(name: str, function: Callable[..., Node]) -> Callable[..., Node]:
@@ -166,9 +202,20 @@ def _public(name: str, function: Callable[..., Node]) -> Callable[..., Node]:
 
 def _total(name: str, formula: Callable[..., Node]) -> Callable[..., Node]:
     def function(
-        x: Any, /, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
-    ) -> Node:
-        return _over(formula, x, axis, keepdims, out, dtype, name.startswith("nan"))
+        x: Any, /, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False,
+        initial: Any = None, where: Any = True,
+    ) -> Node:  # fmt: skip
+        return _over(formula, x, axis, keepdims, out, where, dtype, name.startswith("nan"), initial)
+
+    return _public(name, function)
+
+
+def _average(name: str) -> Callable[..., Node]:
+    def function(
+        x: Any, /, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False,
+        *, where: Any = True,
+    ) -> Node:  # fmt: skip
+        return _over(_mean, x, axis, keepdims, out, where, dtype, name.startswith("nan"))
 
     return _public(name, function)
 
@@ -176,37 +223,53 @@ def _total(name: str, formula: Callable[..., Node]) -> Callable[..., Node]:
 def _moment(name: str) -> Callable[..., Node]:
     def function(
         x: Any, /, axis: Any = None, dtype: Any = None, out: None = None, ddof: float = 0,
-        keepdims: bool = False, *, correction: float | None = None,
+        keepdims: bool = False, *, where: Any = True, correction: float | None = None,
     ) -> Node:  # fmt: skip
         if correction is not None and ddof:
             raise ValueError("ddof and correction can't be provided simultaneously.")
         settings = name.startswith("nan"), correction or ddof, name.endswith("std")
-        return _over(_variance, x, axis, keepdims, out, dtype, *settings)
+        return _over(_variance, x, axis, keepdims, out, where, dtype, *settings)
 
     return _public(name, function)
 
 
-def _plain(name: str, formula: Callable[..., Node], *settings: Any) -> Callable[..., Node]:
+def _bound(name: str) -> Callable[..., Node]:
+    def function(
+        x: Any, /, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None,
+        where: Any = True,
+    ) -> Node:  # fmt: skip
+        return _over(_extreme, x, axis, keepdims, out, where, name, initial)
+
+    return _public(name, function)
+
+
+def _place(name: str) -> Callable[..., Node]:
     def function(x: Any, /, axis: Any = None, out: None = None, keepdims: bool = False) -> Node:
-        if formula is _position and isinstance(axis, tuple | list):
+        if isinstance(axis, tuple | list):
             raise TypeError(f"{name} takes one axis, or None")
-        return _over(formula, x, axis, keepdims, out, *settings)
+        settings = name.removeprefix("nan"), name.startswith("nan")
+        return _over(_position, x, axis, keepdims, out, True, *settings)
+
+    return _public(name, function)
+
+
+def _test(name: str, extreme: str) -> Callable[..., Node]:
+    def function(
+        x: Any, /, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
+    ) -> Node:
+        return _over(_truth, x, axis, keepdims, out, where, extreme)
 
     return _public(name, function)
 
 
 sum, nansum = _total("sum", _sum), _total("nansum", _sum)
 prod, nanprod = _total("prod", _prod), _total("nanprod", _prod)
-mean, nanmean = _total("mean", _mean), _total("nanmean", _mean)
+mean, nanmean = _average("mean"), _average("nanmean")
 var, nanvar, std, nanstd = _moment("var"), _moment("nanvar"), _moment("std"), _moment("nanstd")
-min, nanmin = _plain("min", _extreme, "min"), _plain("nanmin", _extreme, "nanmin")
-max, nanmax = _plain("max", _extreme, "max"), _plain("nanmax", _extreme, "nanmax")
+min, nanmin, max, nanmax = map(_bound, ("min", "nanmin", "max", "nanmax"))
 amin, amax = min, max
-argmin = _plain("argmin", _position, "argmin", False)
-argmax = _plain("argmax", _position, "argmax", False)
-nanargmin = _plain("nanargmin", _position, "argmin", True)
-nanargmax = _plain("nanargmax", _position, "argmax", True)
-any, all = _plain("any", _truth, "max"), _plain("all", _truth, "min")
+argmin, nanargmin, argmax, nanargmax = map(_place, ("argmin", "nanargmin", "argmax", "nanargmax"))
+any, all = _test("any", "max"), _test("all", "min")
 
 
 def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Node:

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ooc.algorithms.building import INDEX
 from ooc.algorithms.grouping import counted, distinct_by_sorting, scattered
+from ooc.algorithms.ordinals import row_keys, rows_of
 from ooc.algorithms.rows import iota
 from ooc.algorithms.sorting import sorted_along
 from ooc.algorithms.taking import searched
@@ -19,8 +20,8 @@ from ooc.functions.creation import full
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import Term, astype, clip, equal, not_equal, present, subtract
 from ooc.functions.grouped import Groups
-from ooc.functions.indexing import flat_positions, take, take_valid
-from ooc.functions.manipulation import flip, ravel, reshape
+from ooc.functions.indexing import along, flat_positions, take, take_valid
+from ooc.functions.manipulation import flip, moveaxis, ravel, reshape
 from ooc.functions.operands import as_node
 from ooc.functions.scans import cumsum
 from ooc.graph.kinds import known_value
@@ -181,11 +182,32 @@ def _occurrences(values: Node, flat: Node, shape: Any) -> tuple[Node, ...]:
     return firsts, reshape(codes, shape), counted(codes, values.rows)
 
 
+@defers
+def _rows_of(keys: Node, row_shape: Any, dtype: np.dtype) -> Node:
+    return rows_of(keys, row_shape, dtype)
+
+
+@defers
+def _unique_slices(x: Any, axis: Any) -> UniqueAll:
+    """As in NumPy, a slice with NaN in it equals no other."""
+    rows = orderable(moveaxis(x, axis, 0))
+    if rows.dtype.char in "gG":
+        raise TypeError(f"unique takes no axis for dtype {rows.dtype}")
+    if not rows.size:
+        found = _unique(full(rows.rows, 0), True)
+        return found._replace(values=along(as_node(x), axis, 1))
+    found = _unique(row_keys(rows), True)
+    values = _rows_of(found.values, rows.shape[1:], rows.dtype)
+    return found._replace(values=astype(moveaxis(values, 0, axis), as_node(x).dtype))
+
+
 def unique(
     x: Any, /, return_index: bool = False, return_inverse: bool = False,
-    return_counts: bool = False, *, equal_nan: bool = True,
+    return_counts: bool = False, axis: int | None = None, *, equal_nan: bool = True,
 ) -> Any:  # fmt: skip
-    values, *rest = _unique(x, equal_nan)
+    axis = None if axis is None else normalize_axis_index(axis, as_node(x).ndim)
+    by_slices = axis is not None and as_node(x).ndim > 1
+    values, *rest = _unique_slices(x, axis) if by_slices else _unique(x, equal_nan)
     wanted = [a for a, asked in zip(rest, (return_index, return_inverse, return_counts)) if asked]
     return (values, *wanted) if wanted else values
 

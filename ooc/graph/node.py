@@ -82,6 +82,10 @@ class Op:
     def label(self) -> str:
         return type(self).__name__.lower()
 
+    def indivisible_bytes(self, node: Node) -> int:
+        """The size of a matrix or series that it needs whole, across rows, however large."""
+        return 0
+
     def rewrite(self, node: Node, limits: Limits) -> Node:
         """An equal node that is cheaper, or that can run within the limits."""
         return node

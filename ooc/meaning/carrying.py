@@ -27,12 +27,12 @@ from ooc.warning import warn
 
 _Function = Callable[..., Any]
 _SELECTING = (
-    "array_split", "broadcast_to", "diagonal", "expand_dims", "flip", "fliplr", "flipud", "ravel",
-    "repeat", "reshape", "roll", "sliding_window_view", "sort", "split", "squeeze", "take",
-    "take_along_axis", "tile", "time_bucket", "unstack",
+    "array_split", "broadcast_to", "delete", "diagonal", "expand_dims", "flip", "fliplr", "flipud",
+    "partition", "ravel", "repeat", "reshape", "roll", "rot90", "sliding_window_view", "sort",
+    "split", "squeeze", "take", "take_along_axis", "tile", "time_bucket", "unstack",
 )  # fmt: skip
 _PERMUTING = ("matrix_transpose", "moveaxis", "permute_dims", "swapaxes", "transpose")
-_STACKING = ("column_stack", "hstack", "stack", "vstack")
+_STACKING = ("column_stack", "dstack", "hstack", "stack", "vstack")
 _ELEMENTWISE = ("around", "clip", "gradient", "map_overlap", "round", "where")
 _RANKING = ("nanpercentile", "nanquantile", "percentile", "quantile")
 _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
@@ -63,6 +63,14 @@ def _moving(
         dims = tuple(None if length == 1 else next(names, None) for length in result.shape)
         return Described(result, meaning.of_part(dims))
     return Described(result, meaning if result is x._node else meaning.of_part())
+
+
+def _picking(function: _Function, x: Any, /, *args: Any, **options: Any) -> Any:
+    """`top_k`, whose positions mean nothing."""
+    result = function(_bare(x), *args, **options)
+    if not _means(x):
+        return result
+    return result._replace(values=Described(result.values, x._meaning.of_part()))
 
 
 def _joining(
@@ -172,5 +180,6 @@ RULES: dict[str, _Function] = {
     **dict.fromkeys(("concat", "concatenate"), functools.partial(_joining, _extends=True)),
     "compress": functools.partial(_moving, _at=1),
     "append": _appending,
+    "top_k": _picking,
     "nan_to_num": _cleaning,
 }

@@ -108,7 +108,7 @@ def _threads(requests: Sequence[Request], options: Options) -> int:
 
 
 def _advice(requests: Sequence[Request], memory: int) -> str:
-    """Names what keeps wide rows whole, if that is the trouble."""
+    """Names what keeps something large whole, if that is the trouble."""
     for node, target in requests:
         by_rows = isinstance(target, Sink) and not (target.flat or target.chunk_shape)
         if by_rows and 8 * node.row_bytes > memory:
@@ -116,7 +116,14 @@ def _advice(requests: Sequence[Request], memory: int) -> str:
                 f". The output stores whole rows, of {format_size(node.row_bytes)} each: "
                 "save to .zarr, .h5 or .npy without chunklen, which cut them"
             )
-    for node in reversed(postorder([request.node for request in requests])):
+    nodes = postorder([request.node for request in requests])
+    largest = max(nodes, key=lambda node: node.op.indivisible_bytes(node))
+    if 32 * (size := largest.op.indivisible_bytes(largest)) > memory:
+        return (
+            f". {largest.op.label()} needs {format_size(size)} of one matrix or series in "
+            "memory at once, and room to work on it"
+        )
+    for node in reversed(nodes):
         mixed = [a for a in range(1, node.ndim) if node.shape[a] > 1 and not node.op.along(node, a)]
         width = max([other.row_bytes for other in (node, *node.args)])
         if mixed and node.args and not ends_pass(node) and 8 * width > memory:

@@ -34,6 +34,7 @@ DAYS = np.array(["2020-01-02", "2020-01-03"], "M8[D]")
         ("np.int8(k) * int16(3)", K.astype("i1") * np.int16(3)),
         ("float(k) + [1.5] + 1j", K + 1.5 + 1j),
         ("a.T @ a", A.T @ A),
+        ("np.linalg.svdvals(a) + abs(fft.fft(a[0]))", np.linalg.svdvals(A) + abs(np.fft.fft(A[0]))),
         ("t.price * t['two words']", A[:, 0] * K),
         ("t[t.price > 0].price", A[A[:, 0] > 0, 0]),
         ("rolling(k, 2).sum()[1:]", (K[1:] + K[:-1]).astype(float)),

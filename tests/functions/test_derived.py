@@ -73,7 +73,7 @@ def test_convolve(mode, taps):
     [
         (lambda a: np.split(a, 3), "equal division"),
         (lambda a: np.select([a > 0], [a, a]), "same length"),
-        (lambda a: np.linalg.norm(a[0], 2), "ord=2 over 2 axes"),
+        (lambda a: np.linalg.norm(a, 2), "one axis or two, not 3"),
         (lambda a: np.interp(a, [1, 2], [1]), "same length"),
         (lambda a: np.gradient(a, [1, 2], axis=0), "coordinates"),
         (lambda a: np.gradient(a[:1]), "less than the length"),

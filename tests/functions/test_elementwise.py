@@ -149,8 +149,8 @@ def test_mistakes_show_when_the_expression_is_built():
         a + object()
     with pytest.raises(TypeError, match="Text is not a time"):
         np.less(a.astype("M8[D]"), "2024-03-01")
-    with pytest.raises(TypeError, match=r"no lazy numpy\.fft\.fft"):
-        np.fft.fft(a)
+    with pytest.raises(TypeError, match=r"no lazy numpy\.linalg\.tensorinv"):
+        np.linalg.tensorinv(a)
     with pytest.raises(ValueError, match="ambiguous"):
         bool(a)
     with pytest.raises(TypeError, match="NumPy array"):

@@ -23,6 +23,8 @@ JOBS = {
     "argsort": "np.argsort(v[:4_000_000])",
     "median": "np.median(a, axis=0)",
     "groups": "ooc.groupby(a, np.arange(len(a)) % 9000).mean()",
+    "svd": "np.linalg.svd(a[:, :100], full_matrices=False).U",
+    "fft": "np.fft.rfft(a[:, :256], axis=0)",
     "product": "a[:, :200].T @ b[:, :200]",
 }
 MEASURE = """

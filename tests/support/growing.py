@@ -45,6 +45,28 @@ def rolling_max(a, window):
     return frame.rolling(window, min_periods=1).max().to_numpy().reshape(a.shape)
 
 
+def top_k(a, k, axis):
+    if isinstance(a, ooc.Array):
+        return ooc.top_k(a, k, axis).indices
+    return np.take(np.argsort(-a, axis, stable=True), range(k), axis)
+
+
+def flip_each(a, axis, like):
+    declared = {"shape": like.shape[axis], "dtype": like.dtype} if a.size is None else {}
+    return np.apply_along_axis(np.flip, axis, a, **declared)
+
+
+def small_matrices(a):
+    """Whose determinants and inverses are whole numbers."""
+    t = np.nan_to_num(a.real * 1.0).clip(-9, 9).round()
+    return np.stack([np.stack([t * 0 + 1, t], -1), np.stack([t, t * t + 1], -1)], -1)
+
+
+def rounded(a):
+    """What is exact but for rounding becomes exact again."""
+    return np.round(a * 4) / 4 + 0.0
+
+
 def group_max(a, keys):
     if isinstance(a, ooc.Array):
         return ooc.groupby(a, keys).max()
@@ -142,6 +164,19 @@ class Grower:
             "unique": (lambda a: np.unique(a.real), 0),
             "gram": (lambda a: np.tensordot(a.real > 0, (a.real > 1) * 1, (0, 0)), 0),
             f"rolling {number}": (lambda a: rolling_max(a.real, number), 0),
+            f"top_k {number} {axis}": (lambda a: top_k(a.real * 1.0, number, axis), 0),
+            f"partition {axis}": (lambda a: np.partition(a, 0, axis).take([0], axis), 0),
+            f"unique {axis}": (lambda a: np.unique(a.real > 0, axis=axis), 0),
+            f"delete {number} {axis}": (lambda a: np.delete(a, [0, number], axis), 0),
+            f"rot90 {number}": (lambda a: np.rot90(a, number), 0),
+            "block": (lambda a: np.block([[a, a], [a, a]]), 0),
+            "dstack": (lambda a: np.dstack([a, a]), 0),
+            "view": (lambda a: (a.real > 0).astype("i2").view("u1"), 0),
+            f"sum where {over}": (lambda a, b: a.sum(over, initial=1, where=b.real > 0), 1),
+            f"trapezoid {axis}": (lambda a: np.trapezoid(a, axis=axis), 0),
+            f"apply {axis}": (lambda a: flip_each(a, axis, x), 0),
+            f"fft {axis}": (lambda a: rounded(np.fft.fft(a.real * 1.0, 4, axis)), 0),
+            "inv": (lambda a: rounded(np.linalg.inv(small_matrices(a))), 0),
             "group": (lambda a: group_max(a.real, keys), 0),
         }
 
@@ -163,7 +198,7 @@ class Grower:
             expected.size > 6000
             or inexact
             or complex_nan
-            or (not pair[0].ndim and name[:3] in "cen cum sor arg rep rol pad")
+            or (not pair[0].ndim and name[:3] in "cen cum sor arg rep rol pad top par")
         ):
             return
         self.log.append(
