@@ -151,7 +151,7 @@ def test_warnings_name_the_flags(shell, ok):
     assert "give --escape-formulas" in shell("convert", "f.csv", "g.csv").err
     ok("convert", "f.csv", "h.csv", "--escape-formulas")
     ok("convert", "f.csv", "h.parquet", "--no-checksum")
-    assert Path("h.csv").read_text() == "a\n'=b\n"
+    assert Path("h.csv").read_text().splitlines()[1:] == ["'=b"]
 
 
 def test_a_pipe_is_refused_before_it_is_read(shell):

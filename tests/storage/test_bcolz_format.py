@@ -174,7 +174,7 @@ def test_refused_append_leaves_the_store_untouched(tmp_path, stored, added, erro
         (np.ones(2), {"codec": "snappy"}, "codec"),
         (np.ones(2), {"level": 10}, "level"),
         (np.ones(2), {"attrs": {"x": {1}}}, "JSON"),
-        (np.ones(2), {"format": "tiff"}, "unknown format"),
+        (np.ones(2), {"format": "grib"}, "unknown format"),
         (np.ones(2), {"overwrite": True, "append": True}, "exclude"),
         ({"../x": np.ones(2)}, {}, "column"),
         ({"__attrs__": np.ones(2)}, {}, "column"),
