@@ -144,6 +144,11 @@ CASES = {
     "rolling": Case(lambda a: ooc.rolling(a, 30).mean()),
     "stencil": Case(lambda a: a[2:] - 2 * a[1:-1] + a[:-2]),
     "overlap": Case(lambda a: ooc.map_overlap(np.negative, a, depth=2)),
+    "gaussian-tiles": Case(
+        lambda a: ooc.ndimage.gaussian_filter(a, 1), 128, "tiles.zarr", grows=True
+    ),
+    "label": Case(lambda a: ooc.ndimage.label(a > 12)[0], 96),
+    "zoom": Case(lambda a: ooc.ndimage.zoom(a, 0.7, order=1), 128),
     "concat": Case(lambda a: ooc.concat([a, a[::-1]], axis=1)),
     "filter": Case(lambda a: a[a > 12]),
     "take": Case(scattered),

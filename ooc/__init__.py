@@ -40,15 +40,15 @@ _ON_FIRST_USE = {
 globals().update(_FUNCTIONS, **{name: getattr(_numpy, name) for name in _FROM_NUMPY})
 __all__ = [
     "Array", "CorruptError", "Error", "FormatError", "KernelError", "MemoryBudgetError", "Table",
-    "augment", "config", "evaluate", "explain", "groupby", "kernel", "open", "rolling", "strings",
-    "verify", "writer",
+    "augment", "config", "evaluate", "explain", "groupby", "kernel", "ndimage", "open", "rolling",
+    "strings", "verify", "writer",
 ]  # fmt: skip
 __all__ += ["fft", "linalg", *_FUNCTIONS, *_FROM_NUMPY, *_ON_FIRST_USE]
 _patch_xarray_on_meeting()
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("augment", "random"):  # `import *` must not hide Python's own `random`
+    if name in ("augment", "ndimage", "random"):  # `import *` must not hide Python's own `random`
         return _importlib.import_module(f"ooc.{name}")
     if name in _ON_FIRST_USE:
         return getattr(_importlib.import_module(_ON_FIRST_USE[name]), name)

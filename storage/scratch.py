@@ -20,6 +20,7 @@ class Scratch(Spool, Source):  # type: ignore[misc]
     """A spool that keeps its file open. It holds no space until then."""
 
     name = "temporary rows"
+    is_lent = False  # whether it has a reader that no plan knows of, and so must stay open
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, of: Scratch | None = None) -> None:
         super().__init__("", shape, dtype)

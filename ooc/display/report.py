@@ -52,6 +52,8 @@ class PassSummary:
             for planned in plan.passes:
                 self._add(planned.work, count, decoded)
             self.kernels = max(kernels, self.kernels, key=len)
+        for ring in loop.rings.values():
+            self._reads[ring.source.name] += ring.decoded_bytes
         works = [planned.work for plan in loop.plans for planned in plan.passes]
         self.panels, self.rows = sum(counts), max([work.rows for work in works])
         self.threads *= max([work.threads for work in works])
@@ -99,7 +101,7 @@ def _bytes_read(reader: Reader, share: float) -> int:
     size = reader.chunklen if isinstance(reader, Stored) else 1
     rows = min(math.ceil(round(share * reader.shape[0]) / size) * size, reader.shape[0])
     if isinstance(reader, Stored) and isinstance(reader.source, Part):
-        return reader.source.decoded_bytes * rows // reader.shape[0]
+        return 0 if reader.source.ring else reader.source.decoded_bytes * rows // reader.shape[0]
     return rows * reader.row_bytes
 
 

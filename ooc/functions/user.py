@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ooc.algorithms.calling import call_on_blocks
 from ooc.algorithms.once import once
-from ooc.algorithms.overlap import call_on_blocks, overlapped
 from ooc.algorithms.scans import Scan
 from ooc.errors import KernelError
 from ooc.functions.deferring import defers
@@ -17,7 +16,7 @@ from ooc.functions.elementwise import astype
 from ooc.functions.indexing import index
 from ooc.functions.manipulation import as_shape, broadcast_to
 from ooc.functions.operands import as_node
-from ooc.functions.padding import pad
+from ooc.functions.overlap import over_tiles
 from ooc.graph.node import Node, make
 from ooc.graph.rowwise import RowKernel, ScalarKernel, block, broadcast_shapes, cast, native
 from ooc.kernels.casts import is_fusible
@@ -168,25 +167,22 @@ def _map_chunks(function: Callable[..., Any], arrays: Any, dtype: Any, row_shape
 
 
 def map_overlap(
-    function: Callable[..., Any], /, *arrays: Any, depth: int, boundary: str = "reflect",
+    function: Callable[..., Any], /, *arrays: Any, depth: Any, boundary: str = "reflect",
     dtype: Any = None, row_shape: Any = None, **options: Any,
 ) -> Node:  # fmt: skip
     """As `map_chunks`, with `depth` more rows on both sides of each block, trimmed afterwards.
 
-    The array's own ends are extended by `numpy.pad` with mode `boundary` and `options`.
+    `depth` may also be a number for each axis, or a dict by axis. The function is then given tiles,
+    which are whole along the axes that the dict does not name. The array's own ends are extended
+    by `numpy.pad` with mode `boundary` and `options`.
     """
     return _map_overlap(_one_call(function), arrays, dtype, row_shape, depth, boundary, options)
 
 
 @defers
 def _map_overlap(
-    function: Callable[..., Any], arrays: Any, dtype: Any, row_shape: Any, depth: int,
+    function: Callable[..., Any], arrays: Any, dtype: Any, row_shape: Any, depth: Any,
     boundary: str, options: dict[str, Any],
 ) -> Node:  # fmt: skip
     nodes, shape, dtype = _mapped_like(arrays, dtype, row_shape)
-    like = block(call_on_blocks, nodes, shape, dtype, function, shape[1:], dtype)
-    depth = operator.index(depth) if shape[0] else 0
-    padded = [
-        pad(n, [(depth, depth)] + [(0, 0)] * (n.ndim - 1), boundary, **options) for n in nodes
-    ]
-    return _result(function, overlapped(like, padded, function, depth))
+    return _result(function, over_tiles(function, nodes, shape, dtype, depth, boundary, options))

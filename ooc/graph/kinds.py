@@ -162,12 +162,14 @@ class Deferred(Op):
     """Cannot be built until all lengths, and the values of its first `needs` arguments, are known.
 
     It then becomes `function(node, limits, values, *parameters)`. For `explain`, which computes
-    nothing, `values` is None and the function assumes some.
+    nothing, `values` is None and the function assumes some. If it `borrows`, the values are staged,
+    and one that is too large for memory comes as a Source.
     """
 
     function: Callable[..., Node]
     parameters: tuple[Any, ...]
     needs: int
+    borrows: bool = False
     defers = True
 
     def expand(self, node: Node, limits: Limits, values: list[np.ndarray] | None) -> Node:
@@ -181,10 +183,10 @@ def deferred(
     shape: Shape,
     dtype: Any,
     *parameters: Any,
+    borrows: bool = False,
 ) -> Node:
-    return make(
-        Deferred(function, parameters, len(needs)), (*needs, *others), shape, np.dtype(dtype)
-    )
+    op = Deferred(function, parameters, len(needs), borrows)
+    return make(op, (*needs, *others), shape, np.dtype(dtype))
 
 
 class Pooled(Op):

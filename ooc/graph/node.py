@@ -55,11 +55,15 @@ def power_of_two(limit: int) -> int:
 
 
 class Link(NamedTuple):
-    """Position `p` of a result needs position `start + step * p` of this axis, if there is one."""
+    """Position `p` of a result needs `width` positions of this axis from `start + step * p` on.
+
+    It does without those that the axis lacks. A `width` above 1 goes with a positive `step`.
+    """
 
     axis: int
     start: int = 0
     step: int = 1
+    width: int = 1
 
 
 Links = tuple[Link | None, ...]  # one for each argument; None where it is the same for all `p`
@@ -93,6 +97,10 @@ class Op:
     def along(self, node: Node, axis: int) -> Links | None:
         """How an axis longer than 1 runs through the arguments. None if the op mixes it."""
         return None
+
+    def held_bytes(self, node: Node) -> int:
+        """The most of one value that must be held at once to compute a row."""
+        return node.row_bytes
 
     def resized(self, node: Node, args: Sequence[Node], shape: Shape) -> Node:
         """The same operation on boxes of its arguments, cut along axes that it does not mix."""

@@ -24,13 +24,14 @@ from ooc.runtime.accumulators import Collected
 from ooc.runtime.checkpoints import Checkpoints
 from ooc.runtime.planned import PlannedPass
 from ooc.runtime.progress import Progress
-from ooc.runtime.readers import Retained, Slot
+from ooc.runtime.readers import Retained, Slot, Temporary
 from ooc.storage.protocols import Grid, Source
 from ooc.storage.scratch import Scratch
 from ooc.storage.temporary import TemporaryFolder
 
 # In a chain of filters each is measured through all before it, so one in so many is kept.
 _CHAIN = 6
+_Need = tuple[Node, bool]  # of a Deferred node, and whether that borrows it
 
 
 def _is_part_of(value: Node, others: Sequence[Node]) -> bool:
@@ -38,6 +39,20 @@ def _is_part_of(value: Node, others: Sequence[Node]) -> bool:
     return not value.deferred and any(
         (other.ndim, other.dtype) == kind and value.rows < other.rows for other in others
     )
+
+
+def _request(need: Node, borrowed: bool) -> Request:
+    """What is collected stays where its pass leaves it, since no Slot can be sized for it."""
+    if isinstance(need.op, Collect):
+        return Request(need, None)
+    return Request(staged(need), None) if borrowed else Request(need, Slot(need))
+
+
+def _value(reader: Slot | Temporary) -> Any:
+    if isinstance(reader, Slot):
+        return reader.value()
+    reader.scratch.is_lent = True
+    return reader.scratch
 
 
 class Session(contextlib.ExitStack):
@@ -58,9 +73,9 @@ class Session(contextlib.ExitStack):
         """The same values without Deferred nodes, running whatever passes that takes."""
         roots = held_if_reread(roots)
         limits = Limits(self.options.chunk_bytes, band_bytes=0)
-        values: dict[Node, Slot] = {}
+        values: dict[_Need, Any] = {}  # readers
         expansions: dict[Node, Node] = {}
-        missing: dict[Node, None] = {}
+        missing: dict[_Need, None] = {}
         pools: dict[tuple[Any, tuple[Node, ...]], dict[Node, None]] = {}
         phases = 0
         if self.options.executor is not None:
@@ -80,11 +95,11 @@ class Session(contextlib.ExitStack):
                 if isinstance(op, Pooled):
                     pools.setdefault((op.function, node.args[: op.shared]), {})[node] = None
                     return node
-                needs = args[: op.needs]
+                needs = [(arg, op.borrows) for arg in args[: op.needs]]
                 if not all(need in values for need in needs):
                     missing.update({need: None for need in needs if need not in values})
                     return node
-                known = None if self.dry else [values[need].value() for need in needs]
+                known = None if self.dry else [_value(values[need]) for need in needs]
                 expansions[node] = value = op.expand(node, limits, known)
                 if phases and not phases % _CHAIN and _is_part_of(value, args[op.needs :]):
                     expansions[node] = staged(value)
@@ -102,11 +117,10 @@ class Session(contextlib.ExitStack):
             pools.clear()
         return roots
 
-    def _measure(self, needs: list[Node]) -> dict[Node, Any]:
-        """What is collected stays where its pass leaves it, since no Slot can be sized for it."""
-        slots = {need: None if isinstance(need.op, Collect) else Slot(need) for need in needs}
-        readers = iter(self.run([Request(*pair) for pair in slots.items()], last=False).readers)
-        return {need: slot or next(readers) for need, slot in slots.items()}
+    def _measure(self, needs: list[_Need]) -> dict[_Need, Any]:
+        requests = [_request(*need) for need in needs]
+        readers = iter(self.run(requests, last=False).readers)
+        return {need: slot or next(readers) for need, (_, slot) in zip(needs, requests)}
 
     def grid(self, node: Node) -> Grid:
         return self._planner.grid(node, self.options.chunk_bytes)

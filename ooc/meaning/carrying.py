@@ -148,6 +148,18 @@ def _reducing(function: _Function, x: Any, /, *args: Any, _at: int = 0, **option
     return Described(result, x._meaning.of_grid().of_part(dims))
 
 
+def of_image(function: _Function, *args: Any, **options: Any) -> Any:
+    """The rule of `ooc.ndimage`. Each result that is like the image has its axes."""
+    result = function(*args, **options)
+    if isinstance(result, Columns):
+        return Columns({name: Described(result[name]) for name in result.names}, {})
+
+    def described(node: Any) -> Any:
+        return _elementwise(lambda image: node, args[0] if args else options.get("input"))
+
+    return tuple(map(described, result)) if isinstance(result, tuple) else described(result)
+
+
 def _converting(function: _Function, x: Any, /, *args: Any, **options: Any) -> Any:
     if _means(x) and function(_bare(x), *args, **options) is x._node:
         return Described(x._node, x._meaning)

@@ -81,7 +81,7 @@ class Cutting:
         stored = [node for node in nodes if node.ndim and source_in(node)]
         sizes = [chunk_size(node) for node in stored]
         widest = good_band(max(sizes, default=0), self._chunk_bytes)
-        return any(node.row_bytes > widest for node in nodes) or any(
+        return any(node.op.held_bytes(node) > widest for node in nodes) or any(
             min(chunking(x)[0][0], x.rows) * x.row_bytes > good_band(size, self._chunk_bytes)
             for x, size in zip(stored, sizes)
         )

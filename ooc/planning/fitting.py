@@ -59,7 +59,7 @@ def _employ(planned: PlannedPass, options: Options) -> None:
 
 def _runs_per_claim(work: Pass) -> int:
     """Runs for a thread to take at once. It may share a chunk with another at each end."""
-    if work.carried:
+    if work.carried or work.keeps_together:
         return 1
     rounds = -(-work.rows // (_CLAIM_BANDS * work.band * work.threads))
     claim = -(-len(work.runs) // max(1, rounds * work.threads))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any
 
 from ooc.algorithms.joining import Concatenation
+from ooc.algorithms.overlap import Overlap
 from ooc.algorithms.views import View, selected, view
 from ooc.graph.boxes import Box, Side, chunking, extent, hull, lengths, whole, window
 from ooc.graph.kinds import Input, Ordered, Streaming, known_value, source_in, staged
@@ -96,9 +97,11 @@ class Narrowing:
             by_rows = _grouped(group, lambda box: box[0])
             work = sum([self._asked[node][box] * extent(box) for box in group]) / size
             repeats = len(by_rows) > 1 and work > max(_MOST_REPEATS, self._askers[node])
+            # In a panel, boxes of the same rows are those that the whole job's walk chose to share.
+            chosen = len(by_rows) == 1 and any(side.cut is not None for side in around)
             if repeats and isinstance(node.op, Elementwise):
                 self._staged.add(node)
-            elif cheap and len(group) <= _MOST_FUSED:
+            elif cheap and len(group) <= _MOST_FUSED and not chosen:
                 continue
             elif (len(by_rows) <= _MOST_APART or 16 * covered < size) and (
                 cheap or 2 * covered <= size
@@ -134,6 +137,8 @@ class Narrowing:
         """The side in an argument's positions, as far as it has them."""
         first, step = link.start + link.step * side.start, link.step * side.step
         used = range(first, first + step * side.length, step)[:: 1 if step > 0 else -1]
+        if link.width > 1:
+            used = range(first, used[-1] + link.width)
         inside = used[
             len(range(used.start, 0, used.step)) : len(range(used.start, length, used.step))
         ]
@@ -169,6 +174,8 @@ class Narrowing:
             return node
         if shape == node.shape and not isinstance(op, Concatenation):
             return node.with_args(args)
+        if isinstance(op, Overlap):
+            op = op.moved([side.start for side in box])
         return op.resized(node, args, shape)
 
     def _selected(self, node: Node, box: Box) -> Node:
@@ -216,9 +223,13 @@ def _computable(node: Node, box: Box) -> Box:
     """Whole along the axes that the op mixes, but for rows that cannot change earlier ones."""
     sides = list(box)
     for axis, (side, length) in enumerate(zip(box, node.shape)):
-        if side != Side(0, length) and node.op.along(node, axis) is None:
+        if side == Side(0, length):
+            continue
+        if (links := node.op.along(node, axis)) is None:
             assert side.cut is None, "a cut ends at a barrier"
             sides[axis] = Side(0, side.stop if isinstance(node.op, Ordered) else length)
+        elif any(link and link.width > 1 for link in links):  # neighbours cannot be stepped over
+            sides[axis] = side.between(side.start, side.stop)
     return tuple(sides)
 
 
@@ -273,11 +284,15 @@ def _sharing_chunks(
 
 
 def _aligned(box: Box, grid: list[tuple[int, int]]) -> Box:
-    """Begun where a chunk begins along the axis that streams, so that no read straddles two."""
+    """Begun where a chunk begins along the axis that streams, so that no read straddles two.
+
+    A panel does not take in a whole chunk for the sake of its rim, which its neighbours share.
+    """
     for axis, (side, (size, phase)) in enumerate(zip(box, grid)):
         if side.length > 1:
             into = (side.start + phase) % size
-            if side.pace < 0 or into + side.length <= size or into > side.start:
+            is_rim = side.cut is not None and 4 * (size - into) <= size and side.length > size
+            if side.pace < 0 or into + side.length <= size or into > side.start or is_rim:
                 break
             return (*box[:axis], side.between(side.start - into, side.stop), *box[axis + 1 :])
     return box

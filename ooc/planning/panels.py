@@ -18,6 +18,7 @@ from ooc.options import Options
 from ooc.planning.fitting import fit
 from ooc.planning.narrowing import Narrowing
 from ooc.planning.passes import Request
+from ooc.planning.sharing import Sharing, needed_bytes
 from ooc.runtime.panels import Boxes, Merged, PanelLoop, PanelPlan, Place, Placed, Region
 from ooc.runtime.passes import THREAD_BYTES, Pass
 from ooc.runtime.program import Line, Program
@@ -56,17 +57,30 @@ def panel_pass(
         for barrier, arg in zip(node.op.barriers, node.args)  # type: ignore[attr-defined]
     }
     found = list(_regions(cuts, ops, work.accumulators, given))  # type: ignore[arg-type]
-    largest = max(found, key=lambda region: sum(n.nbytes for r in region[2] for n in r.nodes))[2]
-    work.most_threads, inner = _share_out(work, largest, options, options.memory - in_use)
+    largest = max([results for _, _, results in found], key=_size)
+    windows = [(low, high, _windows(results)) for low, high, results in found]
+    sharing, room = Sharing(cuts, windows), options.memory - in_use
+    # Panels leave some room for the chunks that they share, if that does them no harm.
+    for own in [room - room // 4, room] if sharing else [room]:
+        work.most_threads, inner, suffices = _share_out(work, largest, options, own)
+        if suffices:
+            break
     regions = [
-        Region(low, high, _windows(results), functools.partial(_plan, results, inner))
-        for low, high, results in found
+        Region(*region, functools.partial(_plan, results, inner))
+        for region, (_, _, results) in zip(windows, found)
     ]
     folder = options.temp_dir or tempfile.gettempdir()
     loop = PanelLoop(cuts, regions, [region.plan() for region in regions], folder)
     work.program = Program([Line(loop, [], slice(0, 0), [])], [])
     work.uses_blas = any(planned.work.uses_blas for plan in loop.plans for planned in plan.passes)
     work.unit, work.weight, work.temp_bytes = "panels", loop.steps, loop.temp_bytes
+    if sharing:
+        # Merging and checkpoints rely on an order that neither threads nor the budget change.
+        in_order = options.write.resume or any(isinstance(a, Merged) for a in work.accumulators)
+        spare = room - work.memory(work.most_threads)
+        loop.share(*sharing.within(spare, work.most_threads, in_order))
+        work.keeps_together = bool(loop.rings)
+        work.carry_bytes += needed_bytes(loop.rings, work.most_threads)
     return work
 
 
@@ -131,6 +145,12 @@ def _regions(
         yield lows, highs, results
 
 
+def _size(results: list[_Result]) -> tuple[int, int]:
+    """Panels of one shape differ in their inputs, where those at an edge lack a margin."""
+    inputs = [math.prod(lengths(box)) for _, box in _windows(results)]
+    return sum([node.nbytes for result in results for node in result.nodes]), sum(inputs)
+
+
 def _windows(results: list[_Result]) -> list[Any]:
     nodes = postorder([node for result in results for node in result.nodes])
     return [
@@ -155,8 +175,8 @@ def _plan(results: list[_Result], options: Options) -> PanelPlan:
 
 def _share_out(
     work: Pass, results: list[_Result], options: Options, room: int
-) -> tuple[int, Options]:
-    """How many panels to do at once, and the options for each.
+) -> tuple[int, Options, bool]:
+    """How many panels to do at once, the options for each, and whether the room is enough.
 
     More are better, unless fewer would fit, need no temporary space, or decode only once.
     """
@@ -184,8 +204,8 @@ def _share_out(
             if busy < busiest:
                 break
             if busy >= options.threads or work.rows >= _PANELS_EACH * count:
-                return count, inner
+                return count, inner, True
             busiest = busy
         choices.append((faults[0] * peak * count, *faults[1:], -busy, -count, inner))
-    *_, count, inner = min(choices, key=lambda choice: choice[:-1])
-    return -count, inner
+    *troubles, _, count, inner = min(choices, key=lambda choice: choice[:-1])
+    return -count, inner, not any(troubles)

@@ -96,6 +96,7 @@ class PassBuilder:
             drops: list[Held] = [
                 self.held[node] for node in used if last and not reads and last_use[node] == at
             ]
+            drops = [value for value in drops if not getattr(value, "is_lent", False)]
             chore = all(job.is_chore(self.limits.chunk_bytes, not last) for job in group)
             passes.append(PlannedPass(work, chore, makes, drops, memory, temp))
             freed = _sizes(drops)

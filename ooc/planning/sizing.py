@@ -18,6 +18,7 @@ from ooc.storage.protocols import Grid, Sink
 Cuts = tuple[Cut, ...]
 _FILE_RUN, _MEMORY_RUN = 1024, 64  # the cost of each separate byte range of a box
 _COPY = 0.15  # of moving chunks into a wider band
+_HALO = 0.5  # of copying and computing what a neighbouring panel has too
 _STAGING = 3  # of a band so large that it will go through temporary space
 _LONGEST = 4096  # in `chunk_bytes`; a panel is lost to an interruption, and fills one dask task
 
@@ -32,7 +33,8 @@ class Flow(NamedTuple):
 
     def through(self, link: Link) -> Flow:
         low = link.start + link.step * (self.offset + self.spread * (link.step < 0))
-        return Flow(self.cut, self.pace * link.step, low, self.spread * abs(link.step))
+        spread = self.spread * abs(link.step) + max(0, link.width - abs(link.step))
+        return Flow(self.cut, self.pace * link.step, low, spread)
 
     def joined(self, other: Flow) -> Flow:
         low = min(self.offset, other.offset)
@@ -80,6 +82,15 @@ class _Value(NamedTuple):
         return [
             min(n, cuts[flow.cut].size * abs(flow.pace) + flow.spread) if flow else n
             for n, flow in zip(self.shape, self.flows)
+        ]
+
+    def halos(self, cuts: Cuts) -> list[float]:
+        """Along each axis, what a panel needs of its neighbours, as a share of its own."""
+        return [
+            flow.spread / (cuts[flow.cut].size * abs(flow.pace))
+            if flow and cuts[flow.cut].panels > 1
+            else 0
+            for flow in self.flows
         ]
 
 
@@ -146,7 +157,9 @@ class Sizing:
 
     def _add(self, node: Node, flows: Flows, held: bool) -> None:
         value, source = _Value(node.shape, node.dtype.itemsize, flows), source_in(node)
-        self._computed.add(value._replace(flows=tuple([f and f._replace(offset=0) for f in flows])))
+        itemsize = node.op.held_bytes(node) // math.prod(node.shape[1:])
+        unmoved = tuple([flow and flow._replace(offset=0) for flow in flows])
+        self._computed.add(_Value(node.shape, itemsize, unmoved))
         if source and not held:
             grid = chunking(node)
             flows = tuple(
@@ -229,19 +242,26 @@ class Sizing:
         return cost
 
     def _reading(self, value: _Value, cuts: Cuts) -> float:
+        halos = value.halos(cuts)
+        # Along rows alone, a halo costs next to nothing, since they can stream.
+        cost = _HALO * (math.prod([1 + halo for halo in halos]) - 1) if any(halos[1:]) else 0
         if value.chunks is None:
-            return _scattering(value, cuts)
+            return value.nbytes * cost + _scattering(value, cuts)
         sides = value.sides(cuts)
         band = min(sides[0], value.chunks[0]) * math.prod(sides[1:]) * value.itemsize
         good = good_band(math.prod(value.chunks) * value.itemsize, self._chunk_bytes)
-        cost = _crowding(band / good, _STAGING)
+        crowding = _crowding(band / good, _STAGING)
         if value.run_cost:
             run = math.prod(map(min, sides, value.chunks)) * value.itemsize
-            return value.nbytes * (cost + 0.5 + value.run_cost / run)
+            return value.nbytes * (cost + crowding + 0.5 + value.run_cost / run)
         times = 1.0
         for flow, chunk in zip(value.flows, value.chunks):
             times *= _decodes(flow, cuts[flow.cut], chunk) if flow else 1
-        return value.nbytes * (cost + times + _COPY * (tuple(sides[1:]) != value.chunks[1:]))
+        decoding = crowding + times
+        if any(halos[1:]):  # neighbours can share decoded chunks, if each needs only a few
+            window = math.prod(sides) * value.itemsize
+            decoding = min(decoding, _crowding(window / good, _STAGING) + 1)
+        return value.nbytes * (cost + decoding + _COPY * (tuple(sides[1:]) != value.chunks[1:]))
 
 
 def _whole_if_wide(cut: Cut) -> Cut:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from ooc.runtime.accumulators import Accumulator
 from ooc.runtime.planned import PlannedPass
 from ooc.runtime.program import Action, Blocks, Step
 from ooc.runtime.readers import Slot
+from ooc.runtime.sharing import ChunkRing
 from ooc.runtime.windows import Origin
 from ooc.runtime.worker import Worker
 from ooc.storage.protocols import Corner, Sink, Source
@@ -33,6 +34,19 @@ def spans_of(cuts: Sequence[Cut], number: int) -> list[range]:
         number, index = divmod(number, cut.panels)
         spans.append(cut.span(index))
     return spans[::-1]
+
+
+def grouped_index(cuts: Sequence[Cut], group: Corner, number: int) -> list[int]:
+    """Of a panel, where groups of these sides follow in C order, as do the panels of each."""
+    firsts, counts = [], []
+    across = math.prod([cut.panels for cut in cuts])
+    for cut, side in zip(cuts, group):
+        across //= cut.panels
+        before, number = divmod(number, side * across)
+        firsts.append(before * side)
+        counts.append(min(side, cut.panels - firsts[-1]))
+        across *= counts[-1]
+    return [first + int(at) for first, at in zip(firsts, np.unravel_index(number, counts))]
 
 
 class Boxes(Accumulator):
@@ -169,10 +183,14 @@ class Region(NamedTuple):
 
 
 class PanelLoop(Action):
+    """It does the panels in C order, one `group` after another."""
+
     def __init__(
         self, cuts: Sequence[Cut], regions: list[Region], plans: list[PanelPlan], folder: str
     ) -> None:
         self.cuts, self.regions, self._folder = cuts, regions, folder
+        self.group = tuple([cut.panels for cut in cuts])
+        self.rings: Mapping[Hashable, ChunkRing] = {}
         self.plans = plans  # one for each region, to describe it by
         self._idle = [[plan] for plan in plans]
         self._lows = np.array([region.low for region in regions])
@@ -182,14 +200,21 @@ class PanelLoop(Action):
         self.temp_bytes = max(planned.temp_bytes for plan in plans for planned in plan.passes)
         self.steps = max(-(-s.work.rows // s.work.step) for plan in plans for s in plan.passes)
 
+    def share(self, group: Corner, rings: Mapping[Hashable, ChunkRing]) -> None:
+        self.group, self.rings = group, rings
+        for plan in self.plans:
+            plan.place.rings = rings
+
+    def close(self) -> None:
+        for ring in self.rings.values():
+            ring.close()
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "plans": [], "_idle": [[] for _ in self.regions]}
 
     def _locate(self, number: int) -> tuple[int, Corner]:
         """A panel's region, and how far it lies from the first panel of that."""
-        spans = spans_of(self.cuts, number)
-        index = [(span.start + cut.phase) // cut.size for span, cut in zip(spans, self.cuts)]
-        at = 0
+        index, at = grouped_index(self.cuts, self.group, number), 0
         if len(self.regions) > 1:
             at = int(((self._lows <= index) & (self._highs > index)).all(1).argmax())
         sides = zip(index, self.regions[at].low, self.cuts)
@@ -201,6 +226,7 @@ class PanelLoop(Action):
             plan = self._idle[at].pop()
         except IndexError:
             plan = self.regions[at].plan()
+            plan.place.rings = self.rings
         plan.run(step.start, shift, step, self._folder)
         self._idle[at].append(plan)
         return ()

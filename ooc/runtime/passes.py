@@ -41,6 +41,7 @@ class Pass:
         self.temp_bytes = 0  # that each thread takes for itself
         self.rereads = False  # whether it decodes what an earlier pass did
         self.threads, self.most_threads = 1, rows
+        self.keeps_together = False  # whether its threads should work on neighbouring runs
         self.runs_per_claim = 1  # a thread takes several at once if they share a chunk
 
     @property
@@ -94,6 +95,8 @@ class Pass:
             totals[at] = accumulator.merge(totals[at], states[at])
 
     def finish(self, totals: list[State], carries: list[State]) -> None:
+        for line in self.program.lines:
+            line.action.close()
         for accumulator, total in zip(self.accumulators, totals):
             accumulator.finish(total)
         for (op, slot), carry in zip(self.carried, carries):

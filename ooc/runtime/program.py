@@ -58,6 +58,9 @@ class Action:
         """What it reads or writes."""
         return iter(())
 
+    def close(self) -> None:
+        """Let go of what it kept from step to step."""
+
 
 class Read(Action):
     def __init__(self, reader: Reader) -> None:

@@ -32,6 +32,7 @@ class Reader:
     coverage = 1.0  # the share of its inputs that reading all of it touches
     uses_blas = False
     ascends = False  # whether its rows are positions in strictly rising order
+    pins = False  # whether it leaves rows in `Worker.pins` for its next read
     band = 1  # rows that one thread should take together, since they are computed together
 
     def __init__(
@@ -64,6 +65,10 @@ class Reader:
 
     def prefetch(self, start: int, stop: int) -> None:
         """A hint that these rows are read soon."""
+
+    def keeps_first_chunk(self, step: int) -> bool:
+        """Whether a run holds on to it, since the run before ends there and may get there later."""
+        return False
 
     def label(self) -> str:
         return type(self).__name__.removesuffix("Reader").lower()
@@ -287,6 +292,8 @@ class Cursor(Reader):
     lives exactly as long as it is pinned, so there is no cache to size or evict from.
     """
 
+    pins = True
+
     def __init__(self, chunked: Chunked) -> None:
         super().__init__(chunked, [chunked])
         self.chunked, self.band = chunked, chunked.band
@@ -296,7 +303,7 @@ class Cursor(Reader):
 
     @functools.cached_property
     def _below(self) -> set[Reader]:
-        return {reader for reader, _ in self.chunked.walk() if isinstance(reader, Cursor)}
+        return {reader for reader, _ in self.chunked.walk() if reader.pins}
 
     def read(self, start: int, stop: int, worker: Worker) -> np.ndarray:
         chunked, size, length = self.chunked, self.chunked.chunklen, self.shape[0]
@@ -358,7 +365,6 @@ class Cursor(Reader):
             return chunk.rows
 
     def keeps_first_chunk(self, step: int) -> bool:
-        """Whether a run holds on to it, since the run before ends there and may get there later."""
         return isinstance(self.chunked, Stored) and self.read_rows <= _SMALL_CHUNK_STEPS * step
 
     def memory(self, rows: int, aligned: bool = False) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ooc.graph.boxes import Box, Window, lengths
 from ooc.graph.node import Node
 from ooc.runtime.readers import Slot
+from ooc.runtime.sharing import ChunkRing, track
 from ooc.storage.protocols import Corner, Source
 
 
@@ -17,6 +19,7 @@ class Origin:
     """How far along each cut the panel at work lies from the one that was planned."""
 
     shift: tuple[int, ...] = ()
+    rings: Mapping[Hashable, ChunkRing] = {}  # by `track`, for windows that overlap other panels'
 
     def corner(self, box: Box) -> Corner:
         return tuple(
@@ -35,6 +38,11 @@ class Part(Source):
         self.chunklen = self.chunk_shape[0]
 
     @property
+    def ring(self) -> ChunkRing | None:
+        rings = self._origin.rings
+        return rings.get(track(self.store, self._box)) if rings else None
+
+    @property
     def decoded_bytes(self) -> int:
         """Of the chunks that it touches."""
         if self.flat:
@@ -51,7 +59,7 @@ class Part(Source):
         self.read_box((start, *[0] * (out.ndim - 1)), out)
 
     def read_box(self, corner: Corner, out: np.ndarray) -> None:
-        self.store.read_box(self._corner(corner), out[(None,) * self._dropped])
+        (self.ring or self.store).read_box(self._corner(corner), out[(None,) * self._dropped])
 
     def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:
         self.store.prefetch(self._corner(corner), (1,) * self._dropped + shape)

@@ -1,0 +1,1 @@
+"""The functions of `ooc.ndimage`, by SciPy's rules."""
