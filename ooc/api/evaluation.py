@@ -11,6 +11,7 @@ from ooc.jobs import evaluation
 from ooc.jobs.evaluation import Result
 from ooc.meaning.described import by_column, stored
 from ooc.meaning.saving import prepared
+from ooc.meaning.widening import widened
 from ooc.meaning.wrapping import asarray
 from ooc.options import resolve, warn_of_writing
 from ooc.storage.protocols import WriteOptions
@@ -28,7 +29,8 @@ def _results(arrays: tuple[Any, ...], storage: Any, write: WriteOptions) -> list
     results = []
     for item, path in zip(items, paths):
         value, own = prepared(asarray(item), path, write)
-        results.append(Result({k: v._node for k, v in by_column(value).items()}, path, own))
+        columns = {name: column._node for name, column in by_column(value).items()}
+        results.append(widened(value, path, own) or Result(columns, path, own))
     return results
 
 

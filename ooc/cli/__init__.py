@@ -17,6 +17,7 @@ import click
 
 from ooc.cli.commands import COMPLETION_VARIABLE, cli
 from ooc.cli.parameters import as_typed
+from ooc.cli.pipes import without_copies
 from ooc.errors import KernelError, Message, printable
 from ooc.storage.staging import abandon_writes
 
@@ -106,6 +107,7 @@ def _show_warning(message: Any, *where: Any, **details: Any) -> None:
 
 
 def _say(text: str, one_line: bool = True) -> None:
+    text = without_copies(text)
     lines = [" ".join(map(str.strip, text.splitlines()))] if one_line else text.splitlines()
     try:
         click.echo("ooc: " + "\n".join(map(printable, lines)), err=True)

@@ -25,6 +25,7 @@ from ooc.cli.parameters import (
 )
 from ooc.display.picture import PROJECTIONS
 from ooc.errors import CorruptError, FormatError, KernelError, printable, suggestion
+from ooc.storage.formats import refuse_dash
 
 COMPLETION_VARIABLE = "_OOC_COMPLETE"
 
@@ -136,7 +137,7 @@ def convert(
     from ooc.api.converting import copy_dataset, copy_store, dataset_at
 
     job, group = Invocation(settings, [target]), split_member(source)[1]
-    target = split_member(target)[0]
+    target = split_member(target, True)[0]
     files = {path: options for path, _, options in job.stores([source])}
     first, reading = next(iter(files.items()))
     if members or dim or len(dataset_at(first, group, reading) or ()) > 1:
@@ -217,6 +218,7 @@ def verify(paths: list[str], **settings: Any) -> None:
 @click.option("--overwrite", "replace", is_flag=True, help="Replace an existing image.")
 def plot(path: str, index: str | None, output: str, replace: bool, **settings: Any) -> None:
     """Draw a line, a heat map, an image or a histogram of an array."""
+    refuse_dash(output)
     job = Invocation(settings)
     value = job.open(path, index)
     if isinstance(value, ooc.Table):

@@ -14,22 +14,23 @@ from click import UsageError
 
 import ooc
 from ooc.api.faces import face
-from ooc.cli import expression, printing
+from ooc.cli import expression, pipes, printing
 from ooc.cli.parameters import CSV_DIALECT, DECODING, RUNNING, WRITING, flag, given
 from ooc.errors import FormatError, require
 from ooc.meaning.attributes import unapplied
 from ooc.meaning.described import unwarned
 from ooc.meaning.patterns import join, matches
-from ooc.storage.formats import Format, find_format, open_store, refuse_dash
+from ooc.storage.formats import Format, find_format, open_store
 from ooc.storage.protocols import Source, TableSource
 from ooc.storage.tables.partitions import parts
 
 _CONNECT_SECONDS = 10
 
 
-def split_member(text: str) -> tuple[str, str | None]:
+def split_member(text: str, is_output: bool = False) -> tuple[str, str | None]:
     path, _, member = (text, "", "") if os.path.exists(text) else text.partition("::")
-    refuse_dash(path)
+    if path == "-":
+        path = pipes.standard_output() if is_output else pipes.standard_input()
     return os.path.expanduser(path), member or None
 
 
@@ -39,10 +40,12 @@ class Invocation:
     def __init__(self, settings: dict[str, Any], outputs: Sequence[str] = ()) -> None:
         self._running, self._reading = given(settings, RUNNING), given(settings, DECODING)
         self._unused = set(self._reading)
-        self._outputs = [split_member(output) for output in outputs]
+        self._outputs = [split_member(output, True) for output in outputs]
         self.writing = given(settings, WRITING)
         if self.writing and not outputs:
             raise UsageError(f"{flag(next(iter(self.writing)))} needs an output: give -o PATH")
+        if "-" in outputs and self.writing.get("format", "csv") != "csv":
+            raise UsageError("only CSV can go to a pipe: give a path")
         if {"overwrite", "append"} <= self.writing.keys():
             raise UsageError("--overwrite and --append exclude each other")
 

@@ -20,10 +20,7 @@ class _Path(click.Path):
     """Only for completion: opening a path gives the better errors."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        path = value.removeprefix(_ARGUMENT) if value.startswith(f"{_ARGUMENT}-") else value
-        if path.partition("::")[0] == "-":
-            self.fail("ooc reads and writes files, not pipes. It prints a result that has no -o")
-        return path
+        return value.removeprefix(_ARGUMENT) if value.startswith(f"{_ARGUMENT}-") else value
 
 
 PATH = _Path()

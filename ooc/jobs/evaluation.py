@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,17 +19,22 @@ from ooc.runtime.planned import PlannedPass
 from ooc.runtime.readers import Slot
 from ooc.storage import system
 from ooc.storage.formats import create_output
-from ooc.storage.protocols import Output, Sink, Source, WriteOptions
+from ooc.storage.protocols import Output, Sink, WriteOptions
 from ooc.storage.staging import StagedOutput
 
 Nodes = dict[Any, Node]  # a table's columns by name, or an array under None
+
+
+class Premise(Protocol):
+    def check(self) -> None:
+        """Raise if it no longer holds."""
 
 
 class Result(NamedTuple):
     columns: Nodes
     path: Any  # None for memory
     write: WriteOptions
-    extends: Sequence[Source] = ()  # what was found at `path`, and must be there still
+    extends: Sequence[Premise] = ()  # what was found at `path`, and must be there still
 
 
 def _resolved(session: Session, wanted: list[Result]) -> list[Nodes]:

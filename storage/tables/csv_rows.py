@@ -18,6 +18,7 @@ from ooc.storage.tables.csv_plain import first_bytes
 
 arrow_csv: Any = require("pyarrow.csv", "tables")
 _LONGEST_ROW = 16 << 20
+_CELL_ROOM = 8 << 10  # a block's bytes for each column at least, as each costs some calls
 _COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
 
 
@@ -97,7 +98,7 @@ class Rows:
 
     def _utf8(self) -> Iterator[bytes]:
         """All below the header, in pieces. What is UTF-8 already is checked when it is parsed."""
-        size = max(self.block_size, 2048 * len(self.names))
+        size = max(self.block_size, _CELL_ROOM * len(self.names))
         if self.encoding != "utf-8-sig":
             with self.lines(self.first_line) as text:
                 yield from map(str.encode, iter(lambda: text.read(size), ""))

@@ -1,5 +1,6 @@
 """What only a real process shows: imports, signals, pipes and completion."""
 
+import io
 import os
 import signal
 import subprocess
@@ -128,16 +129,26 @@ def test_completion(ok):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ("eval", "a", "a=a.bcolz", "-o", "-"),
-        ("eval", "a", "a=-"),
-        ("convert", "t.csv", "-", "--format", "csv"),
-        ("convert", "a.bcolz", "-::x"),
+        ("convert", "t.csv", "-", "--format", "bcolz"),
         ("plot", "a.bcolz", "-o", "-"),
     ],
 )
-def test_a_dash_is_no_file(shell, arguments):
+def test_only_csv_goes_to_a_pipe(shell, arguments):
     status, _, err = shell(*arguments)
     assert status and "pipe" in err and sorted(os.listdir()) == ["a.bcolz", "t.csv"]
+
+
+def test_a_dash_is_csv_on_standard_input_and_output(shell, ok, monkeypatch):
+    def given(text):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+
+    given("n;city\n1;Oslo\n2;Zürich\n")
+    assert ok("eval", "t[n > 1]", "t=-", "n=-::n", "-o", "-") == "n,city\n2,Zürich\n"
+    assert ok("convert", "t.csv::x", "-", "--delimiter", ",") == "value\n1\n2\n3\n"
+    given("a,b\n1,2\n3\n")
+    status, out, err = shell("convert", "-", "-")
+    assert (status, out) == (1, "") and "error: standard input, line 3" in err
+    assert sorted(os.listdir()) == ["a.bcolz", "t.csv"]
 
 
 def test_a_name_may_begin_with_a_dash(ok):

@@ -1,15 +1,18 @@
 import csv
+import gzip
 import importlib.util
+import os
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from samples import sample
 from stores import get, identical, put
 
-from ooc.errors import FormatError
+from ooc.errors import CorruptError, FormatError
 from ooc.storage.formats import open_store
 
 CLEAN = "id,city,price,day\n1,Zürich,1234.5,2024-01-31\n2,Oslo,-0.25,2024-03-04\n"
@@ -222,7 +225,8 @@ def test_names(read, tmp_path):
     assert [column.shape for column in read("a,b\n").values()] == [(0,), (0,)]
 
 
-def test_changes_late_in_the_file(read):
+def test_changes_late_in_the_file(read, monkeypatch):
+    monkeypatch.setattr("ooc.storage.tables.csv_source._BLOCK_BYTES", 100_000)
     rows = 60000
     text = "n,gap,s\n" + "".join(f'{at},{at},"a\nb"\n' for at in range(rows)) + "0.5,,longer\n"
     table = read(text)
@@ -301,3 +305,54 @@ def test_a_number_has_one_kind_of_separator(read):
 
 def test_a_given_date_format_goes_before_iso(read):
     assert read("a,b\n2024-01-02,1\n", date_format="%Y-%d-%m")["a"] == np.datetime64("2024-02-01")
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.tsv.zst"])
+def test_compressed_files(tmp_path, name):
+    for _ in range(2):
+        assert identical(get(put(tmp_path / name, TABLE, overwrite=True)), TABLE)
+    assert identical(get(tmp_path / name), TABLE)
+    text = pa.input_stream(tmp_path / name).read().decode()
+    assert text.replace("\t", ",") == CLEAN and ("\t" in text) == ("tsv" in name)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-12])
+    with pytest.raises(CorruptError, match=name):
+        get(tmp_path / name)
+    halves = (gzip.compress(part.encode("cp1252")) for part in (GERMAN[:30], GERMAN[30:]))
+    (tmp_path / "u.csv.gz").write_bytes(b"".join(halves))
+    assert identical(get(open_store(tmp_path / "u.csv.gz", encoding="cp1252")), TABLE)
+
+
+COLUMNS = [
+    ["1", "-20", "0", "300"],
+    ["1.5", "-0.25", "3", "1e3"],
+    ["2024-01-02 03:04:05", "2024-01-02T03:04"],
+    ["2024-01-02T03:04:05.123456789Z", "2024-01-02 03:04+01:00"],
+    ["2024-01-02"],
+]
+ODD = ["", "NA", "007", "0x1F", "-0", " 5", "+5", "1.234", "nan", "inf", "1e400", "x", '"1,5"', "-"]
+ODD += [str(2**53 + 1), str(2**63), "-999", "2024-02-30", "2024-01-02T03", "2500-01-02", '"a\nb"']
+ODD += [cell for column in COLUMNS for cell in column]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_blocks_of_plain_cells_mean_what_each_cell_means(read, monkeypatch):
+    def outcome(text, options):
+        try:
+            return read(text, **options)
+        except FormatError:
+            return {}
+
+    rng = np.random.default_rng(0)
+    for _ in range(int(os.environ.get("OOC_TRIALS", 60))):
+        cells = rng.choice(COLUMNS[rng.integers(len(COLUMNS))], 40).tolist()
+        for at in rng.integers(0, 40, rng.integers(3)):
+            cells[at] = rng.choice(ODD)
+        text = one_column(cells).replace("\n", rng.choice(["\n", "\r\n", "\r"]))
+        options = {"missing": "-999"} if rng.random() < 0.2 else {}
+        with monkeypatch.context() as patch:
+            patch.setattr("ooc.storage.tables.csv_cells.Profile._survey_plain", lambda *_: None)
+            expected = outcome(text, options)
+        with monkeypatch.context() as patch:
+            patch.setattr("ooc.storage.tables.csv_rows._CELL_ROOM", 1)
+            patch.setattr("ooc.storage.tables.csv_source._BLOCK_BYTES", int(rng.integers(90, 600)))
+            assert identical(outcome(text, options), expected), (cells, options)
