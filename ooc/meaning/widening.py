@@ -8,27 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.errors import Error
-from ooc.functions.elementwise import astype, pointwise
+from ooc.functions.elementwise import astype
 from ooc.functions.handles import Columns
 from ooc.functions.joining import concat
-from ooc.graph.kinds import leaf, source_in
-from ooc.graph.node import Node
+from ooc.graph.kinds import source_in
 from ooc.jobs.evaluation import Result
+from ooc.meaning.agreeing import of_one_type
 from ooc.meaning.attributes import PACKING
-from ooc.meaning.described import Described, by_column
+from ooc.meaning.described import Described, by_column, stored
 from ooc.meaning.saving import appended_to
-from ooc.storage.formats import cast_exactly, find_format, is_lossless, json_attrs
+from ooc.storage.formats import find_format, is_lossless, json_attrs
 from ooc.storage.protocols import Source, WriteOptions
 from ooc.storage.updating import options_like
 
 _NOTES = ("ooc_nulls", "ooc_type")  # which are true of a column if they are of any of its rows
-
-
-def cast_or_refuse(x: Node, dtype: np.dtype) -> Node:
-    """To a type that `is_lossless`. Large integers and far times are checked as they stream."""
-    if x.dtype != dtype and x.dtype.kind in "iuMm" and x.dtype.itemsize == 8:
-        return pointwise(cast_exactly, x, dtype, dtype)
-    return astype(x, dtype)
 
 
 def _holding(old: Source, new: Described, in_table: bool) -> np.dtype | None:
@@ -83,8 +76,8 @@ def widened(value: Described | Columns, path: Any, options: WriteOptions) -> Res
         return None
     columns, attrs = {}, {}
     for name, old in olds.items():
-        dtype = np.dtype(dtypes[name])
-        columns[name] = concat([cast_or_refuse(x, dtype) for x in (leaf(old), news[name]._node)])
+        parts = of_one_type([(old.name, stored(old)), ("what is appended", news[name])])
+        columns[name] = astype(concat(parts), dtypes[name])
         notes = {key: said for key, said in news[name].attrs.items() if key in _NOTES}
         attrs[name] = notes | old.attrs if format.has_attrs else {}
         if name in wider:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import array as plain
 import bisect
+import functools
 import mmap
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ooc.errors import Error
 from ooc.storage.staging import write_at
 from ooc.storage.system import descriptor
 from ooc.storage.tables.columns import as_text, decoded, pa, pc, text_kind, value_type
-from ooc.storage.tables.source import BATCH_ROWS
+from ooc.storage.tables.source import BATCH_ROWS, Scan
 from ooc.storage.temporary import TemporaryFolder
 
 STAGING = threading.RLock()  # for staging that a read begins, so that its memory does not add up
@@ -95,11 +96,23 @@ class Batches:
         self._places.extend(place)
         self._starts.append(self._starts[-1] + rows)
 
-    def scan(self, start: int, stop: int, most_rows: int = BATCH_ROWS) -> Iterator[Any]:
+    @property
+    def largest(self) -> int:
+        """The bytes that a scan keeps mapped."""
+        return max(self._places[1::2], default=0)
+
+    def scanner(self) -> Scan:
+        """For one thread. It keeps the array that it read last."""
+        return functools.partial(self.scan, load=functools.lru_cache(maxsize=1)(self._array))
+
+    def scan(
+        self, start: int, stop: int, most_rows: int = BATCH_ROWS,
+        load: Callable[[int], Any] | None = None,
+    ) -> Iterator[Any]:  # fmt: skip
         while start < stop:
             at = bisect.bisect_right(self._starts, start) - 1
             end = min(stop, self._starts[at + 1], start + most_rows)
-            yield self._array(at).slice(start - self._starts[at], end - start)
+            yield (load or self._array)(at).slice(start - self._starts[at], end - start)
             start = end
 
 

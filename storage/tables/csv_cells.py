@@ -53,7 +53,7 @@ _TIMES = {"day", "time", "zoned"}
 _TYPED = re.compile("|".join(_KINDS[kind] for kind in (*_NUMBERS, *_TIMES, "code")), re.ASCII)
 _PATTERNS = {kind: re.compile(pattern, re.ASCII) for kind, pattern in _KINDS.items()}
 _LETTERED = pa.array(["true", "false", "inf", "infinity"])  # all others that begin so are words
-_SAMPLE = 16
+_SAMPLE = 8
 _DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y.%m.%d"]
 _DAYS += ["%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y-%m-%d"]
 _DAYS += ["%d/%m/%y", "%m/%d/%y", "%d-%b-%y"]
@@ -154,7 +154,7 @@ class Found(NamedTuple):
     kind: str
     cells: int
     example: tuple[int, str]  # its row, and the cell
-    values: Any  # distinct ones, among them all that could decide the type
+    telling: list[str]  # among them all that could decide the type
 
 
 class Survey(NamedTuple):
@@ -164,7 +164,7 @@ class Survey(NamedTuple):
     nbytes: int  # of the cells
     width: int
     absent: set[str]
-    values: Any  # those that are not absent, as in `Found`
+    values: Any  # the distinct ones that are not absent; only some, if they are plain
     found: list[Found]
 
 
@@ -183,6 +183,19 @@ def _by_kind(values: Any) -> Iterator[tuple[str, np.ndarray]]:
     is_word[left] = True
     if is_word.any():
         yield "word", np.flatnonzero(is_word)
+
+
+def _telling(kind: str, values: Any, positions: np.ndarray) -> list[str]:
+    """Long integers, a number with a fraction, and the finest time."""
+    if kind not in ("integer", ".", ",", "time", "zoned"):
+        return []
+    values = values.take(positions)
+    if kind in _TIMES:
+        digits = pc.binary_length(pc.replace_substring_regex(values, r"^[^.]*\.?(\d*).*", r"\1"))
+        return [values[int(digits.to_numpy().argmax())].as_py()]
+    broken = pc.match_substring(values, kind)
+    long = pc.and_not(pc.greater(pc.binary_length(values), 15), broken)
+    return [*values.filter(long).to_pylist(), *values.filter(broken)[:1].to_pylist()]
 
 
 class Profile:
@@ -221,13 +234,15 @@ class Profile:
         if not plain:
             return None
         found, (array, width, _) = plain
-        return Survey(array, nbytes, width, absent, found.values, [found])
+        return Survey(array, nbytes, width, absent, pa.array(found.telling, pa.string()), [found])
 
     def _as_plain(self, cells: Any) -> tuple[Found, Plain] | None:
-        rows = np.flatnonzero(cells.is_valid().to_numpy(zero_copy_only=False))[:_SAMPLE].tolist()
+        rows: Any = range(min(len(cells), _SAMPLE))
+        if cells.null_count:
+            rows = pc.indices_nonzero(cells.is_valid())[:_SAMPLE].to_pylist()
         examples: dict[str, tuple[int, str]] = {}
-        for row, cell in zip(rows, cells.take(pa.array(rows, pa.int64())).to_pylist()):
-            examples.setdefault(_kind_of(cell), (row, cell))
+        for row in rows:
+            examples.setdefault(_kind_of(cell := cells[row].as_py()), (row, cell))
         kinds, plain = set(examples), None
         if kinds == {kind := "integer"} and not self._given_format:
             plain = plain_numbers(cells, pa.int64())
@@ -239,8 +254,8 @@ class Profile:
         if not plain:
             return None
         example = examples.get(kind) or self._examples[kind]
-        values = pa.array([example[1], *(cells[int(row)].as_py() for row in plain.telling)])
-        return Found(kind, len(cells) - cells.null_count, example, values), plain
+        telling = [example[1], *filter(None, (cells[int(row)].as_py() for row in plain.telling))]
+        return Found(kind, len(cells) - cells.null_count, example, telling), plain
 
     def _survey_each(self, cells: Any) -> Survey:
         coded = cells.dictionary_encode()
@@ -253,33 +268,32 @@ class Profile:
         values, found = values.take(present), []
         for kind, hits in _by_kind(values):
             first = int(np.argmax(numbers == present[hits[0]])), values[int(hits[0])].as_py()
-            found.append(Found(kind, int(counts[present[hits]].sum()), first, values.take(hits)))
+            count = int(counts[present[hits]].sum())
+            found.append(Found(kind, count, first, _telling(kind, values, hits)))
         return Survey(coded, cells.nbytes, pc.max(widths).as_py() or 0, absent, values, found)
 
     def add(self, survey: Survey) -> None:
         self.absent |= survey.absent
         self.width, self.nbytes = max(self.width, survey.width), self.nbytes + survey.nbytes
-        if len(survey.values):
+        if len(survey.values) and self._formats != []:
             self._try_dates(survey.values)
-        for kind, cells, (row, cell), values in survey.found:
+        for kind, cells, (row, cell), telling in survey.found:
             self.counts[kind] += cells
             self._examples.setdefault(kind, (self.rows + row + 1, cell))
-            self._measure(kind, values)
+            for cell in telling:
+                self._measure(kind, cell)
         self._proven = {"."} & set(self.counts) if self._fractions else set()
         self.rows += len(survey.array)
 
-    def _measure(self, kind: str, values: Any) -> None:
-        if kind in ("integer", ".", ","):
-            if kind != "integer":  # only those like 1,234,567 are whole
-                whole = values.filter(pc.invert(pc.match_substring(values, kind)))
-                self._fractions, values = self._fractions or len(whole) < len(values), whole
-            for cell in values.filter(pc.greater(pc.binary_length(values), 15)).to_pylist():
-                value = int(re.sub(r"[^-\d]", "", cell.replace("\u2212", "-"))[:300])
-                self._low, self._high = min(self._low, value), max(self._high, value)
-                self._inexact = self._inexact or (cell if float(value) != value else None)
-        elif kind in ("time", "zoned"):
-            digits = pc.extract_regex(values, r"\.(?P<digits>\d+)").drop_null().field(0)
-            self._subsecond = max(self._subsecond, pc.max(pc.binary_length(digits)).as_py() or 0)
+    def _measure(self, kind: str, cell: str) -> None:
+        if kind in (".", ",") and kind in cell:
+            self._fractions = True
+        elif kind in ("integer", ".", ","):  # the like of 1,234,567 is whole too
+            value = int(re.sub(r"[^-\d]", "", cell.replace("\u2212", "-"))[:300])
+            self._low, self._high = min(self._low, value), max(self._high, value)
+            self._inexact = self._inexact or (cell if float(value) != value else None)
+        elif fraction := re.search(r"\.(\d+)", cell):
+            self._subsecond = max(self._subsecond, len(fraction[1]))
 
     def _try_dates(self, values: Any) -> None:
         if self._formats is None:

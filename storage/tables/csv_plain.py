@@ -62,12 +62,13 @@ def plain_numbers(cells: Any, kind: Any) -> Plain | None:
             return None
     if (array := _cast(cells, kind)) is None:
         return None
-    low, high = pc.min_max(array).as_py().values()
-    telling = []
-    if max(-low, high) >= 2**53:
+    values, telling = (array.fill_null(0) if array.null_count else array).to_numpy(), []
+    most = max(-values.min().item(), values.max().item())
+    if most < 2**31 and kind == pa.int64():  # which then take less room while they are staged
+        array = array.cast(pa.from_numpy_dtype(np.min_scalar_type(-most - 1)), safe=False)
+    elif most >= 2**53:
         if kind == pa.float64():
             return None
-        values = array.fill_null(0).to_numpy()
         with np.errstate(invalid="ignore"):
             inexact = values.astype(float).astype(np.int64) != values
         telling = [inexact.argmax(), values.argmin(), values.argmax()]
@@ -80,12 +81,12 @@ def plain_times(cells: Any, kind: str) -> Plain | None:
     width = int(lengths.max())
     if kind != "day" and lengths.min() < _MINUTE_LENGTH:
         return None
-    row = pc.index(pc.binary_length(cells), width).as_py()
-    fraction = re.search(r"\.(\d{1,9})", cells[row].as_py())
+    row = pc.index(pc.binary_length(cells), width).as_py() if cells.null_count else lengths.argmax()
+    fraction = re.search(r"\.(\d{1,9})", cells[int(row)].as_py())
     unit = ("s", "ms", "us", "ns")[-(-len(fraction[1]) // 3) if fraction else 0]
     if unit == "ns":  # some versions of Arrow wrap around beyond its years
-        tens, ones = (data.take(starts + at, mode="clip").astype(int) - _ZERO for at in (0, 1))
-        if (abs(10 * tens + ones - 19) > 2).any():  # the century
+        tens, ones = (data[at:].take(starts, mode="clip") - _ZERO for at in (0, 1))
+        if (10 * tens + ones - 17 > 4).any():  # the years 1700 to 2199 are safe
             return None
     zone = "UTC" if kind == "zoned" else None
     array = _cast(cells, pa.date32() if kind == "day" else pa.timestamp(unit, zone))

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO
 
+import numpy as np
+
 from ooc.errors import CorruptError, FormatError, Message, Option, require
 from ooc.storage.tables.columns import pa, pc
 from ooc.storage.tables.csv_plain import first_bytes
@@ -32,6 +34,17 @@ def count_lines(data: bytes) -> int:
 
 def _matches(data: bytes, pattern: str) -> bool:
     return bool(pc.match_substring_regex(data, pattern).as_py())
+
+
+def _is_well_quoted(data: bytes, delimiter: str) -> bool:
+    """Whether all quotes pair up around cells, as programs write them. Faster than a pattern."""
+    if b'"' not in data:
+        return True
+    text, may_adjoin = np.frombuffer(data, np.uint8), np.zeros(256, bool)
+    may_adjoin[list(f'"\r\n{delimiter}'.encode())] = True
+    quotes = np.flatnonzero(text == ord('"'))
+    outside = np.concatenate([text.take(quotes[::2] - 1), text.take(quotes[1::2] + 1)])
+    return not len(quotes) % 2 and bool(may_adjoin.take(outside).all())
 
 
 class Lines(NamedTuple):
@@ -131,7 +144,7 @@ class Rows:
             last = piece.rfind(b"\n")
             end = max(last, piece.rfind(b"\r", last + 1, -1)) + 1  # never within a CRLF
             data = b"".join([b"\n", *waiting, memoryview(piece)[:end]]) if end else b""
-            if end and (b'"' not in data or _matches(data, whole)):
+            if end and (_is_well_quoted(data, self.delimiter) or _matches(data, whole)):
                 if data != b"\n\n":
                     yield Lines(offset, data)
                 offset, waiting = offset + len(data) - 1, [piece[end:]]

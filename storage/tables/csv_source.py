@@ -26,7 +26,7 @@ from ooc.storage.tables.types import ZONE
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _MOST_THREADS = 8  # beyond which they would wait for Python
-_BLOCK_BYTES = 2 << 20
+_BLOCK_BYTES = 4 << 20
 
 
 def _in_order(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
@@ -119,11 +119,11 @@ class CsvFile(TableFile):
             super().check()
 
     def scan(self, column: str, places: int = 1) -> Scan:
-        def scan(start: int, stop: int) -> Iterator[Any]:
-            self.stage()
-            return self._batches[column].scan(start, stop)
+        self.stage()
+        return self._batches[column].scanner()
 
-        return scan
+    def scan_bytes(self, column: str) -> int:
+        return self._batches[column].largest if self._batches else _BLOCK_BYTES // len(self.dtypes)
 
     def stage(self) -> None:
         if self._is_staged():

@@ -151,7 +151,10 @@ class ArrowColumn(Source):
                 values = flattened(array.slice(first, self.chunklen), self.shape[1:], self.name)
                 if values.null_count and self.dtype.kind in "biu":
                     raise CorruptError(f"{self.name} has nulls, which its metadata denies")
-                flat[at : at + len(values)] = to_numpy(values, self.dtype)
+                is_plain = pa.types.is_integer(values.type) and not values.null_count
+                flat[at : at + len(values)] = (
+                    values.to_numpy() if is_plain else to_numpy(values, self.dtype)
+                )
                 at += len(values)
 
     def bounds(self) -> Statistics | None:
@@ -205,7 +208,7 @@ class TextColumn(ArrowColumn, TextSource):
     def _give(self, dtype: np.dtype) -> None:
         self.dtype, weight = dtype, self._weight
         self.is_padded = dtype.itemsize > max(_PADDED_BYTES, _PADDED_FACTOR * weight)
-        self._cut(batch_rows(max(dtype.itemsize, weight // 2)), 3 * (dtype.itemsize + weight) + 32)
+        self._cut(batch_rows(max(dtype.itemsize, weight) // 2), 3 * (dtype.itemsize + weight) + 32)
         self.read_overhead += 4 * min(PIECE_BYTES, self.read_overhead) * bool(self.functions)
 
     @property
