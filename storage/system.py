@@ -76,6 +76,12 @@ def usable_memory() -> int:
     return _machine_memory() if limit == resource.RLIM_INFINITY else min(limit, _machine_memory())
 
 
+def release_freed_memory() -> None:
+    """glibc keeps what each thread has freed, for that thread alone."""
+    if trim := getattr(_libc, "malloc_trim", None):
+        trim(0)
+
+
 def peak_rss() -> int:
     """The most bytes that this process has had resident."""
     if _LINUX:  # where getrusage would count the peak of the process that started this one

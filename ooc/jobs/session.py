@@ -27,6 +27,7 @@ from ooc.runtime.progress import Progress
 from ooc.runtime.readers import Retained, Slot, Temporary
 from ooc.storage.protocols import Grid, Source
 from ooc.storage.scratch import Scratch
+from ooc.storage.system import release_freed_memory
 from ooc.storage.temporary import TemporaryFolder
 
 # In a chain of filters each is measured through all before it, so one in so many is kept.
@@ -234,3 +235,5 @@ class Session(contextlib.ExitStack):
         work.finish(totals, carries)
         for value in planned.drops:
             value.close()
+        if 2 * planned.peak_memory > self.options.memory:
+            release_freed_memory()

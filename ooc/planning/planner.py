@@ -24,7 +24,7 @@ from ooc.storage.system import usable_cores
 
 _BAND_SHARES = (16, 32, 64, 256)  # of the budget; several sorts at once need the small ones
 _FEW_STORES, _STORE_BYTES = 64, 20 << 10  # each further input takes this to describe and plan
-_RESERVE = 6  # one part in so many stays free if it can, as each thread's allocator keeps some
+_RESERVE = 5  # one part in so many stays free if it can, as each thread's allocator keeps some
 _WAITING_THREADS = 64
 _COPYING = Input | Concatenation  # these use only buffers that the plan knows of
 

@@ -51,6 +51,7 @@ class Hdf5Sink(ChunkedSink):
         nbytes = math.prod(self._grid) * meant.itemsize
         self.write_overhead = self._coding.memory(encodes=True) if self._coding else 4 * nbytes
         self.write_overhead += self.own_overhead(nbytes, dtype) + LIBRARY_BYTES
+        self.write_overhead += 2 * nbytes  # HDF5's copies, which each thread's allocator keeps
         self.write_overhead += 3 * nbytes * (dtype.kind == "U" or bool(old))
 
     @contextmanager
