@@ -24,7 +24,6 @@ from ooc.storage.tables.columns import (
     find_row_shape,
     flattened,
     pa,
-    pc,
     text_kind,
     value_type,
 )
@@ -336,8 +335,8 @@ def _validate(array: Any, text_too: bool) -> None:
     if text_too:
         array.validate(full=True)
     elif pa.types.is_dictionary(array.type) and array.null_count < len(array):
-        low, high = pc.min_max(array.indices).as_py().values()
-        if low < 0 or high >= len(array.dictionary):
+        codes = (array.indices.drop_null() if array.null_count else array.indices).to_numpy()
+        if codes.view(f"u{codes.itemsize}").max() >= len(array.dictionary):
             raise ValueError("a page refers to a value that its dictionary lacks")
 
 

@@ -203,6 +203,8 @@ class TextColumn(ArrowColumn, TextSource):
         self.functions: tuple[TextFunction, ...] = ()
         self.words: Words | None = None
         self._weight = table.weights[column]
+        self._last: tuple[Any, np.ndarray] | None = None
+        self.kept_bytes += min(self.kept_bytes, PIECE_BYTES)
         self._give(self.dtype)
 
     def _give(self, dtype: np.dtype) -> None:
@@ -250,9 +252,18 @@ class TextColumn(ArrowColumn, TextSource):
         except ValueError:
             raise FormatError(f"{self.name} holds text that its dictionaries lack") from None
 
+    def _remembered(self, words: Any) -> np.ndarray:
+        """The batches of a row group all bring its dictionary. One thread's copy keeps the last."""
+        if self._last and self._last[0].equals(words):
+            return self._last[1]
+        values = self._converted(words)
+        if self._scan and words.nbytes + values.nbytes <= PIECE_BYTES:
+            self._last = words, values
+        return values
+
     def _fill(self, arrays: Iterator[Any], out: np.ndarray) -> None:
         pieces = list(map(split, arrays))
-        values = self._converted(pa.concat_arrays([words for words, _ in pieces]))
+        values = self._remembered(pa.concat_arrays([words for words, _ in pieces]))
         for words, numbers in pieces:
             if numbers is None:
                 out[: len(words)] = values[: len(words)]
