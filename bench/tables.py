@@ -20,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from processes import (
     THREADS,
+    Failure,
     Worker,
     cached,
     chosen,
@@ -35,6 +36,7 @@ from processes import (
 ROWS, SYMBOLS, VENUES, ACCOUNTS = 20_000_000, 3000, 12, 1_000_000
 OPEN, MINUTES = np.datetime64("2024-03-01T14:30", "ns"), 390
 OUT_OF_THE_RACE = 2  # a peer this many times slower than the best one is not timed again
+IMPORTING = 0.3  # seconds, which a first run is allowed on top of that
 
 
 @functools.cache
@@ -96,8 +98,7 @@ class GroupBy(NamedTuple):
         return f"select {', '.join(self.keys)}, {wanted} from trades group by all"
 
     def sums(self, trades):
-        key = functools.reduce(lambda a, b: a * ACCOUNTS + b, [trades[name] for name in self.keys])
-        key = key if len(self.keys) == 1 else key // ACCOUNTS * VENUES + key % ACCOUNTS
+        key = functools.reduce(lambda a, b: a * VENUES + b, [trades[name] for name in self.keys])
         counts, totals = np.bincount(key), np.bincount(key, trades["price"])
         means = totals[counts > 0] / counts[counts > 0]
         return {"rows": len(means), "volume": trades["size"].sum(), "price": means.sum()}
@@ -234,33 +235,25 @@ def timed(run, case, paths, sums):
     return seconds
 
 
-def race(case, path_of, sums, repeats):
-    """The seconds of each engine."""
-    with contextlib.ExitStack() as stack:
-        engines = {
-            name: (stack.enter_context(Worker()), run) for name, run in (OURS | PEERS).items()
-        }
+def race(case, workers, path_of, sums, repeats):
+    """The seconds of each engine, and the names of those that were timed to the end."""
 
-        def once(name, sums):
-            paths = [
-                path_of(table, "bcolz" if "bcolz" in name else "parquet") for table in case.tables
-            ]
-            return engines[name][0].call(timed, engines[name][1], case, paths, sums)
+    def once(name, sums):
+        paths = [path_of(table, "bcolz" if "bcolz" in name else "parquet") for table in case.tables]
+        return workers[name].call(timed, (OURS | PEERS)[name], case, paths, sums)
 
-        first = {name: once(name, sums) for name in engines}
-        best = min(first[name] for name in PEERS)
-        racing = [
-            name for name in engines if name in OURS or first[name] < OUT_OF_THE_RACE * best + 0.5
-        ]
-        rounds = [[once(name, {}) for name in racing] for _ in range(repeats)]
+    first = {name: once(name, sums) for name in workers}
+    limit = OUT_OF_THE_RACE * min(first[name] for name in PEERS) + IMPORTING
+    racing = [name for name in workers if name in OURS or first[name] < limit]
+    rounds = [[once(name, {}) for name in racing] for _ in range(repeats)]
     return first | dict(zip(racing, map(statistics.median, zip(*rounds)))), racing
 
 
-def speeds(names, path_of, sums_of, repeats):
+def speeds(names, workers, path_of, sums_of, repeats):
     header("seconds", *OURS, *PEERS, "best peer / ooc, bcolz", "best peer / ooc, Parquet")
     ratios = {}
     for name in names:
-        seconds, racing = race(CASES[name], path_of, sums_of(name), repeats)
+        seconds, racing = race(CASES[name], workers, path_of, sums_of(name), repeats)
         ratios[name] = [min(seconds[peer] for peer in PEERS) / seconds[ours] for ours in OURS]
         cells = [
             f"{s:#.3g}" if engine in racing else f"({s:#.3g})" for engine, s in seconds.items()
@@ -302,7 +295,8 @@ def weigh(name, path, out):
     (job, read), trades = BEYOND[name], ooc.open(path)
     budget = sum(trades[column].nbytes for column in read.split()) // 10
     options = {"threads": THREADS, "progress": False, "overwrite": True}
-    job(trades[:20_000]).save(out, memory=400_000, chunk_bytes=4096, chunklen=100, **options)
+    few = ooc.Table(trades[:20_000].compute())
+    job(few).save(out, memory=1_000_000, chunk_bytes=4096, chunklen=100, **options)
     run = weighed(lambda: len(job(trades).save(out, memory=budget, **options)))
     remove(out)
     return budget, run
@@ -311,8 +305,12 @@ def weigh(name, path, out):
 def memories(names, path, out):
     header("case", "budget, MB", "rise, MB", "seconds", "rows of the result")
     for name in names:
-        with Worker() as worker:
-            budget, run = worker.call(weigh, name, path, out)
+        try:
+            with Worker() as worker:
+                budget, run = worker.call(weigh, name, path, out)
+        except Failure as failure:
+            row(name, "", failure, "", "")
+            continue
         verdict = megabytes(run.rise) + " OVER" * (run.rise > budget)
         row(name, megabytes(budget), verdict, f"{run.seconds:#.3g}", f"{run.result:,}")
 
@@ -339,7 +337,9 @@ def main():
 
         print(f"{rows:,} trades, and as many quotes; {THREADS} threads.")
         if racing := [name for name in names if name in CASES]:
-            speeds(racing, path_of, sums_of, options.repeats)
+            with contextlib.ExitStack() as stack:
+                workers = {name: stack.enter_context(Worker()) for name in OURS | PEERS}
+                speeds(racing, workers, path_of, sums_of, options.repeats)
         if weighing := [name for name in names if name in BEYOND]:
             memories(weighing, path_of("trades", "bcolz"), f"{outputs}/result.bcolz")
 

@@ -28,6 +28,10 @@ class ByteKernel(Module):
     def arrays(self, count: int) -> list[Value]:
         return [self._address(memory.ArrayArgument(self.function, at).data) for at in range(count)]
 
+    def reserve(self, dtype: np.dtype, count: int) -> Value:
+        """Room on the stack."""
+        return self._address(memory.reserve(self.function, dtype, count))
+
     def _address(self, pointer: str) -> Value:
         return self.zero.derive(f"ptrtoint ptr {pointer} to i64")
 

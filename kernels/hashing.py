@@ -8,6 +8,7 @@ collides, so that it costs what direct indexing does.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from ooc.kernels.values import INDEX, Value, Variable, where
 NUMBER, _WORD = np.dtype(np.uint32), np.dtype(np.uint64)
 _GOLDEN = 0x9E3779B97F4A7C15
 _MOST_UNROLLED = 64  # bytes
-_AHEAD = 12  # entries between asking for memory and using it
+_BATCH = 128  # entries whose memory is asked for at once
 Key = Sequence[Value]  # the address of each of its columns
 
 
@@ -99,10 +100,10 @@ class _Table(ByteKernel):
             hashed.set((mixed ^ (mixed >> 32)) * _GOLDEN)
         return (hashed.get() >> (64 - self.bits).convert(_WORD)).convert(INDEX)
 
-    def find(self, key: Key) -> tuple[Value, Value]:
+    def find(self, key: Key, home: Value) -> tuple[Value, Value]:
         """The number of the key's entry or 0, and the address in the index that has it."""
         function, last = self.function, (self.zero.like(1) << self.bits) - 1
-        place, number = Variable(self.home(key)), Variable(self.zero)
+        place, number = Variable(home), Variable(self.zero)
         with function.until() as done:
             number.set(self.number(self.index + place.get() * 4, NUMBER))
             with function.when(number.get() != 0):
@@ -137,15 +138,21 @@ class _Table(ByteKernel):
 
 
 def add_rows(layout: EntryLayout) -> list[str]:
-    """Given the columns of keys and then those of values, each row updates the entry of its key."""
+    """Given the columns of keys and then those of values, each row updates the entry of its key.
+
+    With an index of one place, each row gets an entry of its own.
+    """
     code = _Table(layout, len(layout.keys) + len(layout.columns))
     function, columns = code.function, code.more[len(layout.keys) :]
     with function.loop(code.zero, code.rows) as row:
         key = code.key_at(code.more, row)
-        number, address = code.find(key)
-        entry = Variable(code.entry(number))
-        with function.when(number == 0):
-            entry.set(new := code.add(address))
+        number, address = Variable(code.zero), Variable(code.index)
+        with function.when(code.bits > 0):
+            for variable, found in zip((number, address), code.find(key, code.home(key))):
+                variable.set(found)
+        entry = Variable(code.entry(number.get()))
+        with function.when(number.get() == 0):
+            entry.set(new := code.add(address.get()))
             for source, target, dtype in zip(key, code.key_in(new), layout.keys):
                 code.copy(source, target, dtype.itemsize)
             for statistic, rule in code.reducers():
@@ -154,9 +161,9 @@ def add_rows(layout: EntryLayout) -> list[str]:
         values = [code.load(c + row * t.itemsize, t) for c, t in zip(columns, layout.columns)]
         for statistic, rule in code.reducers():
             x = code.zero if statistic.column is None else values[statistic.column]
-            state = code.load_state(entry.get(), statistic)
-            state = rule.update(state, cast(x, statistic.dtype), code.first_row + row)  # type: ignore[assignment]
-            code.store_state(entry.get(), statistic, state)
+            before, at = code.load_state(entry.get(), statistic), code.first_row + row
+            after = rule.update(before, cast(x, statistic.dtype), at)
+            code.store_state(entry.get(), statistic, after)
     return code.finish()
 
 
@@ -164,25 +171,32 @@ def add_entries(layout: EntryLayout) -> list[str]:
     """Each of some later entries is copied if its key is new, and else merged."""
     code = _Table(layout, 1)
     function, (later,) = code.function, code.more
+    homes = code.reserve(INDEX, _BATCH)
 
-    def slot_of(row: Value) -> Value:
-        row = where(row < code.rows, row, 0)
-        return code.index + code.home(code.key_in(later + row * code.size)) * 4
+    @contextlib.contextmanager
+    def batch(first: Value) -> Iterator[tuple[Value, Value]]:
+        with function.loop(
+            first, where(code.rows < first + _BATCH, code.rows, first + _BATCH)
+        ) as at:
+            yield later + at * code.size, homes + (at - first) * 8
 
-    with function.loop(code.zero, code.rows) as row:
-        code.prefetch(slot_of(row + 2 * _AHEAD), 1)
-        coming = code.entry(code.number(slot_of(row + _AHEAD), NUMBER))
-        code.prefetch(coming, 1)
-        code.prefetch(coming + (code.size - 1), 1)
-        theirs = later + row * code.size
-        number, address = code.find(code.key_in(theirs))
-        with function.when(number == 0):
-            code.copy(theirs, code.add(address), code.size)
-        with function.when(number != 0):
-            ours = code.entry(number)
-            for statistic, rule in code.reducers():
-                states = (code.load_state(entry, statistic) for entry in (ours, theirs))
-                code.store_state(ours, statistic, rule.merge(*states))
+    with function.loop(code.zero, code.rows, _BATCH) as first:
+        with batch(first) as (theirs, noted):
+            code.store(noted, home := code.home(code.key_in(theirs)), INDEX)
+            code.prefetch(code.index + home * 4, 1)
+        with batch(first) as (theirs, noted):
+            likely = code.entry(code.number(code.index + code.load(noted, INDEX) * 4, NUMBER))
+            code.prefetch(likely, 1)
+            code.prefetch(likely + (code.size - 1), 1)
+        with batch(first) as (theirs, noted):
+            number, address = code.find(code.key_in(theirs), code.load(noted, INDEX))
+            with function.when(number == 0):
+                code.copy(theirs, code.add(address), code.size)
+            with function.when(number != 0):
+                ours = code.entry(number)
+                for statistic, rule in code.reducers():
+                    states = (code.load_state(entry, statistic) for entry in (ours, theirs))
+                    code.store_state(ours, statistic, rule.merge(*states))
     return code.finish()
 
 
@@ -190,7 +204,8 @@ def find_rows(layout: EntryLayout) -> list[str]:
     """Given the columns of keys and `out`: the one state of each row's entry, or else 0."""
     code = _Table(layout, len(layout.keys) + 1)
     with code.function.loop(code.zero, code.rows) as row:
-        number, answer = code.find(code.key_at(code.more, row))[0], Variable(code.zero)
+        key = code.key_at(code.more, row)
+        number, answer = code.find(key, code.home(key))[0], Variable(code.zero)
         with code.function.when(number != 0):
             answer.set(*code.load_state(code.entry(number), *layout.statistics))
         code.store(code.more[-1] + row * 8, answer.get(), INDEX)

@@ -60,11 +60,18 @@ def test_digits_equal_scikit_learn(tmp_path):
 
 def test_flight_delays_equal_pandas(tmp_path):
     assert "The worst week" in run_example("flight_delays.py", tmp_path)
-    flights = pd.read_csv(tmp_path / "flights.csv")
+    flights = pd.read_csv(tmp_path / "flights.csv", parse_dates=["time_hour"])
     carriers = ooc.open(tmp_path / "carriers").compute()
-    expected = flights.groupby("carrier")["arr_delay"].agg(["count", "mean"])
+    expected = flights.groupby("carrier").agg(
+        delay=("arr_delay", "mean"), median=("arr_delay", "median"), planes=("tailnum", "nunique")
+    )
+    expected = expected.sort_values("delay")
     assert carriers["carrier"].tolist() == expected.index.tolist()
-    assert_same(carriers["arrived"], expected["count"])
-    assert_same(carriers["delay"], expected["mean"])
-    weekly = flights.groupby(["month", "day"])["arr_delay"].mean().rolling(7).mean()
+    assert carriers["name"][0] == "Alaska Airlines Inc."
+    for name, column in expected.items():
+        assert_same(carriers[name], column)
+    delays = flights.set_index("time_hour")["arr_delay"].sort_index(kind="stable")
+    weekly = delays.rolling("7D").mean().resample("D").last()
+    clear, foggy = ooc.open(tmp_path / "fog")["delay"].compute()
+    assert clear < delays.mean() < foggy
     assert_same(ooc.open(tmp_path / "days")["delay"], weekly)

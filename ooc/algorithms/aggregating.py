@@ -34,7 +34,8 @@ from ooc.runtime.readers import Chunked, Reader, spans
 from ooc.runtime.worker import Worker
 
 _BANDS = 8  # that the table may take, with all that growing and sorting it needs
-_STEPS = 4  # a step's entries take so many `chunk_bytes` at most
+_GROWTH = 24  # large, since room that stays untouched costs nothing
+_NEARLY_ALL = 0.95
 _ASSUMED = 12  # for `explain`: a number of groups that is typical, and that always fits
 
 
@@ -43,7 +44,6 @@ class Aggregate(Collect):
 
     layout: EntryLayout
     entry: np.dtype
-    cost: int
     room: int = 0
 
     def label(self) -> str:
@@ -65,11 +65,14 @@ class Aggregate(Collect):
         return rows * (INDEX_BYTES + sum([arg.row_bytes for arg in node.args]))
 
     def partial(self, first_row: int, empty: Callable[..., np.ndarray], *blocks: np.ndarray) -> Any:
-        rows = len(blocks[0])
+        rows, tried = len(blocks[0]), -(-len(blocks[0]) // 8)
         places = empty((index_size(rows),), NUMBER)
         places.fill(0)
         table = HashTable.within(empty((rows,), self.entry), places)
-        table.add_rows(self.layout, first_row, *blocks)
+        table.add_rows(self.layout, first_row, *[block[:tried] for block in blocks])
+        if table.filled > _NEARLY_ALL * tried:  # so looking for the others' keys would not pay
+            table = table._replace(places=places[:1])
+        table.add_rows(self.layout, first_row + tried, *[block[tried:] for block in blocks])
         return table.held.copy() if 8 * table.filled < rows else table.held  # to free the buffer
 
     def start(self) -> State:
@@ -79,10 +82,13 @@ class Aggregate(Collect):
         table = HashTable(*state[:3])
         if (needed := int(table.filled) + len(rows)) > self.room:
             return False
-        if needed > len(table.entries):
-            earlier = self.release(state)
-            table = HashTable.within(np.empty(min(self.room, 3 * needed), self.entry))
-            table.add_entries(self.layout, earlier)
+        if needed > min(len(table.entries), len(table.places) // 2):
+            entries, earlier = table.entries, self.release(state)
+            if needed > len(entries):
+                entries = np.empty(min(self.room, _GROWTH * needed), self.entry)
+            places = np.zeros(index_size(min(self.room, 3 * needed)), NUMBER)
+            table = HashTable.within(entries, places)
+            table.add_entries(self.layout, earlier)  # which may well copy each onto itself
             state[:3] = table
         table.add_entries(self.layout, rows)
         return True
@@ -168,7 +174,7 @@ def _one_table(keys: Sequence[Node], nodes: Sequence[Node]) -> list[Node]:
     statistics = tuple(each for each in parts if isinstance(each, Statistic))
     layout = EntryLayout(tuple(k.dtype for k in keys), tuple(x.dtype for x in columns), statistics)
     entry = opaque(layout.dtype)
-    op = Aggregate(layout, entry, entry.itemsize // _STEPS)
+    op = Aggregate(layout, entry)
     entries = deferred(
         _in_order, [make(op, (*keys, *columns), (1,), entry)], [], (None,), entry, layout
     )

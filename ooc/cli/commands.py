@@ -22,6 +22,7 @@ from ooc.cli.parameters import (
     Command,
     integers,
     size,
+    statistics,
 )
 from ooc.display.picture import PROJECTIONS
 from ooc.errors import CorruptError, FormatError, KernelError, printable, suggestion
@@ -144,6 +145,29 @@ def convert(
         copy_dataset(files, group, target, members, dim, job.uses("decode"), job.options())
     else:
         copy_store(job.join(job.open_stores(source), strict=True), target, job.options())
+
+
+@_command("groupby", WRITING, RUNNING, DECODING)
+@click.argument("path", type=PATH)
+@click.argument("requests", metavar="[NAME=COLUMN:STATISTIC]...", nargs=-1)
+@click.option("--by", required=True, metavar="A,B", help="The columns that make the key.")
+@_outputs
+@_everything
+def groupby(
+    path: str, requests: list[str], by: str, outputs: list[str], everything: bool, **settings: Any
+) -> None:
+    """Summarise a table's rows for each key. With no statistic, count them.
+
+    \b
+    ooc groupby trades.parquet --by symbol,venue volume=size:sum last=price:last -o out.csv
+    ooc groupby trades.parquet --by symbol price:median p90=price:quantile:0.9
+    """
+    keys = by.split(",")
+    wanted = statistics(requests) or {"rows": (keys[0], "size")}
+    job = Invocation(settings, outputs)
+    if not isinstance(table := job.open(path), ooc.Table):
+        raise click.UsageError(f"{path} is an array, and groupby needs a table")
+    job.deliver(table.groupby(keys).agg(**wanted), everything)
 
 
 @_command("show", RUNNING, DECODING)

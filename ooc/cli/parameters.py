@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -73,6 +74,20 @@ def size(text: str) -> int:
         return parse_size("it", text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def statistics(requests: Sequence[str]) -> dict[str, tuple[Any, ...]]:
+    """Reads each "NAME=COLUMN:STATISTIC:NUMBER" as `agg` takes it. Name and number are optional."""
+    wanted: dict[str, tuple[Any, ...]] = {}
+    for text in requests:
+        found = re.fullmatch(r"(?:([^=]+)=)?(.+):([a-z]+)(?::(\d+\.?\d*|\.\d+))?", text, re.S)
+        if not found:
+            raise click.UsageError(f"give a statistic as NAME=COLUMN:STATISTIC, not as {text!r}")
+        name, column, statistic, number = found.groups()
+        if (name := name or f"{column}_{statistic}") in wanted:
+            raise click.UsageError(f"two statistics are named {name!r}")
+        wanted[name] = (column, statistic, float(number)) if number else (column, statistic)
+    return wanted
 
 
 def _names(text: str) -> list[str]:

@@ -5,8 +5,9 @@ The columns that an evaluation wants of such a table move together, as records. 
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,25 +17,26 @@ from ooc.algorithms.filtering import positions
 from ooc.algorithms.joining import concatenated
 from ooc.algorithms.matching import latest, matched
 from ooc.algorithms.records import fields_of, opaque, packed, unpacked
-from ooc.algorithms.rows import iota
+from ooc.algorithms.rows import iota, sliced
 from ooc.algorithms.scans import accumulated
 from ooc.algorithms.sorting import sortable, sorted_by
 from ooc.algorithms.taking import searched, taken
 from ooc.algorithms.text import coded, spelled
 from ooc.functions import reductions
 from ooc.functions.deferring import later
-from ooc.functions.elementwise import Term, astype, present, where
+from ooc.functions.elementwise import Term, astype, where
 from ooc.functions.grouped import upright
-from ooc.functions.indexing import along
 from ooc.functions.keys import as_key, exactly, is_there, missing_value, nullable, plain, plain_each
 from ooc.functions.operands import as_node
 from ooc.graph.kinds import deferred, known_value, leaf, pooled, staged
 from ooc.graph.node import Limits, Node
+from ooc.graph.rowwise import block
 
 Nodes = Mapping[str, Node]
 
 
-class _Move(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Move:
     """`function(records, a record of missing values, *others, *parameters)` moves the columns."""
 
     function: Callable[..., Node]
@@ -189,15 +191,18 @@ def _nullable(columns: Nodes, but: Sequence[str]) -> Nodes:
     }
 
 
-def _rises(times: Node) -> Node:
-    steady = reductions.all((Term(along(times, 0, 1, None)) >= along(times, 0, None, -1)).node)
-    return (Term(steady) & reductions.all(present(along(times, 0, None, 1)))).node
-
-
-def _if_rising(node: Node, limits: Limits, values: Any, what: str) -> Node:
-    if values and not values[0]:
+def _if_rising(times: np.ndarray, before: np.ndarray, what: str) -> np.ndarray:
+    if not (times >= before).all():
         raise ValueError(f"{what} must be sorted, with none missing: see Table.sort")
-    return node.args[1]
+    return times
+
+
+def _rising(what: str, times: Node) -> Node:
+    """The times, checked as they stream."""
+    if not times.rows:
+        return times
+    before = concatenated([sliced(times, 0, 1), sliced(times, 0, times.rows - 1)])
+    return block(_if_rising, [times, before], times.shape, times.dtype, what)
 
 
 def _slots(side: int, *keys: Node) -> Node:
@@ -233,11 +238,10 @@ def joined_as_of(left: Nodes, right: Nodes, on: str, by: Sequence[str], toleranc
         raise TypeError(f"{on!r} must hold times or numbers, not {times[0].dtype}")
     others = []
     for side, column in zip(("left", "right"), times):
-        ticks = astype(column, {"f": float, "u": np.uint64}.get(kind, INDEX))
-        what = f"{on!r} in the {side} table"
-        others.append(
-            deferred(_if_rising, [_rises(column)], [ticks], ticks.shape, ticks.dtype, what)
+        checked = later(
+            _rising, [column], column.shape, column.dtype, f"{on!r} in the {side} table"
         )
+        others.append(astype(checked, {"f": float, "u": np.uint64}.get(kind, INDEX)))
     if by:
         keys = _both(left, right, by)
         others += [later(_slots, keys, (None,), INDEX, side) for side in range(3)]

@@ -9,7 +9,16 @@ from collections.abc import Container, Hashable, Sequence
 from typing import Any
 
 from ooc.graph.boxes import Paneled
-from ooc.graph.kinds import Fold, Input, Resident, RowMapped, in_memory, row_cost, streamed_args
+from ooc.graph.kinds import (
+    Collect,
+    Fold,
+    Input,
+    Resident,
+    RowMapped,
+    in_memory,
+    row_cost,
+    streamed_args,
+)
 from ooc.graph.node import Node, postorder
 from ooc.planning.lowering import Lowering, ends_pass, on_disk
 
@@ -30,7 +39,9 @@ class Job:
         self.sources = node.args if self.is_fold or self.cuts else (self.value,)
         self.rows = node.args[0].rows if self.is_fold else node.rows
         streamed = streamed_args(node, [node]) if self.is_fold else [self.value]
-        self.width = max(op.cost * self.is_fold, *map(row_cost, streamed))
+        self.width = max(map(row_cost, streamed))
+        if isinstance(op, Collect):  # longer steps leave less to merge, but hold more rows
+            self.width = max(self.width // 2, node.row_bytes // 4)
 
     def is_chore(self, chunk_bytes: int, measures: bool = False) -> bool:
         """Whether it only finishes earlier results or prepares a small operand."""

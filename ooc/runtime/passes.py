@@ -170,7 +170,7 @@ class _Execution:
             with contextlib.suppress(StoppedError), np.errstate(all="ignore"):
                 while runs := self._claim():
                     for run in runs:
-                        self._hand_in(run, self._run(run, worker))
+                        self._hand_in(run, self._run(run, worker, run == runs.start))
         finally:
             UNCHECKED.reset(before)
 
@@ -196,14 +196,15 @@ class _Execution:
         for line in work.program.lines if start < stop else ():
             line.action.prefetch(start, stop)
 
-    def _run(self, run: int, worker: Worker) -> tuple[list[State], Any]:
+    def _run(self, run: int, worker: Worker, opens_claim: bool) -> tuple[list[State], Any]:
+        """Only a claim's first run holds on to chunks, for the thread that has the run before."""
         work, held = self.work, None
         states = [accumulator.start() for accumulator in work.accumulators]
         end = min((run + 1) * work.run_rows, work.rows)
         for start, stop in spans(run * work.run_rows, end, work.step):
             worker.next_step()
             work.program.run(Step(start, stop, worker, states, self.carries))
-            if held is None:
+            if held is None and opens_claim:
                 pins = worker.pins.items()
                 held = [ends[min(ends)] for at, ends in pins if at.keeps_first_chunk(work.step)]
         return states, held

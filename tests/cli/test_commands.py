@@ -396,3 +396,21 @@ def test_an_error_keeps_its_options_in_another_process(a):
         ooc.ones(3).save("a.bcolz")
     (message,) = pickle.loads(pickle.dumps(caught.value)).args
     assert message.spelt(lambda option: option.name.upper()).endswith("OVERWRITE or APPEND")
+
+
+def test_groupby(shell):
+    requests = "total=x:sum", "price:last", "high=price:quantile:0.5"
+    assert shell("groupby", "t.csv", "--by", "city", *requests, "-o", "out.bcolz").status == 0
+    rows = ooc.open("out.bcolz").compute()
+    assert rows.dtype.names == ("city", "total", "price_last", "high")
+    assert rows[0].tolist() == ("Oslo", 4, 4.25, 2.875) and np.isnan(rows["high"][1])
+    assert shell("groupby", "t.csv", "--by", "city,x").out.split()[:3] == ["city", "x", "rows"]
+    for arguments, problem in [
+        (["t.csv", "--by", "town"], "no column 'town'"),
+        (["t.csv", "--by", "city", "price"], "NAME=COLUMN:STATISTIC"),
+        (["t.csv", "--by", "city", "price:meen"], "did you mean 'mean'"),
+        (["t.csv", "--by", "city", "n=x:sum", "n=x:max"], "two statistics"),
+        (["a.bcolz", "--by", "x"], "needs a table"),
+    ]:
+        outcome = shell("groupby", *arguments)
+        assert outcome.status and problem in outcome.err and "Traceback" not in outcome.err
