@@ -174,9 +174,10 @@ def list_objects(
 
 @Routine
 def measure_shapes(
-    runs: np.ndarray, shape: np.ndarray, place: np.ndarray, sums: np.ndarray, bounds: np.ndarray
-) -> None:
-    """An object's `sums` are of 1 and of each coordinate. Its `bounds` are starts and -stops."""
+    runs: np.ndarray, shape: np.ndarray, place: np.ndarray, sizes: np.ndarray, moments: np.ndarray,
+    starts: np.ndarray, stops: np.ndarray,
+) -> None:  # fmt: skip
+    """The last three have a column for each axis. `place` is zeros, one for each too."""
     ndim, offset = len(shape), 0
     for run in range(len(runs)):
         start, size, row = runs[run, 0], runs[run, 1] - runs[run, 0], runs[run, 2]
@@ -184,12 +185,12 @@ def measure_shapes(
             offset += shape[-1]
             _next_line(place, shape)
         place[-1] = start - offset
-        sums[row, 0] += size
+        sizes[row] += size
         for axis in range(ndim):
             side = size if axis == ndim - 1 else 1
-            sums[row, 1 + axis] += size * (place[axis] + (side - 1) / 2)
-            bounds[row, axis] = min(bounds[row, axis], place[axis])
-            bounds[row, ndim + axis] = min(bounds[row, ndim + axis], -place[axis] - side)
+            moments[row, axis] += size * (place[axis] + (side - 1) / 2)
+            starts[row, axis] = min(starts[row, axis], place[axis])
+            stops[row, axis] = max(stops[row, axis], place[axis] + side)
 
 
 @Routine

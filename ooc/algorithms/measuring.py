@@ -18,13 +18,13 @@ _PIXELS_EACH = 4  # for each byte of a record, at first
 
 
 def row_dtype(ndim: int, labels: np.dtype, image: np.dtype | None) -> np.dtype:
-    """`sums` are of 1, each coordinate and any values. `bounds` are the starts, and the -stops."""
-    fields: list[Any] = [
-        ("sums", np.float64, (1 + ndim + (image is not None),)),
-        ("bounds", INDEX, (2 * ndim,)),
-        ("label", labels),
-    ]
-    return np.dtype(fields + [(name, image) for name in ("min", "max") if image is not None], True)
+    """A moment is the sum of the pixels' positions along an axis."""
+    fields: list[Any] = [("label", labels), ("size", INDEX)]
+    for axis in range(ndim):
+        fields += [(f"moment {axis}", float), (f"start {axis}", INDEX), (f"stop {axis}", INDEX)]
+    if image is not None:
+        fields += [("sum", float), ("min", image), ("max", image)]
+    return np.dtype(fields, align=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,20 +54,27 @@ class Measures(Summary):
         if count < 0:
             del runs
             return len(np.unique(labels)), 0
-        rows, place = rows[:count], np.zeros(labels.ndim, INDEX)
-        sums, bounds = np.zeros(rows["sums"].shape), np.full(rows["bounds"].shape, labels.size)
-        components.measure_shapes(runs, np.array(labels.shape), place, sums, bounds)
+        rows, ndim = rows[:count], labels.ndim
+        sizes, moments = np.zeros(count, INDEX), np.zeros((count, ndim))
+        starts, stops = np.full((count, ndim), labels.size), np.zeros((count, ndim), INDEX)
+        shape, place = np.array(labels.shape), np.zeros(ndim, INDEX)
+        components.measure_shapes(runs, shape, place, sizes, moments, starts, stops)
+        rows["label"], rows["size"] = found[:count], sizes
+        for name, values in ("moment", moments), ("start", starts), ("stop", stops):
+            for axis in range(ndim):
+                rows[f"{name} {axis}"] = values[:, axis]
         for image in images:
             totals, (lows, highs) = np.zeros(count), np.empty((2, count), image.dtype)
             components.measure_values(runs, image.reshape(-1), totals, lows, highs)
-            sums[:, -1], rows["min"], rows["max"] = totals, lows, highs
-        rows["label"], rows["sums"], rows["bounds"] = found[:count], sums, bounds
+            rows["sum"], rows["min"], rows["max"] = totals, lows, highs
         return count, count
 
     def place(self, rows: np.ndarray, corner: Shape, earlier: int) -> np.ndarray:
-        rows, low = rows.copy(), np.array(corner)
-        rows["sums"][:, 1 : 1 + len(low)] += rows["sums"][:, :1] * low
-        rows["bounds"] += np.concatenate([low, -low])
+        rows = rows.copy()
+        for axis, low in enumerate(corner):
+            rows[f"moment {axis}"] += rows["size"] * float(low)
+            rows[f"start {axis}"] += low
+            rows[f"stop {axis}"] += low
         return rows
 
 

@@ -12,12 +12,12 @@ from ooc.algorithms.building import INDEX, constant
 from ooc.algorithms.labelling import joined_axes, labelled
 from ooc.algorithms.measuring import measured, row_dtype
 from ooc.functions.deferring import defers
-from ooc.functions.elementwise import astype, divide, subtract
-from ooc.functions.groups import combined
+from ooc.functions.elementwise import astype, divide
+from ooc.functions.grouped import Groups
 from ooc.functions.handles import Columns
 from ooc.functions.images.arguments import as_image, result_dtype
-from ooc.functions.indexing import index
-from ooc.functions.searching import unique_inverse
+from ooc.functions.joining import stack
+from ooc.functions.manipulation import expand_dims
 from ooc.graph.kinds import deferred
 from ooc.graph.node import Limits, Node, Shape
 from ooc.graph.rowwise import field
@@ -97,22 +97,25 @@ def measure(labels: Any, image: Any = None) -> Columns:
     ndim = images[0].ndim
     row = row_dtype(ndim, images[0].dtype, None if image is None else images[1].dtype)
     parts = deferred(_measured, [], images, (None,), row)
-    keys, codes = unique_inverse(_field(parts, "label"))
+    objects = Groups([_field(parts, "label")])
 
-    def whole(name: str, how: str) -> Node:
-        return combined(how, _field(parts, name), codes, keys)
+    def whole(how: str, name: str) -> Node:
+        return objects.combined(how, _field(parts, name))
 
-    sums, bounds = whole("sums", "sum"), whole("bounds", "min")
+    def by_axis(how: str, name: str) -> Node:
+        return stack([whole(how, f"{name} {axis}") for axis in range(ndim)], axis=1)
+
+    size = whole("sum", "size")
     columns = {
-        "label": keys,
-        "size": astype(index(sums, np.s_[:, 0]), INDEX),
-        "centroid": divide(index(sums, np.s_[:, 1 : 1 + ndim]), index(sums, np.s_[:, :1])),
-        "start": index(bounds, np.s_[:, :ndim]),
-        "stop": subtract(0, index(bounds, np.s_[:, ndim:])),
+        "label": objects.keys[0],
+        "size": size,
+        "centroid": divide(by_axis("sum", "moment"), expand_dims(size, 1)),
+        "start": by_axis("min", "start"),
+        "stop": by_axis("max", "stop"),
     }
     if image is not None:
-        total = index(sums, np.s_[:, -1])
-        columns |= {"sum": total, "mean": divide(total, index(sums, np.s_[:, 0]))}
+        total = whole("sum", "sum")
+        columns |= {"sum": total, "mean": divide(total, size)}
         columns |= {name: whole(name, name) for name in ("min", "max")}
     return Columns(columns, {})
 
