@@ -30,7 +30,7 @@ from processes import (
 )
 from scipy import ndimage
 
-RUNS, LIMIT = 3, 60  # and the seconds after which a run is given up
+RUNS, LIMIT = 3, 30  # and the seconds after which a run is given up
 CUBES = Layout("zarr2", "blosc-zstd", (64, 64, 64))
 SAVED = {  # ooc's default and zarr-python's, as each of the two spells them
     "LZ4": ({"codec": "lz4"}, Layout("zarr", "blosc-lz4", CUBES.chunks)),
