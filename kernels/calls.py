@@ -33,6 +33,9 @@ class ArrayValue(NamedTuple):
     writable: bool
 
 
+Argument = Value | list[Value] | ArrayValue  # a list is passed as a tuple
+
+
 class Module:
     """`@kernel`, the one calling convention: it returns 0, or a status that names a failure."""
 
@@ -48,10 +51,11 @@ class Module:
         own = "\n".join([self.function.text(header), *self.function.globals.values()])
         return [own, *self._linked.values()]
 
-    def call(self, code: Snapshot, args: Sequence[Value | ArrayValue], status: int) -> Value | None:
+    def call(self, code: Snapshot, args: Sequence[Argument], status: int) -> list[Value]:
+        """The numbers that it returns."""
         function = self.function
         jitted = compile_function(code, tuple(map(_argument_type, args)))
-        result = function.alloca("i128")
+        result = function.alloca(f"[{16 + getattr(jitted.result, 'itemsize', 0)} x i8]")
         words = [f"ptr {result}", f"ptr {function.alloca('ptr')}"]
         words += [word for arg in args for word in _numba_arguments(arg)]
         if jitted.name not in self._linked:
@@ -61,7 +65,7 @@ class Module:
         call = function.let(f'call i32 @"{jitted.name}"({", ".join(words)}) alwaysinline')
         outcome = Value(function, call, np.dtype(np.int32), 1)
         function.fail_if((outcome != 0) & (outcome != _RETURNED_NONE), status)
-        return None if jitted.result is None else memory.load(function, result, jitted.result)
+        return [] if jitted.result is None else memory.load_fields(function, result, jitted.result)
 
     def clear(self, array: Any) -> None:
         """Fill an ArrayValue with zeros."""
@@ -80,24 +84,20 @@ class Module:
 
     def call_each_lane(
         self, code: Snapshot, args: Sequence[Value], dtype: np.dtype, status: int
-    ) -> Value:
+    ) -> list[Value]:
         """A loop over the lanes, which LLVM turns back into vector code where it can."""
         function, lanes = self.function, args[0].lanes
-        spilled, results = (
-            [memory.spill(arg) for arg in args],
-            memory.reserve(function, dtype, lanes),
-        )
+        spilled, fields = [memory.spill(arg) for arg in args], memory.field_types(dtype)
+        results = [memory.reserve(function, field, lanes) for field in fields]
         count = function.constant(lanes, np.int64)
         with function.loop(count.like(0), count, may_vectorise=True) as lane:
             scalars = [
                 memory.load(function, memory.offset(function, at, lane * a.dtype.itemsize), a.dtype)
                 for at, a in zip(spilled, args)
             ]
-            result = self.call(code, scalars, status)
-            assert result is not None
-            place = memory.offset(function, results, lane * dtype.itemsize)
-            memory.store(casts.cast(result, dtype), place)
-        return memory.load(function, results, dtype, lanes)
+            for value, at in zip(self.call(code, scalars, status), results, strict=True):
+                memory.store(value, memory.offset(function, at, lane * value.dtype.itemsize))
+        return [memory.load(function, at, field, lanes) for at, field in zip(results, fields)]
 
     def _with_vector_maths(self, ir: str) -> str:
         """Point numba's calls of the C library at ooc's functions, which have vector variants."""
@@ -134,14 +134,18 @@ class Module:
         return symbol
 
 
-def _argument_type(arg: Value | ArrayValue) -> ArgumentType:
+def _argument_type(arg: Argument) -> ArgumentType:
+    if isinstance(arg, list):
+        return ArgumentType(memory.record_type([item.dtype for item in arg]))
     if isinstance(arg, Value):
         return ArgumentType(arg.dtype)
     return ArgumentType(arg.dtype, len(arg.shape_and_strides) // 2, arg.contiguous, arg.writable)
 
 
-def _numba_arguments(arg: Value | ArrayValue) -> list[str]:
+def _numba_arguments(arg: Argument) -> list[str]:
     """numba passes a structure as its fields, and an array without owner or parent as nulls."""
+    if isinstance(arg, list):
+        return [word for item in arg for word in _numba_arguments(item)]
     if isinstance(arg, ArrayValue):
         shape = arg.shape_and_strides[: len(arg.shape_and_strides) // 2]
         size = functools.reduce(operator.mul, shape)

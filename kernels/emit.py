@@ -7,8 +7,8 @@ from itertools import count
 from typing import Any
 
 from ooc.kernels import casts, memory, ops, sampling
-from ooc.kernels.calls import ArrayValue, Module
-from ooc.kernels.layout import POSITION, Nest, Statement
+from ooc.kernels.calls import Argument, ArrayValue, Module
+from ooc.kernels.layout import POSITION, Nest, Statement, contiguous_strides
 from ooc.kernels.reducers import Reducer, reducer
 from ooc.kernels.values import INDEX, LANES, Value, Variable, ramp, where
 
@@ -92,8 +92,13 @@ class _NestWriter:
         strided = self.nest.operands[at].access == "strided"
         return self.strides[at][self.vector] if strided else None
 
-    def _load(self, at: int, pointers: list[str], lanes: int) -> Value:
+    def _load(self, at: int, pointers: list[str], lanes: int) -> Any:
+        """A Value, or a list of them for a record."""
         operand, function = self.nest.operands[at], self.function
+        if operand.dtype.names:
+            assert self.vector is not None
+            stride = self._stride(at, self.vector)
+            return memory.load_fields(function, pointers[at], operand.dtype, lanes, stride)
         if operand.array == POSITION:
             assert self.vector is not None
             position = Value(
@@ -141,7 +146,7 @@ class _NestWriter:
                 memory.store(value, pointers[operand], self._lane_stride(operand))
 
     def _elements(self, pointers: list[str], lanes: int, states: States) -> None:
-        values: dict[int, Value] = {}
+        values: dict[int, Any] = {}
         for at, line in enumerate(self.nest.lines):
             args = [values[arg] for arg in line.args]
             if line.kind == "load":
@@ -156,10 +161,11 @@ class _NestWriter:
                     field.set(new)
             else:
                 values[at] = self._compute(line, args)
-                for operand in line.stores:
-                    memory.store(values[at], pointers[operand], self._lane_stride(operand))
+                fields = values[at] if line.dtype.names else [values[at]]
+                for to in line.stores:
+                    memory.store_fields(fields, pointers[to], line.dtype, self._lane_stride(to))
 
-    def _compute(self, line: Statement, args: list[Value]) -> Value:
+    def _compute(self, line: Statement, args: list[Any]) -> Any:
         if line.kind == "op":
             return ops.apply(line.detail[0], *args, output=line.detail[1])
         if line.kind == "cast":
@@ -168,24 +174,38 @@ class _NestWriter:
             return sampling.sample(line.detail, args)
         if line.kind == "scalar":
             snapshot, index = line.detail
-            return self.module.call_each_lane(snapshot, args, line.dtype, status=index + 1)
+            fields = self.module.call_each_lane(snapshot, args, line.dtype, status=index + 1)
+            return fields if line.dtype.names else fields[0]
+        if line.kind == "field":
+            return args[0][line.detail]
         name, dtype, field = line.detail
         if line.kind == "finish":
             return reducer(name, dtype).finish(args)
         return reducer(name, dtype).merge(args[: len(args) // 2], args[len(args) // 2 :])[field]
 
     def _call_row_function(self, pointers: list[str], lanes: int) -> None:
-        (snapshot, index), args = self.nest.lines[0].detail, list[Value | ArrayValue]()
-        for operand, pointer, core in zip(self.nest.operands, pointers, self.cores):
-            adjacent, is_result = operand.access == "adjacent", len(args) == len(pointers) - 1
-            args.append(ArrayValue(pointer, operand.dtype, core, adjacent, is_result))
-        for at, operand in enumerate(self.nest.operands[:-1]):
-            if not operand.core:
-                args[at] = memory.load(self.function, pointers[at], operand.dtype)
-        result = self.nest.operands[-1]
-        if result.core:
-            self.module.clear(args[-1])
-        returned = self.module.call(snapshot, args if result.core else args[:-1], index + 1)
-        if not result.core:
-            assert returned is not None
-            memory.store(casts.cast(returned, result.dtype), pointers[-1])
+        (snapshot, index), args = self.nest.lines[0].detail, list[Argument]()
+        for operand, pointer, core in zip(self.nest.operands[:-1], pointers, self.cores):
+            array = ArrayValue(pointer, operand.dtype, core, operand.access == "adjacent", False)
+            args.append(array if core else memory.load(self.function, pointer, operand.dtype))
+        results = self._row_results(pointers[-1])
+        outs = [result for result in results if result.shape_and_strides]
+        for out in outs:
+            self.module.clear(out)
+        returned = self.module.call(snapshot, [*args, *outs], index + 1)
+        for value, result in zip(returned, [r for r in results if not r.shape_and_strides]):
+            memory.store(casts.cast(value, result.dtype), result.pointer)
+
+    def _row_results(self, pointer: str) -> list[ArrayValue]:
+        """Several are the fields of one record. Those without axes are returned."""
+        result, function = self.nest.operands[-1], self.function
+        if not result.dtype.fields:
+            adjacent = result.access == "adjacent"
+            return [ArrayValue(pointer, result.dtype, self.cores[-1], adjacent, True)]
+        arrays = []
+        for field, at, *_ in result.dtype.fields.values():
+            numbers = (*field.shape, *contiguous_strides(field.shape, field.base.itemsize))
+            core = [function.constant(number, INDEX) for number in numbers]
+            place = memory.offset(function, pointer, at)
+            arrays.append(ArrayValue(place, field.base, core, True, True))
+        return arrays

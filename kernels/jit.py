@@ -16,6 +16,7 @@ import numpy as np
 
 from ooc.errors import KernelError
 from ooc.kernels import cache
+from ooc.kernels.memory import field_types, record_type
 from ooc.kernels.snapshot import Snapshot, rebuild
 from ooc.warning import warn
 
@@ -24,7 +25,7 @@ _SUBTRACTING = (operator.sub, operator.isub, operator.neg, np.subtract, np.diff,
 
 class ArgumentType(NamedTuple):
     dtype: np.dtype
-    ndim: int = 0  # 0 for a scalar
+    ndim: int = 0  # 0 for a scalar, or for a tuple if the dtype has fields
     contiguous: bool = True
     writable: bool = False
 
@@ -32,7 +33,7 @@ class ArgumentType(NamedTuple):
 class Jitted(NamedTuple):
     name: str
     ir: str
-    result: np.dtype | None
+    result: np.dtype | None  # with fields, for a tuple
     wraps: list[tuple[int, int]]  # subtractions of unsigned numbers: which function, and its line
 
 
@@ -60,7 +61,8 @@ def compile_function(code: Snapshot, arguments: tuple[ArgumentType, ...]) -> Jit
             entry = json.dumps(_run_numba(code, arguments, cache.digest(key))).encode()
             cache.write(key, entry)
     name, ir, result, wraps = json.loads(entry)
-    return Jitted(name, ir, np.dtype(result) if result else None, wraps)
+    dtype = record_type(result) if isinstance(result, list) else result and np.dtype(result)
+    return Jitted(name, ir, dtype, wraps)
 
 
 def warn_of_wrapping(code: Snapshot, jitted: Jitted) -> None:
@@ -115,9 +117,10 @@ def _unsigned_subtractions(dispatcher: Any) -> Iterator[int]:
 
 def _run_numba(code: Snapshot, arguments: tuple[ArgumentType, ...], unique: str) -> list[Any]:
     import numba
-    from numba.np.numpy_support import as_dtype
 
     def numba_type(argument: ArgumentType) -> Any:
+        if argument.dtype.names and not argument.ndim:
+            return numba.types.Tuple(list(map(numba.from_dtype, field_types(argument.dtype))))
         element, layout = numba.from_dtype(argument.dtype), "C" if argument.contiguous else "A"
         return (
             numba.types.Array(element, argument.ndim, layout, not argument.writable)
@@ -141,12 +144,7 @@ def _run_numba(code: Snapshot, arguments: tuple[ArgumentType, ...], unique: str)
     except Exception as error:  # numba reports unsupported code through many unrelated classes
         raise KernelError(_shorten(code, error)) from None
     (compiled,) = dispatcher.overloads.values()
-    returned = compiled.signature.return_type
-    is_scalar = isinstance(returned, numba.types.Number | numba.types.Boolean) or (
-        returned.name.startswith(("datetime64", "timedelta64"))
-    )
-    if not (is_scalar or returned == numba.types.none):
-        raise KernelError(f"{code.location()} must return one number, not {returned}")
+    returned = _returned(code, compiled.signature.return_type)
     if compiled.library.has_dynamic_globals:
         raise KernelError(
             f"{code.location()} refers to a global array over 1 MB or a foreign pointer, "
@@ -163,7 +161,26 @@ def _run_numba(code: Snapshot, arguments: tuple[ArgumentType, ...], unique: str)
     ir = ir.replace(compiled.fndesc.mangled_name, name)
     ir = re.sub(rf"^define internal (.*@\"?{name}\b)", r"define \1", ir, flags=re.M)
     wraps = [(at, line) for at, d in enumerate(dispatchers) for line in _unsigned_subtractions(d)]
-    return [name, ir, as_dtype(returned).str if is_scalar else None, wraps]
+    return [name, ir, returned, wraps]
+
+
+def _returned(code: Snapshot, kind: Any) -> list[str] | str | None:
+    """A dtype, or one for each item of a tuple."""
+    from numba import types
+    from numba.np.numpy_support import as_dtype
+
+    if kind == types.none:
+        return None
+    is_tuple = isinstance(kind, types.BaseTuple) and len(kind) > 0
+    items = list(map(types.unliteral, kind if is_tuple else [kind]))
+    for item in items:
+        is_time = item.name.startswith(("datetime64", "timedelta64"))
+        if not (is_time or isinstance(item, types.Number | types.Boolean)):
+            raise KernelError(
+                f"{code.location()} must return one number or a tuple of them, not {kind}"
+            )
+    dtypes = [as_dtype(item).str for item in items]
+    return dtypes if is_tuple else dtypes[0]
 
 
 def _shorten(code: Snapshot, error: Exception) -> str:

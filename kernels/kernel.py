@@ -60,7 +60,10 @@ class Kernel:
         ]
         held = min(rows, self._arrangement.cache_rows)
         scratch = [empty((held, *shape), dtype) for shape, dtype in self._scratch]
-        status = entry((*inputs, *results, *states, *scratch), numbers, rows, first_row)
+        try:
+            status = entry((*inputs, *results, *states, *scratch), numbers, rows, first_row)
+        except SystemError as error:  # how Python reports one that a ufunc's loop has left set
+            raise error.__cause__ or error from None
         if status == NEGATIVE_POWER:
             raise ValueError("Integers to negative integer powers are not allowed.")
         if status:
@@ -103,7 +106,9 @@ class Kernel:
         operands = [
             np.broadcast_to(x, loops + x.shape[x.ndim - n :]) for x, n in zip(operands, cores)
         ]
-        operands = operands if cores[-1] else operands[:-1]
+        result = operands.pop()
+        outs = [result[name] for name in call.dtype.names or ()] or [result]
+        operands += [out for out in outs if out.ndim > len(loops)]
         raise_from_python(code, ([x[at].copy() for x in operands] for at in np.ndindex(loops)))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ooc.kernels import cache, jit, numpy_loops
+from ooc.kernels.ops import OPS
 
 Entry = Callable[[tuple, bytes, int, int], int]
 _PROTOTYPE = ctypes.CFUNCTYPE(
@@ -32,7 +33,7 @@ def link(key: str, write_modules: Callable[[], list[str]]) -> Entry:
         addresses, process = {}, ctypes.CDLL(None)
         for symbol in names.decode().split():
             if symbol.startswith(numpy_loops.PREFIX):
-                addresses[symbol] = numpy_loops.address(symbol)
+                addresses[symbol] = numpy_loops.address(symbol, lambda name: OPS[name].numpy)
             elif not hasattr(process, symbol):
                 jit.start_runtime()
         if len(_loaded) >= _MOST_LOADED:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from ooc.kernels.values import BOOL, INDEX, Function, Value
@@ -43,6 +46,40 @@ def store(value: Value, pointer: str, stride: Value | None = None) -> None:
             _lane_addresses(value.function, pointer, stride, value.lanes)
         ):
             store(value.pick([lane]), address)
+
+
+def record_type(dtypes: Sequence[np.dtype]) -> np.dtype:
+    """What stands for a tuple. It is laid out as LLVM lays out the one that numba returns."""
+    return np.dtype([("", dtype) for dtype in dtypes], align=True)
+
+
+def _fields(dtype: np.dtype) -> list[tuple[Any, ...]]:
+    """The dtype and the offset of each. A plain number is its own only field."""
+    return list((dtype.fields or {"": (dtype, 0)}).values())
+
+
+def field_types(dtype: np.dtype) -> list[np.dtype]:
+    return [field for field, _ in _fields(dtype)]
+
+
+def _record_stride(function: Function, dtype: np.dtype, stride: Value | None) -> Value | None:
+    return function.constant(dtype.itemsize, INDEX) if stride is None and dtype.names else stride
+
+
+def load_fields(
+    function: Function, pointer: str, dtype: np.dtype, lanes: int = 1, stride: Value | None = None
+) -> list[Value]:
+    stride = _record_stride(function, dtype, stride)
+    places = [(offset(function, pointer, at), field) for field, at in _fields(dtype)]
+    return [load(function, place, field, lanes, stride) for place, field in places]
+
+
+def store_fields(
+    values: Sequence[Value], pointer: str, dtype: np.dtype, stride: Value | None = None
+) -> None:
+    function = values[0].function
+    for value, (_, at) in zip(values, _fields(dtype), strict=True):
+        store(value, offset(function, pointer, at), _record_stride(function, dtype, stride))
 
 
 def reserve(function: Function, dtype: np.dtype, lanes: int) -> str:

@@ -1,4 +1,4 @@
-"""Calls from a kernel into NumPy's own inner loops, a vector at a time.
+"""Calls from a kernel into a ufunc's own inner loops, a vector at a time.
 
 This is how the ops and dtypes that have no code in the op table still fuse, with NumPy's answers.
 """
@@ -6,7 +6,8 @@ This is how the ops and dtypes that have no code in the op table still fuse, wit
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,7 +25,15 @@ class _Ufunc(ctypes.Structure):
         ("counts", ctypes.c_int * 4),
         ("functions", ctypes.POINTER(ctypes.c_void_p)),
         ("data", ctypes.POINTER(ctypes.c_void_p)),
+        ("more_counts", ctypes.c_int * 2),
+        ("texts_and_tables", ctypes.c_void_p * 4),
+        ("obj", ctypes.c_void_p),
     )
+
+
+def is_generated(ufunc: np.ufunc) -> bool:
+    """Whether its loops were made at run time, and so have an owner, instead of being C code."""
+    return bool(_Ufunc.from_address(id(ufunc)).obj)
 
 
 def find(ufunc: np.ufunc, dtypes: Sequence[np.dtype]) -> int | None:
@@ -32,22 +41,27 @@ def find(ufunc: np.ufunc, dtypes: Sequence[np.dtype]) -> int | None:
     wanted = [(dtype.kind, dtype.itemsize) for dtype in dtypes]
     for index, types in enumerate(ufunc.types):
         if [(np.dtype(c).kind, np.dtype(c).itemsize) for c in types[: ufunc.nin]] == wanted:
-            return index if _Ufunc.from_address(id(ufunc)).functions[index] else None
+            held = not set(types) & set("gGO")  # its results must fit a kernel too
+            return index if held and _Ufunc.from_address(id(ufunc)).functions[index] else None
     return None
 
 
-def address(symbol: str) -> int:
+def address(symbol: str, ufunc_of: Callable[[str], np.ufunc]) -> int:
     """Where a symbol that `call` declared is in this process."""
     _, name, index, field = symbol.split(".")
-    fields = _Ufunc.from_address(id(getattr(np, name)))
+    fields = _Ufunc.from_address(id(ufunc_of(name)))
     if field == "function":
         return int(fields.functions[int(index)])
-    if not fields.data:
-        return ctypes.addressof(fields) + _Ufunc.data.offset  # a word that holds null
-    return ctypes.addressof(fields.data.contents) + 8 * int(index)
+    return ctypes.addressof(_word(fields.data[int(index)] if fields.data else None))
 
 
-def call(ufunc: np.ufunc, operands: Sequence[Value]) -> list[Value]:
+@functools.cache
+def _word(value: int | None) -> ctypes.c_void_p:
+    """A lasting copy, since numba moves a ufunc's tables whenever it adds a loop."""
+    return ctypes.c_void_p(value)
+
+
+def call(op: str, ufunc: np.ufunc, operands: Sequence[Value]) -> list[Value]:
     function, lanes = operands[0].function, operands[0].lanes
     inputs = [operand.dtype for operand in operands]
     outputs = ufunc.resolve_dtypes((*inputs, *[None] * ufunc.nout))[ufunc.nin :]
@@ -61,7 +75,7 @@ def call(ufunc: np.ufunc, operands: Sequence[Value]) -> list[Value]:
 
     pointers = array([f"ptr {pointer}" for pointer in (*map(memory.spill, operands), *results)])
     steps = array([f"i64 {dtype.itemsize}" for dtype in (*inputs, *outputs)])
-    name = f"@{PREFIX}{ufunc.__name__}.{find(ufunc, inputs)}"
+    name = f"@{PREFIX}{op}.{find(ufunc, inputs)}"
     function.globals[name] = (
         f"declare void {name}.function(ptr, ptr, ptr, ptr)\n{name}.data = external global ptr"
     )

@@ -1,7 +1,7 @@
 """The op table: each element-wise op's NumPy function, and its scalar code where it has any.
 
 Every NumPy ufunc is an op. Code is written for the dtype kinds named in its row; for the other
-kinds, and for ops without code, the kernel calls NumPy's inner loop.
+kinds, and for ops without code, the kernel calls the ufunc's inner loop. `foreign` adds more.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def _power(base: Value, exponent: Value) -> Value:
     if base.dtype.kind == "f":
         return _vector_maths("power", base, exponent)
     base.function.fail_if((exponent < 0).any(), NEGATIVE_POWER)  # NumPy's loop would take the GIL
-    return numpy_loops.call(np.power, [base, exponent])[0]
+    return numpy_loops.call("power", np.power, [base, exponent])[0]
 
 
 def _numpy_complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
@@ -143,7 +143,7 @@ def apply(name: str, *operands: Value, output: int = 0) -> Value:
     if name == "where":
         return where(*operands)
     if op.code is None or not _has_code(op, tuple(operand.dtype for operand in operands)):
-        return numpy_loops.call(op.numpy, operands)[output]
+        return numpy_loops.call(name, op.numpy, operands)[output]
     if operands[0].dtype != casts.FLOAT16:
         return op.code(*operands)
     wide = op.code(*(casts.cast(operand, casts.FLOAT32) for operand in operands))  # as NumPy does

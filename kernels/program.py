@@ -17,7 +17,8 @@ class Instruction(NamedTuple):
     cast    None
     op      (name in the op table, which of its outputs)
     sample  the name of a sampler of random values
-    scalar  the Snapshot of a user's scalar function
+    scalar  the Snapshot of a user's scalar function; the dtype has fields if it returns a tuple
+    field   which of those fields
     row     (the Snapshot of a user's row function, core ndim of each operand and of the result)
     reduce  (reducer, axes); with axis 0 it is a fold, which updates a state between calls
     merge   (reducer, element dtype, field): one field of two states merged

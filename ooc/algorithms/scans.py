@@ -1,18 +1,15 @@
-"""Ordered operations along axis 0: running totals, and recurrences that numba compiles."""
+"""Ordered operations along axis 0: running totals, and exponential smoothing."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ooc.graph.kinds import Ordered, State
 from ooc.graph.node import Node, make
 from ooc.kernels.routine import Routine
-from ooc.kernels.snapshot import Snapshot
 
 _WIDE = 128  # from here on, a call for each row beats NumPy's walk down each column
 
@@ -42,50 +39,6 @@ class Accumulate(Ordered):
 
 def accumulated(ufunc: np.ufunc, x: Node) -> Node:
     return make(Accumulate(ufunc), (x,), x.shape, x.dtype)
-
-
-class Scan(Ordered):
-    """`state = step(state, x, ...)` down each column. The second argument is the first state."""
-
-    step: Snapshot
-
-    def __post_init__(self) -> None:
-        self._routine = _scan_routine(self.step.function)
-
-    def key(self) -> Any:
-        return type(self), self.step
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Scan, (self.step,)
-
-    def label(self) -> str:
-        return self.step.name
-
-    def streamed(self, node: Node) -> tuple[bool, ...]:
-        return True, False
-
-    def start(self) -> State:
-        return []
-
-    def advance(self, carry: State, out: np.ndarray, *blocks: np.ndarray) -> None:
-        rows, first = blocks
-        if not carry:
-            carry.append(np.broadcast_to(first, out.shape[1:]).flatten())
-        shape = len(out), math.prod(out.shape[1:])
-        self._routine(carry[0], np.ascontiguousarray(rows).reshape(shape), out.reshape(shape))
-
-    def workspace(self, node: Node, rows: int) -> int:
-        return rows * node.args[0].row_bytes
-
-
-def _scan_routine(step: Callable[[Any, Any], Any]) -> Routine:
-    def scan(states: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-        for i in range(rows.shape[0]):
-            for j in range(rows.shape[1]):
-                states[j] = step(states[j], rows[i, j])
-                out[i, j] = states[j]
-
-    return Routine(scan)
 
 
 @Routine

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ooc.api.faces import face
-from ooc.api.namespace import EXTENSIONS, FUNCTIONS, STRING_FUNCTIONS
+from ooc.api.namespace import EXTENSIONS, FUNCTIONS, STRING_FUNCTIONS, call_foreign
 from ooc.functions.deferring import defers
 from ooc.functions.operands import to_node
 from ooc.functions.scans import running
@@ -71,17 +71,20 @@ def call_ufunc(
     if any(hasattr(operand, "dims") for operand in inputs):
         return NotImplemented
     name = ufunc.__name__
-    if getattr(np, name, None) is not ufunc:
-        is_text = getattr(inputs[0], "dtype", np.dtype(str)).kind in "SU"
+    if is_foreign := getattr(np, name, None) is not ufunc:
+        is_text = any(getattr(x, "dtype", np.dtype(int)).kind in "SU" for x in inputs)
         if is_text and (ours := _of_strings(name)) and method == "__call__" and not options:
             return ours(*inputs)
-        raise _lacking(name)
     (out, *more) = options.pop("out", (None,))
     options = {key: value for key, value in options.items() if value is not _DEFAULTS.get(key, ...)}
     if more:
         raise TypeError(f"{name} has no lazy `out`")
     function: Callable[..., Any]
-    if method == "accumulate" and name in _RUNNING:
+    if is_foreign and method == "__call__":
+        function = functools.partial(call_foreign, ufunc)
+    elif is_foreign:
+        raise TypeError(f"ooc has no lazy {name}.{method}. ooc.fold reduces, ooc.scan accumulates")
+    elif method == "accumulate" and name in _RUNNING:
         function = functools.partial(running, ufunc, axis=0, dtype=None)
     elif method == "reduce" and name in _REDUCTIONS:
         function = functools.partial(FUNCTIONS[_REDUCTIONS[name]], axis=0)

@@ -23,6 +23,7 @@ from ooc.functions import (
     padding,
     polynomials,
     quantiles,
+    recurrences,
     reductions,
     scans,
     searching,
@@ -33,6 +34,7 @@ from ooc.functions import (
 )
 from ooc.functions.matrices import LINALG
 from ooc.functions.strings import STRINGS
+from ooc.functions.ufuncs import apply_foreign
 from ooc.meaning import wrapping
 from ooc.meaning.carrying import RULES
 
@@ -60,12 +62,13 @@ def public(
 
 _MODULES = (
     creation, derived, dtypes, elementwise, groups, indexing, joining, linalg, manipulation,
-    norms, padding, polynomials, quantiles, reductions, scans, searching, selection, series, user,
-    within, wrapping,
+    norms, padding, polynomials, quantiles, recurrences, reductions, scans, searching, selection,
+    series, user, within, wrapping,
 )  # fmt: skip
 _PLAIN = elementwise.UFUNCS | {name: getattr(m, name) for m in _MODULES for name in m.__all__}
 _MADE = {function: public(name, function, RULES.get(name)) for name, function in _PLAIN.items()}
 FUNCTIONS = {name: _MADE[function] for name, function in _PLAIN.items()}  # aliases stay one
+call_foreign = public("ufunc", apply_foreign, RULES["ufunc"])
 STRING_FUNCTIONS = {
     name: _MADE.get(f) or public(f"strings.{name}", f, None) for name, f in STRINGS.items()
 }

@@ -19,9 +19,9 @@ MOST_CHARACTERS, MOST_DEPTH, MOST_BITS = 100_000, 2_000, 1_024
 
 _NOT_LAZY = {
     "Array", "CorruptError", "Error", "FormatError", "KernelError", "Loader", "MemoryBudgetError",
-    "apply_along_axis", "augment", "config", "convert", "evaluate", "explain", "from_dlpack",
-    "from_function", "kernel", "map_chunks", "map_overlap", "ndimage", "open", "scan", "verify",
-    "writer",
+    "apply_along_axis", "augment", "config", "convert", "evaluate", "explain", "fold",
+    "from_dlpack", "from_function", "kernel", "map_chunks", "map_overlap", "ndimage", "open",
+    "scan", "verify", "writer",
 }  # fmt: skip
 NAMES: dict[str, Any] = {name: getattr(ooc, name) for name in ooc.__all__ if name not in _NOT_LAZY}
 NAMES |= {"array": ooc.asarray, "datetime64": np.datetime64, "timedelta64": np.timedelta64}

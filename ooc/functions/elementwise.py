@@ -30,11 +30,11 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_
 _POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}  # NumPy's shortcuts, and so its answers
 
 
-def _operand(x: Any) -> Any:
+def ufunc_operand(x: Any) -> Any:
     return x if type(x) in _WEAK else as_node(not_none(x))
 
 
-def _as(x: Any, dtype: np.dtype) -> Node:
+def as_loop_type(x: Any, dtype: np.dtype) -> Node:
     if type(x) is Node:
         return cast(x, dtype)
     if dtype.char in "dD":
@@ -49,8 +49,7 @@ def _node(name: str, args: list[Node], dtype: np.dtype, output: int = 0) -> Node
 
 
 @functools.lru_cache(maxsize=1024)
-def _loop(name: str, operands: tuple[Any, ...], dtype: Any) -> tuple[np.dtype, ...]:
-    ufunc = OPS[name].numpy
+def _loop(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any, _: int) -> tuple[np.dtype, ...]:
     signature = (None,) * ufunc.nin + (None if dtype is None else type(dtype),) * ufunc.nout
     types = tuple(_WEAK[kind] if type(kind) is int else kind for kind in operands)
     try:
@@ -60,8 +59,15 @@ def _loop(name: str, operands: tuple[Any, ...], dtype: Any) -> tuple[np.dtype, .
             error.add_note('Text is not a time: write datetime64("2024-03-01").')
         raise
     if any(step.hasobject for step in loop):
-        raise TypeError(f"{name} is not defined for these types")
+        raise TypeError(f"{ufunc.__name__} is not defined for these types")
     return loop
+
+
+def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any) -> tuple[np.dtype, ...]:
+    """Those of the inputs and the outputs. They may change when numba adds a loop."""
+    # As numbers, because a cache would take the type int and the dtype int64 for the same key.
+    kinds = tuple([x.dtype if type(x) is Node else _WEAK.index(type(x)) for x in operands])
+    return _loop(ufunc, kinds, None if dtype is None else np.dtype(dtype), ufunc.ntypes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,16 +94,14 @@ def _of_text(name: str, args: list[Node], dtype: np.dtype) -> Node | None:
 
 @defers
 def apply_ufunc(name: str, *inputs: Any, dtype: Any = None) -> Any:
-    operands = [_operand(x) for x in inputs]
+    operands = [ufunc_operand(x) for x in inputs]
     if len(operands) != OPS[name].numpy.nin:
         raise TypeError(f"{name} takes {OPS[name].numpy.nin} arrays, and has no out argument")
     if Node not in map(type, operands):
         operands = [as_node(x) for x in inputs]
-    # As numbers, because a cache would take the type int and the dtype int64 for the same key.
-    kinds = tuple([x.dtype if type(x) is Node else _WEAK.index(type(x)) for x in operands])
-    loop = _loop(name, kinds, None if dtype is None else np.dtype(dtype))
+    loop = loop_types(OPS[name].numpy, operands, dtype)
     try:
-        args = [_as(x, to) for x, to in zip(operands, loop)]
+        args = [as_loop_type(x, to) for x, to in zip(operands, loop)]
     except OverflowError:
         if name not in _COMPARISONS:
             raise
@@ -189,9 +193,9 @@ def _common_dtype(*operands: Any) -> np.dtype:
 
 @defers
 def where(condition: Any, x: Any, y: Any) -> Node:
-    choices = [_operand(x), _operand(y)]
+    choices = [ufunc_operand(x), ufunc_operand(y)]
     dtype, mask = _common_dtype(*choices), cast(as_node(condition), np.dtype(bool))
-    return _node("where", [mask, *(_as(c, dtype) for c in choices)], dtype)
+    return _node("where", [mask, *(as_loop_type(c, dtype) for c in choices)], dtype)
 
 
 def without_nan(x: Node, value: float) -> Node:
@@ -208,7 +212,7 @@ def clip(
         info = np.iinfo(result.dtype)
         low = None if type(low) is int and low <= info.min else low
         high = None if type(high) is int and high >= info.max else high
-    bounds = [_operand(bound) for bound in (low, high) if bound is not None]
+    bounds = [ufunc_operand(bound) for bound in (low, high) if bound is not None]
     result = astype(result, _common_dtype(result, *bounds))
     result = result if low is None else apply_ufunc("maximum", result, low)
     return result if high is None else apply_ufunc("minimum", result, high)

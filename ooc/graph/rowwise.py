@@ -10,7 +10,7 @@ import numpy as np
 
 from ooc.graph.kinds import Axes, RowWise, Scalar, Separable, known_value, scalar
 from ooc.graph.node import Link, Links, Node, Shape, make
-from ooc.kernels import casts, ops
+from ooc.kernels import casts, foreign, ops
 from ooc.kernels.snapshot import Snapshot
 
 
@@ -43,7 +43,7 @@ class Apply(Elementwise):
     output: int = 0
 
     def label(self) -> str:
-        return self.name
+        return foreign.shown(self.name)
 
     def instruction(self, node: Node) -> tuple[str, Any] | None:
         fuses = ops.can_apply(self.name, tuple([arg.dtype for arg in node.args]))
@@ -97,14 +97,10 @@ class ScalarKernel(Elementwise):
         return "scalar", self.code
 
 
-class RowKernel(RowWise):
-    """A user's function of trailing axes: `cores` counts them for each operand and the result."""
+class OverCores(RowWise):
+    """A function of trailing axes: `cores` counts them for each operand and the result."""
 
-    code: Snapshot
     cores: tuple[int, ...]
-
-    def label(self) -> str:
-        return self.code.name
 
     def streamed(self, node: Node) -> tuple[bool, ...]:
         loops = node.ndim - self.cores[-1]
@@ -117,8 +113,32 @@ class RowKernel(RowWise):
             return None
         return tuple([_broadcast_link(node, axis, a, loops - a.ndim + core) for a, core in pairs])
 
+
+class RowKernel(OverCores):
+    """A user's function, compiled."""
+
+    code: Snapshot
+
+    def label(self) -> str:
+        return self.code.name
+
     def instruction(self, node: Node) -> tuple[str, Any]:
         return "row", (self.code, self.cores)
+
+
+class CoreBlock(OverCores):
+    """A function of blocks, which loops over their leading axes itself."""
+
+    function: Callable[..., np.ndarray]
+
+    def label(self) -> str:
+        return self.function.__name__
+
+    def workspace(self, node: Node, rows: int) -> int:
+        return 2 * rows * node.row_bytes
+
+    def compute(self, *blocks: np.ndarray) -> np.ndarray:
+        return self.function(*blocks)
 
 
 class Block(Separable, RowWise):
@@ -159,6 +179,16 @@ class Field(Elementwise):
         return blocks[0][self.name]
 
 
+class KernelResult(Field):
+    """One of the numbers that a scalar kernel returns. It stays in registers."""
+
+    def label(self) -> str:
+        return f"[{self.name[1:]}]"
+
+    def instruction(self, node: Node) -> tuple[str, Any]:
+        return "field", int(self.name[1:])
+
+
 def block(
     function: Callable[..., np.ndarray],
     args: Sequence[Node],
@@ -191,9 +221,8 @@ def native(node: Node) -> Node:
 def field(node: Node, name: str) -> Node:
     dtype = node.dtype[name]
     if dtype.shape:
-        return block(
-            np.ndarray.__getitem__, [node], node.shape + dtype.shape, dtype.base, name, copies=0
-        )
+        shape, kept = node.shape + dtype.shape, (*range(node.ndim), *[None] * dtype.ndim)
+        return block(np.ndarray.__getitem__, [node], shape, dtype.base, name, copies=0, kept=kept)
     return make(Field(name), (node,), node.shape, dtype)
 
 

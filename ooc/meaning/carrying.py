@@ -33,7 +33,7 @@ _SELECTING = (
 )  # fmt: skip
 _PERMUTING = ("matrix_transpose", "moveaxis", "permute_dims", "swapaxes", "transpose")
 _STACKING = ("column_stack", "dstack", "hstack", "stack", "vstack")
-_ELEMENTWISE = ("around", "clip", "gradient", "map_overlap", "round", "where")
+_ELEMENTWISE = ("around", "clip", "gradient", "map_overlap", "round", "ufunc", "where")
 _RANKING = ("nanpercentile", "nanquantile", "percentile", "quantile")
 _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
 

@@ -119,6 +119,13 @@ def test_run_applies_kernels_and_functions(shell, ok, a):
     assert "mine.py:13: AttributeError" in shell("run", "mine.py:broken", "a.bcolz").err
 
 
+def test_run_writes_each_result_of_a_kernel(shell, ok, a):
+    Path("two.py").write_text("import ooc\n@ooc.kernel\ndef parts(x):\n    return abs(x), x < 0")
+    assert "there are 2" in shell("run", "two.py:parts", "a.bcolz", "-o", "size.npy").err
+    ok("run", "two.py:parts", "a.bcolz", "-o", "size.npy", "-o", "sign.bcolz")
+    assert (np.load("size.npy") == abs(a)).all() and (stored("sign.bcolz") == (a < 0)).all()
+
+
 def test_explain_prints_the_plan_and_writes_nothing(ok):
     x = ooc.open("a.bcolz")
     out = ok("explain", "a - a.mean(0)", "a=a.bcolz", "-o", "z.bcolz", "--threads", "1")

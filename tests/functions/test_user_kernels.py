@@ -154,3 +154,52 @@ def test_code_that_raises_names_its_line(tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(ooc.KernelError, match="IndexError"):
         beyond(np.ones((4, 3))).compute()
+
+
+@ooc.kernel(dtype=("f4", None, None))
+def polar(x, y):
+    return math.sqrt(x * x + y * y), x > y, complex(x, y)
+
+
+def test_a_scalar_kernel_with_several_results():
+    def reference(x, y):
+        return np.hypot(x, y).astype("f4"), x > y, x + 1j * y
+
+    x, y = values((21, 19)), values(19, seed=1)
+    check(polar, x, y, reference=reference)
+    radius, above, _ = polar(ooc.asarray(x)[x > 0], 1.0)
+    assert_same(radius[above].compute(), np.hypot(x, 1)[x > 1].astype("f4"))
+    radius, above, _ = polar(ooc.asarray(x), y)
+    (kernel,) = ooc.explain((radius * above).sum()).passes[0].kernels
+    assert kernel.count("polar") == 1
+    with pytest.raises(ValueError, match="3 results, but 2 dtypes"):
+        ooc.kernel(dtype=("f4", "f4"))(polar)(x, y)
+
+
+def test_a_row_kernel_with_several_results():
+    @ooc.kernel("(n)->(),(n),(2),()")
+    def summary(row, centred, ends):
+        ends[0] += row[0]
+        ends[1] += row[4]
+        for i in range(len(row)):
+            centred[i] = row[i] - row[0]
+        return row[0] > 0, len(row)
+
+    def reference(x):
+        return x[..., 0] > 0, x - x[..., :1], x[..., ::4], np.full(x.shape[:-1], 5)
+
+    check(summary, values((21, 3, 5)), reference=reference)
+    check(summary, values(5), reference=reference)
+    with pytest.raises(ooc.KernelError, match="IndexError"):
+        summary(values((21, 3, 4)))[0].compute()
+
+
+def test_random_results_come_from_one_call():
+    @ooc.kernel
+    def mirrored(x):
+        noise = np.random.random()
+        return x + noise, x - noise
+
+    up, down = mirrored(ooc.zeros(100))
+    assert not (up[::-1] + down[::-1]).any() and (up[1:] + down[:-1]).any()
+    assert not (up - up.mean() + down - down.mean()).round(9).any()

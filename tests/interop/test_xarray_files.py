@@ -12,7 +12,7 @@ import xarray as xr
 import ooc
 from ooc.graph.kinds import Input
 from ooc.graph.node import postorder
-from ooc.graph.rowwise import Block, Pointwise
+from ooc.graph.rowwise import Apply, Block, Pointwise
 from ooc.storage.protocols import Source
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*onsolidated", "ignore:The data type")
@@ -121,7 +121,7 @@ def test_ufuncs_of_other_libraries_are_elementwise():
     lazy = values.copy(data=ooc.asarray(values.data))
     for ufunc, more in [(scipy.special.erf, ()), (scipy.special.jv, (values.x,))]:
         result = xr.apply_ufunc(ufunc, lazy, *more, dask="parallelized")
-        assert ops(result, Pointwise) and not ops(result, Block)
+        assert ops(result, Apply) and not ops(result, Block | Pointwise)
         xr.testing.assert_allclose(result[1].compute(), ufunc(values, *more)[1])
 
 

@@ -16,9 +16,6 @@ from xarray.namedarray.parallelcompat import ChunkManagerEntrypoint
 import ooc
 from ooc.api.array import Array
 from ooc.errors import require
-from ooc.functions.operands import as_node
-from ooc.graph.node import make
-from ooc.graph.rowwise import Pointwise
 from ooc.interop.xarray.groups import reduce_rows
 from ooc.interop.xarray.layouts import noted, side
 from ooc.interop.xarray.patches import apply
@@ -119,9 +116,8 @@ class ChunkManager(ChunkManagerEntrypoint):
             for side in signature.split("->")
         )
         arrays, sizes = [ooc.asarray(x) for x in args], dict(output_sizes or {})
-        ufunc = func.func if isinstance(func, functools.partial) else func
-        if isinstance(ufunc, np.ufunc) and not ufunc.signature and not any(inputs + outputs):
-            return _by_element(func, args, len(outputs), output_dtypes)
+        if (ufunc := _plain_ufunc(func)) and not any(inputs + outputs):
+            return _by_element(ufunc, arrays, output_dtypes)
         for x, core in zip(arrays, inputs):
             sizes.update(zip(core, x.shape[x.ndim - len(core) :]))
         loops = np.broadcast_shapes(*(x.shape[: x.ndim - len(c)] for x, c in zip(arrays, inputs)))
@@ -158,23 +154,18 @@ class ChunkManager(ChunkManagerEntrypoint):
         return write() if compute else require("dask", "dask").delayed(write)()
 
 
-def _by_element(ufunc: Any, args: Any, count: int, dtypes: Any) -> Any:
+def _plain_ufunc(func: Any) -> np.ufunc | None:
     """Only a ufunc is known not to look along the other axes, so that work can be cut on any."""
-    nodes = tuple(as_node(x) for x in args)
-    shape = np.broadcast_shapes(*(node.shape for node in nodes))
-    samples = ufunc(*(np.empty(0, node.dtype) for node in nodes))
-    results = []
-    for at, sample in enumerate(samples if count > 1 else [samples]):
-        op = Pointwise(_output, (ufunc, at))
-        result = Array(make(op, nodes, shape, sample.dtype))
-        results.append(result.astype(dtypes[at]) if dtypes and dtypes[at] is not None else result)
-    return tuple(results) if count > 1 else results[0]
+    if isinstance(func, functools.partial) and not (func.args or func.keywords):
+        func = func.func
+    return func if isinstance(func, np.ufunc) and not func.signature else None
 
 
-def _output(*arguments: Any) -> np.ndarray:
-    *values, ufunc, at = arguments
-    result = ufunc(*values)
-    return np.asarray(result[at] if isinstance(result, tuple) else result)
+def _by_element(ufunc: np.ufunc, arrays: list[Array], dtypes: Any) -> Any:
+    results = ufunc(*arrays) if ufunc.nout > 1 else [ufunc(*arrays)]
+    pairs = zip(results, dtypes or [None] * ufunc.nout)
+    results = [result if dtype is None else result.astype(dtype) for result, dtype in pairs]
+    return tuple(results) if ufunc.nout > 1 else results[0]
 
 
 class _Nothing(Array):
