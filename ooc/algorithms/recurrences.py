@@ -11,7 +11,7 @@ import numpy as np
 from ooc.graph.kinds import Fold, Ordered, State
 from ooc.graph.node import Link, Links, Node, make
 from ooc.graph.rowwise import block
-from ooc.kernels.recurrences import recur
+from ooc.kernels.recurrences import field_views, recur
 from ooc.kernels.snapshot import Snapshot
 
 
@@ -37,8 +37,8 @@ class Scan(Ordered):
     def advance(self, carry: State, out: np.ndarray, *blocks: np.ndarray) -> None:
         if not carry:
             first = np.empty(out.shape[1:], out.dtype)
-            for name, values in zip(out.dtype.names or [...], blocks[self.inputs :]):
-                first[name] = values
+            for view, values in zip(field_views(first), blocks[self.inputs :]):
+                view[...] = values
             carry.append(first.reshape(1, first.size))
         shape = 1, len(out), carry[0].size
         recur(self.step, carry[0], [x.reshape(shape) for x in blocks[: self.inputs]], out)

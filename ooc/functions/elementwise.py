@@ -50,7 +50,7 @@ def _node(name: str, args: list[Node], dtype: np.dtype, output: int = 0) -> Node
 
 @functools.lru_cache(maxsize=1024)
 def _loop(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any, _: int) -> tuple[np.dtype, ...]:
-    signature = (None,) * ufunc.nin + (None if dtype is None else type(dtype),) * ufunc.nout
+    signature: Any = (None,) * ufunc.nin + (None if dtype is None else type(dtype),) * ufunc.nout
     types = tuple(_WEAK[kind] if type(kind) is int else kind for kind in operands)
     try:
         loop = ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), signature=signature)

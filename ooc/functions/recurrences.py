@@ -21,7 +21,7 @@ from ooc.graph.node import Node, make
 from ooc.graph.rowwise import field
 from ooc.kernels.casts import can_cast
 from ooc.kernels.memory import field_types, record_type
-from ooc.kernels.recurrences import recur
+from ooc.kernels.recurrences import field_views, recur
 from ooc.kernels.snapshot import Snapshot
 
 __all__ = ["fold", "scan"]
@@ -48,7 +48,7 @@ def _inputs(step: Snapshot, x: Any, unwraps: bool) -> list[Node]:
 def _returned_state(code: Snapshot, state: np.dtype, others: Sequence[np.dtype]) -> list[np.dtype]:
     result = returned_type(code, [state, *others])
     if result.names != state.names:
-        kind = f"a tuple of {len(state)} numbers" if state.names else "one number"
+        kind = f"a tuple of {len(state.names)} numbers" if state.names else "one number"
         raise KernelError(f"{code.location()} must return {kind}, as init is")
     return field_types(result)
 
@@ -130,8 +130,8 @@ def _check_neutral(merge: Snapshot, first: np.ndarray) -> None:
     """Each run begins with it, so any other value would count once for each. 0/0 proves nothing."""
     merged = first.reshape(1, 1).copy()
     recur(merge, merged, [first.reshape(1, 1, 1)])
-    for name in first.dtype.names or [...]:
-        if merged[name] != first[name] and merged[name] == merged[name]:
+    for after, before in zip(field_views(merged), field_views(first)):
+        if after != before and after == after:
             raise ValueError(
                 f"init must be the state of no elements, but {merge.name}(init, init) is "
                 f"{merged.item()}, not {first.item()}: bring in any other value afterwards"
@@ -156,10 +156,9 @@ def fold(
         raise ValueError("init must be a number, or a tuple of numbers")
     state = record_type([f.dtype for f in firsts]) if values is init else firsts[0].dtype
     state = _state_type(code, join, state, inputs, getattr(step, "dtype", None))
-    values = tuple(map(computed, values))
     first = np.zeros((), state)  # also its padding, which is part of the node's identity
-    for name, value in zip(state.names or [...], values):
-        first[name] = value
+    for view, value in zip(field_views(first), values):
+        view[...] = computed(value)
     _check_neutral(join, first)
     if inputs[0].size:
         states = folded(code, join, inputs, axes, first)
