@@ -22,7 +22,8 @@ from ooc.functions.manipulation import as_shape, reshape
 from ooc.functions.operands import as_node
 from ooc.functions.reductions import count_nonzero
 from ooc.functions.scans import cumsum
-from ooc.functions.searching import argsort, searchsorted
+from ooc.functions.searching import searchsorted
+from ooc.functions.selection import top_k
 from ooc.graph.kinds import known_value, scalar
 from ooc.graph.node import Node, Shape, make
 from ooc.graph.rowwise import Pointwise, broadcast_shapes
@@ -201,4 +202,4 @@ def _weighted(draw: Draw, p: Node, replace: bool) -> Node:
     total = checked(total, possible < count, "fewer non-zero entries in p than size")
     # The order in which clocks ring, at these rates, is that of drawing one after the other.
     times = draw._replace(positions=element_positions(p.shape)).exponential() * total / abs(weights)
-    return reshape(index(argsort(times), slice(count)), draw.positions.shape)
+    return reshape(top_k(times, count, mode="smallest").indices, draw.positions.shape)
