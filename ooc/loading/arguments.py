@@ -77,21 +77,52 @@ def subset(rows: Any, length: int) -> np.ndarray | None:
     return rows.astype(np.int64) % max(1, length)
 
 
+def _for_each_row(
+    option: str, given: Any, nodes: dict[str, Node], length: int, **options: Any
+) -> np.ndarray:
+    """From an array, or from the name of a field."""
+    if isinstance(given, str):
+        check_names(option, [given], nodes)
+        given = ooc.Array(nodes[given])
+    column = ooc.asarray(given)
+    if column.shape == (None,):
+        column = ooc.asarray(column.compute(**options))
+    if column.shape != (length,):
+        raise ValueError(f"{option} needs one value for each of {length} rows, not {column.shape}")
+    return column.compute(**options)
+
+
+def row_weights(
+    weights: Any, nodes: dict[str, Node], rows: np.ndarray | None, length: int, **options: Any
+) -> np.ndarray | None:
+    """Scaled so that the largest is 1, and no sum of them overflows."""
+    if weights is None:
+        return None
+    values = _for_each_row("weights", weights, nodes, length, **options)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"weights must be numbers, not {values.dtype}")
+    values = values[slice(None) if rows is None else rows].astype(np.float64)
+    if len(wrong := np.flatnonzero(~np.isfinite(values) | (values < 0))):
+        row = wrong[0] if rows is None else rows[wrong[0]]
+        raise ValueError(
+            f"weights must be finite and not negative: row {row} has {values[wrong[0]]}"
+        )
+    if len(values) and not values.any():
+        raise ValueError("the weights of the rows are all zero")
+    return values / values.max(initial=0)
+
+
 def class_labels(
     balance: Any, nodes: dict[str, Node], rows: np.ndarray | None, length: int, **options: Any
 ) -> np.ndarray | None:
     if balance is None:
         return None
-    if isinstance(balance, str):
-        check_names("balance", [balance], nodes)
-        balance = ooc.Array(nodes[balance])
-    labels = ooc.asarray(balance)
-    if labels.shape != (length,):
-        raise ValueError(f"balance needs one label for each of {length} rows, not {labels.shape}")
-    values: np.ndarray = labels.compute(**options)[slice(None) if rows is None else rows]
+    values = _for_each_row("balance", balance, nodes, length, **options)
+    values = values[slice(None) if rows is None else rows]
     if values.dtype.kind == "f" and len(fractions := values[np.abs(np.modf(values)[0]) > 0]):
         warn(
             f"balance takes class labels, not weights, so each of the {len(np.unique(values))} "
-            f"distinct values, such as {fractions[0]}, comes equally often: give whole numbers"
+            f"distinct values, such as {fractions[0]}, comes equally often: give whole numbers, "
+            "or use weights="
         )
     return values

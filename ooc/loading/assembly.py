@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ooc.loading.augmenting import Augmentation
-from ooc.loading.fields import LENGTH, Columns, Fields, RowType, Samples, fields_of
+from ooc.loading.fields import LENGTH, Columns, Fields, RowType, Samples, fields_of, pack
 from ooc.loading.randomness import Stream, generator
 from ooc.loading.samples import attempt
 from ooc.runtime.program import Computed
@@ -80,6 +80,7 @@ class Recipe:
     retries: int
     batch_size: int
     load_bytes: int  # decoded by one task
+    trims: bool  # whether variable-length fields are cut to each batch's longest row
     ring_rows: int = 0  # whole batches, so that none wraps around
 
     def __post_init__(self) -> None:
@@ -159,7 +160,12 @@ class Assembler(Worker):
         known = {n: known[n] for n in known if isinstance(sample, Mapping) and n in sample}
         return attempt(lambda _: fields_of(sample, {**known, **max_lengths}), row)
 
-    def batch(self, epoch: int, step: int, rows: np.ndarray, out: Columns) -> None:
+    def batch(self, epoch: int, step: int, rows: np.ndarray, out: Columns) -> dict[str, int]:
+        """Gives the length that each field was cut to, if any."""
+        self._fill(epoch, step, rows, out)
+        return pack(out) if self.recipe.trims else {}
+
+    def _fill(self, epoch: int, step: int, rows: np.ndarray, out: Columns) -> None:
         recipe = self.recipe
         at = step * recipe.batch_size % recipe.ring_rows
         columns = self._gather(

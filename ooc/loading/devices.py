@@ -12,6 +12,7 @@ from ooc.loading.fields import Fields
 from ooc.runtime.worker import Crew, Worker
 
 Values = dict[Any, Any]
+_TEXT = "SU"
 
 
 class Host:
@@ -30,12 +31,16 @@ class Host:
 
 
 class TorchHost(Host):
+    """Tensors, and lists for text, as PyTorch's own loader gives."""
+
     def __init__(self, torch: Any) -> None:
         self.torch = torch
 
     def prepare(self, fields: Fields, nbytes: int) -> None:
         super().prepare(fields, nbytes)
         for name, field in fields.items():
+            if field.dtype.kind in _TEXT:
+                continue
             try:
                 self._dtype(field.dtype)
             except TypeError:
@@ -45,7 +50,18 @@ class TorchHost(Host):
         return self.torch.from_numpy(np.empty(0, dtype)).dtype
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return super().empty(shape, dtype) if dtype.kind in _TEXT else self._tensor(shape, dtype)
+
+    def _tensor(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return self.torch.from_numpy(super().empty(shape, dtype))
+
+    def send(self, values: Values) -> Callable[[], Values]:
+        texts = {key: v.tolist() for key, v in values.items() if isinstance(v, np.ndarray)}
+        hand_over = self._move({key: v for key, v in values.items() if key not in texts})
+        return lambda: hand_over() | texts
+
+    def _move(self, tensors: Values) -> Callable[[], Values]:
+        return lambda: tensors
 
 
 class Cuda(TorchHost):
@@ -56,15 +72,15 @@ class Cuda(TorchHost):
         self._stream = torch.cuda.Stream(device)
         self._device = self._stream.device  # with its index, even if the current one changes
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    def _tensor(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         """PyTorch caches pinned blocks, and reuses none until the copies from it have ended."""
         with self.torch.cuda.device(self._device):  # or every rank would start a context on GPU 0
             return self.torch.empty(shape, dtype=self._dtype(dtype), device="cpu", pin_memory=True)
 
-    def send(self, values: Values) -> Callable[[], Values]:
+    def _move(self, tensors: Values) -> Callable[[], Values]:
         cuda = self.torch.cuda
         with cuda.device(self._device), cuda.stream(self._stream):
-            moved = {key: v.to(self._device, non_blocking=True) for key, v in values.items()}
+            moved = {key: v.to(self._device, non_blocking=True) for key, v in tensors.items()}
         copied = self._stream.record_event()
 
         def hand_over() -> Values:

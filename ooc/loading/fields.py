@@ -39,6 +39,24 @@ def value_names(columns: Mapping[str, Any]) -> list[str]:
     return [n for n in columns if not (n.endswith(LENGTH) and n.removesuffix(LENGTH) in columns)]
 
 
+def trimmed(column: Any, length: int) -> Any:
+    """The start of a column's memory, seen as rows whose axis 0 has this length."""
+    shape = (len(column), length, *column.shape[2:])
+    return column.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+
+def pack(columns: Columns) -> dict[str, int]:
+    """Move each variable-length field to where `trimmed` finds it, and give its longest length."""
+    longest = {}
+    for name, column in columns.items():
+        if name + LENGTH in columns:
+            length = longest[name] = min(
+                int(columns[name + LENGTH].max(initial=0)), column.shape[1]
+            )
+            trimmed(column, length)[...] = column[:, :length]
+    return longest
+
+
 def check_names(option: str, names: Any, known: Any) -> None:
     for name in names:
         if name not in known:

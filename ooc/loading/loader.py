@@ -11,15 +11,16 @@ from typing import Any
 from ooc.algorithms.once import never_held
 from ooc.errors import Error, MemoryBudgetError, Message, Option
 from ooc.jobs.streaming import RowsOnDemand
-from ooc.loading.arguments import at_least, class_labels, field_nodes, ranks, subset
+from ooc.loading.arguments import at_least, class_labels, field_nodes, ranks, row_weights, subset
 from ooc.loading.assembly import Recipe, field_of
 from ooc.loading.augmenting import augmentations
+from ooc.loading.batch import Batch
 from ooc.loading.chunks import chunk_edges
 from ooc.loading.devices import device_for
-from ooc.loading.fields import Fields, RowType, row_bytes
+from ooc.loading.fields import Fields, RowType, row_bytes, value_names
 from ooc.loading.order import Order
 from ooc.loading.pool import Pool
-from ooc.loading.prefetch import Batch, Prefetcher, ring_rows
+from ooc.loading.prefetch import Prefetcher, ring_rows
 from ooc.options import format_size
 from ooc.warning import warn
 
@@ -45,10 +46,12 @@ class Loader:
         seed: int = 0,
         window: int | None = None,
         balance: Any = None,
+        weights: Any = None,
         rows: Any = None,
         transform: Callable[..., Any] | Mapping[str, Any] | None = None,
         layout: Mapping[str, str] | None = None,
         max_lengths: Mapping[str, int] | None = None,
+        pad: str = "max",
         rank: int | None = None,
         world_size: int | None = 1,
         last: str = "keep",
@@ -66,8 +69,12 @@ class Loader:
         retries, (rank, world_size) = at_least(0, "retries", retries), ranks(rank, world_size)
         if last not in ("keep", "drop", "pad"):
             raise ValueError(f'last must be "keep", "drop" or "pad", not {last!r}')
-        if balance is not None and not shuffle:
-            raise ValueError("balance needs shuffle=True")
+        if pad not in ("max", "batch"):
+            raise ValueError(f'pad must be "max" or "batch", not {pad!r}')
+        if balance is not None and weights is not None:
+            raise ValueError("give balance or weights, not both")
+        if not shuffle and (balance is not None or weights is not None):
+            raise ValueError(f"{'balance' if weights is None else 'weights'} needs shuffle=True")
         function = transform if callable(transform) else None
         steps = {} if function or transform is None else transform
         if not isinstance(steps, Mapping):
@@ -91,19 +98,20 @@ class Loader:
                 window = max(1, min(window, budget // 64 // (width + 64)))
             rows = subset(rows, length)
             labels = class_labels(balance, nodes, rows, length, **options)
+            shares = row_weights(weights, nodes, rows, length, **options)
             if (streamed := never_held(source.nodes)) != list(source.nodes):
                 warn(
                     "a function that may be random is used twice in the fields, so it has been run "
                     "once and every epoch gets the same values: to draw again, give it as transform"
                 )
             order = Order(
-                chunk_edges(streamed), rows, labels, batch_size, shuffle, seed, window,
+                chunk_edges(streamed), rows, labels, shares, batch_size, shuffle, seed, window,
                 rank, world_size, last,
             )  # fmt: skip
             recipe = Recipe(
                 dict(zip(nodes, source.readers)), augmentations(steps, layout or {}, fields),
                 function, init, seed, retries, min(batch_size, max(1, order.length)),
-                min(_LOAD_STEPS * source.options.chunk_bytes, budget // 64),
+                min(_LOAD_STEPS * source.options.chunk_bytes, budget // 64), pad == "batch",
             )  # fmt: skip
             fields |= {name: steps.field for name, steps in recipe.augmentations.items()}
             counts = range(source.options.threads, 0, -1) if workers is None else [workers]
@@ -117,6 +125,11 @@ class Loader:
                 first = 0 if rows is None else int(rows[0])
                 fields = _native(pool.submit("probe", first, max_lengths or {}).result())
                 _fit([workers], source, order, recipe, fields)
+            if recipe.trims and order.steps and value_names(fields) == list(fields):
+                raise ValueError(
+                    'pad="batch" needs a field whose length varies: one in max_lengths, '
+                    'or "x" with its lengths in "x__length"'
+                )
             pool.expect(fields, recipe.batch_size)
             destination.prepare(fields, _batches_bytes(workers, recipe, fields))
             self._prefetcher = Prefetcher(
@@ -187,7 +200,7 @@ def _batches_bytes(workers: int, recipe: Recipe, fields: Fields) -> int:
 
 def _fit(counts: Any, source: RowsOnDemand, order: Order, recipe: Recipe, fields: Fields) -> int:
     """The first of these numbers of workers that the budget allows."""
-    each = recipe.worker_bytes + recipe.batch_size * row_bytes(fields)
+    each = recipe.worker_bytes + (1 + recipe.trims) * recipe.batch_size * row_bytes(fields)
     for workers in counts:
         ring = ring_rows(order, _DEPTH * workers) * row_bytes(recipe.ring)
         needed = source.reserved + order.nbytes + ring + max(1, workers) * each

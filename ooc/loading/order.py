@@ -20,6 +20,7 @@ class Order:
     edges: np.ndarray
     rows: np.ndarray | None  # None for all of them
     labels: np.ndarray | None  # one for each of those rows, to balance by
+    weights: np.ndarray | None  # or one for each, to sample by
     batch_size: int
     shuffle: bool
     seed: int
@@ -44,7 +45,7 @@ class Order:
     @property
     def nbytes(self) -> int:
         """An estimate of its index arrays at their peak."""
-        listed = 0 if self.rows is None and self.labels is None else self.count
+        listed = self.count * any(x is not None for x in (self.rows, self.labels, self.weights))
         return 64 * (len(self.edges) + listed + min(self.widest, self.count))
 
     def windows(self, epoch: int, first: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -53,6 +54,8 @@ class Order:
         rows = self.rows
         if self.labels is not None:
             rows = _balanced(np.arange(self.count) if rows is None else rows, self.labels, rng)
+        elif self.weights is not None and self.count:
+            rows = _weighted(np.arange(self.count) if rows is None else rows, self.weights, rng)
         elif rows is not None and self.shuffle:
             rows = np.sort(rows)
         start = 0
@@ -119,3 +122,14 @@ def _balanced(rows: np.ndarray, labels: np.ndarray, rng: np.random.Generator) ->
     lap, at = np.divmod(np.arange(len(rows)) - (quotas.cumsum() - quotas)[code], counts[code])
     drawn = by_class[(counts.cumsum() - counts)[code] + at]
     return drawn[np.lexsort((drawn, lap))]  # laps apart, so that a rare class reaches every window
+
+
+def _weighted(rows: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As many rows again. Each comes as often as its weight asks, rounded up or down at random."""
+    order = rng.permutation(len(rows))  # or neighbours would be rounded by a fixed pattern
+    ends = weights[order].cumsum()
+    ends = np.floor(ends / ends[-1] * len(rows) + rng.random()).clip(max=len(rows))
+    counts = np.diff(ends.astype(np.int64), prepend=0)
+    drawn = np.repeat(rows[order], counts)
+    lap = np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts)
+    return drawn[np.lexsort((drawn, lap))]  # laps apart, so that a heavy row reaches every window

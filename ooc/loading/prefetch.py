@@ -11,20 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.loading.assembly import Recipe
+from ooc.loading.batch import Batch
 from ooc.loading.devices import Host, Values
-from ooc.loading.fields import LENGTH, Fields, value_names
+from ooc.loading.fields import LENGTH, Fields, trimmed, value_names
 from ooc.loading.order import Order
 from ooc.loading.pool import Pool
 
 _INDEX, _MASK = 0, 1  # keys that no field can have
-
-
-class Batch(dict[str, Any]):
-    """The fields by name, with the source's row numbers, False on padding, and true lengths."""
-
-    index: Any
-    mask: Any
-    lengths: dict[str, Any]
 
 
 class _Window(NamedTuple):
@@ -113,12 +106,16 @@ class Prefetcher:
             np.asarray(values[key])[:] = column
         return _Pending(self.pool.submit("batch", epoch, step, rows, out=out, after=loads), values)
 
+    def _send(self, pending: _Pending) -> Callable[[], Values]:
+        longest: dict[str, int] = pending.made.result()
+        shorter = {name: trimmed(pending.values[name], n) for name, n in longest.items()}
+        return self.device.send(pending.values | shorter)
+
     def _next(self, pending: collections.deque[_Pending]) -> Batch:
         current = pending.popleft()
-        current.made.result()
-        values = (current.sent or self.device.send(current.values))()
+        values = (current.sent or self._send(current))()
         if pending and pending[0].made.done() and not pending[0].made.exception():
-            pending[0].sent = self.device.send(pending[0].values)  # while this one trains
+            pending[0].sent = self._send(pending[0])  # while this one trains
         batch = Batch({name: values[name] for name in value_names(self.fields)})
         batch.index, batch.mask = values[_INDEX], values[_MASK]
         batch.lengths = {name: values[name + LENGTH] for name in batch if name + LENGTH in values}

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -43,6 +46,38 @@ def test_cuda_without_a_gpu():
 
 def test_what_pytorch_cannot_take():
     with pytest.raises(TypeError, match="'name'"):
-        ooc.Loader({"name": np.array(["a"])}, device="cpu")
+        ooc.Loader({"name": np.zeros(1, "M8[s]")}, device="cpu")
     with pytest.raises(ValueError, match="device"):
         ooc.Loader(VALUES, device="gpu")
+
+
+def first_batch(device="cpu"):
+    data = {"x": VALUES[:3], "x__length": np.array([2, 5, 1]), "name": np.array(["a", "", "été"])}
+    options = {"shuffle": False, "last": "pad", "pad": "batch", "workers": 0}
+    return next(iter(ooc.Loader(data, 4, device=device, **options)))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_text_comes_as_lists_beside_trimmed_tensors(device):
+    batch = first_batch(device)
+    assert batch["name"] == ["a", "", "été", "été"] and batch["x"].is_contiguous()
+    np.testing.assert_array_equal(batch["x"].cpu(), VALUES[[0, 1, 2, 2], :5])
+
+
+def test_a_batch_keeps_its_attributes_when_it_is_moved():
+    from torch.distributed.utils import _to_kwargs  # how DistributedDataParallel moves its inputs
+
+    batch, meta = first_batch(), torch.device("meta")
+    ((moved,),), _ = _to_kwargs((batch,), {}, meta, False)
+    for other in (moved, batch.to(meta)):
+        assert list(other) == ["x", "name"] and other["name"] == batch["name"]
+        tensors = other["x"], other.index, other.mask, other.lengths["x"]
+        assert [(t.device, len(t)) for t in tensors] == [(meta, 4)] * 4
+    for other in (copy.copy(batch), pickle.loads(pickle.dumps(batch))):
+        assert other.mask.tolist() == [True, True, True, False] and other.keys() == {"x", "name"}
+
+
+@needs_gpu
+def test_a_batch_keeps_its_attributes_when_it_is_pinned():
+    (batch,) = torch.utils.data.DataLoader([0], collate_fn=lambda _: first_batch(), pin_memory=True)
+    assert all(t.is_pinned() for t in (batch["x"], batch.index, batch.mask, batch.lengths["x"]))

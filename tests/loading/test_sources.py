@@ -155,7 +155,7 @@ def test_the_order_of_a_billion_rows_is_not_held():
         ({"rows": [200]}, IndexError, "row 200"),
         ({"rows": [True]}, IndexError, "mask"),
         ({"rows": [0.5]}, TypeError, "rows"),
-        ({"balance": "x"}, ValueError, "one label"),
+        ({"balance": "x"}, ValueError, "one value"),
         ({"balance": "x", "shuffle": False}, ValueError, "shuffle"),
         ({"transform": {"xx": []}}, ValueError, "did you mean 'x'"),
         ({"transform": {"x": [abs]}}, TypeError, "ooc.augment"),
