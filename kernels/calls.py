@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ooc.kernels import casts, memory, native, ops
+from ooc.kernels import casts, memory, ops
 from ooc.kernels.jit import ArgumentType, compile_function
 from ooc.kernels.snapshot import Snapshot
 from ooc.kernels.values import BOOL, Function, Value
@@ -23,6 +23,12 @@ _MATHS_CALL = re.compile(
     r"@(?:llvm\.)?(?P<name>exp|expm1|exp2|log|log1p|log2|log10|sin|cos|tan|tanh|atan|atan2|pow)"
     r"(?:f|\.\w+)?\((?P<arguments>.*)\)(?: #\d+)?"
 )
+
+
+def _vector_bytes() -> int:
+    from ooc.kernels import native  # only needed to compile, so not at start-up
+
+    return native.vector_bytes()
 
 
 class ArrayValue(NamedTuple):
@@ -47,7 +53,7 @@ class Module:
         """The text of this module and of those to link to it."""
         self.function.do("ret i32 0")
         header = "i32 @kernel(ptr %arrays, ptr noalias %numbers, i64 %rows, i64 %first_row)"
-        header += f' "prefer-vector-width"="{8 * native.vector_bytes()}"'
+        header += f' "prefer-vector-width"="{8 * _vector_bytes()}"'
         own = "\n".join([self.function.text(header), *self.function.globals.values()])
         return [own, *self._linked.values()]
 
@@ -111,9 +117,7 @@ class Module:
             if lanes == 1:
                 tags = "v" * ops.OPS[name].numpy.nin
                 variants = []
-                for width in sorted(
-                    {native.vector_bytes() // size for size in (8, dtype.itemsize)}
-                ):
+                for width in sorted({_vector_bytes() // size for size in (8, dtype.itemsize)}):
                     vector = self._define(name, dtype, width, declarations)
                     variants.append(f"_ZGV_LLVM_N{width}{tags}_{symbol}({vector})")
                     # Nothing calls a variant until the vectoriser does, so it would be dropped.

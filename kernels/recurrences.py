@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ooc.kernels import casts, jit, memory
+from ooc.kernels.calls import Module
 from ooc.kernels.kernel import raise_from_python
 from ooc.kernels.linking import Entry, link
 from ooc.kernels.snapshot import Snapshot
@@ -46,8 +47,6 @@ def _write_modules(
     code: Snapshot, dtypes: tuple[np.dtype, ...], keeps: bool, alone: bool
 ) -> list[str]:
     """A state that is `alone` along the last axis stays in registers."""
-    from ooc.kernels.calls import Module  # only needed to compile, so not at start-up
-
     module = Module()
     function, dtypes_of_all = module.function, dtypes + dtypes[:keeps]
     arrays = [memory.ArrayArgument(function, at) for at in range(len(dtypes_of_all))]

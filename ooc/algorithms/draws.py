@@ -17,6 +17,7 @@ from ooc.graph.kinds import leaf, scalar
 from ooc.graph.node import Node, Shape
 from ooc.graph.rowwise import Elementwise
 from ooc.kernels import memory
+from ooc.kernels.addressing import ByteKernel
 from ooc.kernels.linking import generated
 from ooc.kernels.values import LANES, ramp
 from ooc.storage.protocols import BoxSource, Corner
@@ -37,8 +38,6 @@ class Sample(Elementwise):
 @generated
 def _count_up() -> list[str]:
     """Fill each line of the second array with integers that begin at its entry in the first."""
-    from ooc.kernels.addressing import ByteKernel  # only needed to compile, so not at start-up
-
     kernel = ByteKernel()
     (starts, out), lines, length = kernel.arrays(2), kernel.rows, kernel.first_row
     with kernel.function.loop(kernel.zero, lines) as line:
