@@ -206,7 +206,7 @@ class Case(NamedTuple):
 
 
 def by_dask(job, **options):
-    return {f"dask, {n:,} rows": functools.partial(job, n, **options) for n in (4096, 32768)}
+    return {f"dask, {n:,} rows": functools.partial(job, n, **options) for n in (32768, 131072)}
 
 
 P = functools.partial

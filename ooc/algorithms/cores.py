@@ -89,7 +89,7 @@ def _in_groups_of_columns(
     """Each row becomes some neighbouring columns, which move far faster than single elements."""
     (x,) = node.args
     width = math.prod(x.shape[1:])
-    most = min(_MOST_COLUMNS, limits.chunk_bytes // (4 * node.op.indivisible_bytes(node)))
+    most = min(_MOST_COLUMNS, limits.chunk_bytes // node.op.indivisible_bytes(node))
     side = max([n for n in range(1, most + 1) if not width % n], default=1)
     groups = moved(reshaped(x, (x.rows, width // side, side)), 1, 0)
     result = of_series(name, function, groups, 1, node.rows, node.dtype, *arguments, copies=copies)

@@ -20,8 +20,8 @@ from ooc.graph.rowwise import block
 from ooc.kernels.routine import Routine
 
 _NOWHERE = 2**62  # the position of a heap's first values, which lose every tie
-_PIECE, _GLANCE = 1024, 64  # rows
-_SCRAMBLE = 2654435761  # a prime
+_PIECE = 1 << 13  # values; the allocator recycles arrays of that size
+_SAMPLE = 32  # times `k` rows fill a new heap, which then turns most of the others away
 
 
 def _before(a: Any, b: Any, largest: bool) -> Any:
@@ -46,38 +46,16 @@ def _replace_top(
     values[at], places[at] = x, place
 
 
-def _none_beats(series: np.ndarray, at: int, worst: float, other: int, largest: bool) -> bool:
-    count = 0
-    for i in range(_GLANCE):
-        count += _beats(series[i], at, worst, other, largest)
-    return count == 0
-
-
 @Routine
 def _offer(
-    rows: np.ndarray, given: np.ndarray, first: int, values: np.ndarray, places: np.ndarray,
-    tops: np.ndarray, largest: bool,
+    offered: np.ndarray, columns: np.ndarray, rows: np.ndarray, values: np.ndarray,
+    places: np.ndarray, largest: bool,
 ) -> None:  # fmt: skip
-    """The positions of the rows count from `first`, or those that are `given` do.
-
-    Pieces are taken out of order, or a trend in the data would push every value through the heap.
-    """
-    (length, width), flat = rows.shape, rows.reshape(-1)
-    pieces = -(-length // _PIECE)
-    for turn in range(pieces):
-        piece = turn * _SCRAMBLE % pieces * _PIECE
-        for start in range(piece, min(piece + _PIECE, length), _GLANCE):
-            glances = width == 1 and start + _GLANCE <= length and not len(given)
-            if glances and _none_beats(flat[start:], first + start, tops[0], places[0, 0], largest):
-                continue
-            for i in range(start, min(start + _GLANCE, length)):
-                for j in range(width):
-                    x = rows[i, j]
-                    if not _before(tops[j], x, largest):
-                        place = first + (given[i, j] if len(given) else i)
-                        if _beats(x, place, tops[j], places[j, 0], largest):
-                            _replace_top(values[j], places[j], x, place, largest)
-                            tops[j] = values[j, 0]
+    """The latest come first, or a trend in the data would push every value through the heap."""
+    for at in range(len(offered) - 1, -1, -1):
+        x, j = offered[at], columns[at]
+        if _beats(x, rows[at], values[j, 0], places[j, 0], largest):
+            _replace_top(values[j], places[j], x, rows[at], largest)
 
 
 def _rising(values: np.ndarray, largest: bool) -> np.ndarray:
@@ -140,21 +118,30 @@ class Best(Fold):
     def state_bytes(self, node: Node) -> int:
         return 4 * node.nbytes  # with what merging or sorting it takes
 
-    def _add(self, state: State, rows: np.ndarray, given: np.ndarray, count: Any) -> None:
-        values, places, seen = state
-        rows, given = np.ascontiguousarray(rows), np.ascontiguousarray(given)
-        _offer(rows, given, seen[0], values, places, values[:, 0].copy(), self.largest)
-        seen += count
-
     def update(self, state: State, *blocks: np.ndarray) -> None:
-        rows = blocks[0].reshape(-1, len(state[0]))
-        self._add(state, rows, np.empty((0, 0), INDEX), len(rows))
+        (values, places, seen), k = state, self.shape[0]
+        table = np.ascontiguousarray(blocks[0]).reshape(-1, len(values))
+        for rows in np.split(table, [_SAMPLE * k]) if seen[0] < k else [table]:
+            if seen[0] < k:
+                hopeful = np.arange(rows.size)
+            else:  # a tie loses to the earlier row
+                tops = values[:, 0].copy()
+                hopeful = np.flatnonzero(~(rows <= tops if self.largest else rows >= tops))
+            for start in reversed(range(0, len(hopeful), _PIECE)):
+                piece = hopeful[start : start + _PIECE]
+                at = piece // len(values)
+                columns = piece - at * len(values)
+                _offer(rows.take(piece), columns, at + seen, values, places, self.largest)
+            seen += len(rows)
 
     def workspace(self, node: Node, rows: int) -> int:
-        return (rows + 1) * node.args[0].row_bytes
+        size = rows * math.prod(node.shape[1:])
+        return 26 * size + 40 * min(size, _PIECE)
 
     def merge(self, first: State, second: State) -> State:
-        self._add(first, second[0].T, second[1].T, second[2])
+        (values, places, seen), columns = first, np.arange(len(first[0])).repeat(self.shape[0])
+        _offer(second[0].ravel(), columns, second[1].ravel() + seen, values, places, self.largest)
+        seen += second[2]
         return first
 
     def finish(self, state: State) -> np.ndarray:

@@ -26,14 +26,21 @@ _SMALL_PRIMES = 2 * 3 * 5 * 7 * 11
 
 
 def _transform_block(rows: np.ndarray, axis: int, name: str, n: int, norm: Any) -> np.ndarray:
-    return getattr(np.fft, name)(rows, n, axis, norm)
+    transform, is_inverse = getattr(np.fft, name), name[0] == "i"
+    if rows.dtype.char not in "fF" or norm == "ortho" or (norm == "forward") != is_inverse:
+        return transform(rows, n, axis, norm)
+    # NumPy works in single precision only if it has to scale, and is then several times as fast.
+    result = transform(rows, n, axis, "backward" if is_inverse else "forward")
+    result = np.ascontiguousarray(result)
+    result.view(np.float32)[...] *= n
+    return result
 
 
 @defers
 def _transform(name: str, a: Any, n: int | None, axis: int, norm: Any) -> Node:
     x = as_node(a)
     axis = normalize_axis_index(axis, x.ndim)
-    dtype = _transform_block(np.ones(2, x.dtype), 0, name, 2, norm).dtype  # with NumPy's checks
+    dtype = getattr(np.fft, name)(np.ones(2, x.dtype), norm=norm).dtype  # with NumPy's checks
     if n is None:
         n = 2 * (x.shape[axis] - 1) if name in _FROM_HALF else x.shape[axis]
     if (n := operator.index(n)) < 1:

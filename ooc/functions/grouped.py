@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from ooc.algorithms.aggregating import aggregated, distinct_keys
-from ooc.algorithms.building import INDEX
+from ooc.algorithms.building import INDEX, constant
 from ooc.algorithms.group_series import counted_quantile
 from ooc.algorithms.grouping import scattered
 from ooc.algorithms.matching import matched
 from ooc.algorithms.quantiles import Quantiles
+from ooc.algorithms.reductions import Reduction
 from ooc.algorithms.rows import iota
 from ooc.functions.creation import ones_like
 from ooc.functions.deferring import defers, later
@@ -40,10 +41,12 @@ from ooc.functions.indexing import index, take_along_axis, take_valid
 from ooc.functions.joining import stack
 from ooc.functions.keys import is_there, missing_value, plain, plain_each
 from ooc.functions.manipulation import broadcast_to, ravel, reshape
-from ooc.graph.node import Node
+from ooc.graph.kinds import deferred, leaf
+from ooc.graph.node import Limits, Node
 from ooc.graph.rowwise import native
 
 _NOWHERE = 2**63 - 1  # a position after all others
+_MOST_DENSE_BYTES = 1 << 20
 
 
 def _same_rows(*nodes: Node) -> None:
@@ -77,6 +80,18 @@ def _match(*nodes: Node) -> Node:
 def _scattered(name: str, x: Node, codes: Node, keys: Node) -> Node:
     _same_rows(x, codes)
     return scattered(name, codes, x, keys.rows)
+
+
+def _possible_values(key: Node) -> int | None:
+    """How many there are from 0 on, if that is sure."""
+    if isinstance(op := key.op, Reduction) and op.name in ("argmin", "argmax"):
+        return math.prod([key.args[0].shape[axis] for axis in op.axes])
+    return {"?": 2, "B": 256}.get(key.dtype.char)
+
+
+def _as_computed(node: Node, limits: Limits, values: Any) -> Node:
+    """A value that an earlier phase computes shares a pass with the keys."""
+    return leaf(values[0]) if values else constant(0, node.shape, node.dtype)
 
 
 def upright(column: Node, like: Node) -> Node:
@@ -145,9 +160,19 @@ class Groups:
             loser = {"sum": 0, "min": np.inf, "max": -np.inf}[name]
             rows = without_nan(x, loser) if skipna else x
             rows = astype(rows, np.float32 if x.dtype.char in "ef" else wide)
-            result = _scattered(name, rows, self.codes, self.keys[0])
+            result = self._of_rows(name, rows)
             result = where(self.count(x), result, np.nan) if skipna and loser else result
         return result if name == "sum" else astype(result, x.dtype)
+
+    def _of_rows(self, name: str, x: Node) -> Node:
+        """Keys that can only be small numbers are their own places, so one pass does."""
+        key, *others = self.columns
+        places = None if others or None in x.shape[1:] else _possible_values(key)
+        if not places or places * x.row_bytes > _MOST_DENSE_BYTES:
+            return _scattered(name, x, self.codes, self.keys[0])
+        dense = _scattered(name, x, astype(key, INDEX), iota(places))
+        dense = deferred(_as_computed, [dense], [], dense.shape, dense.dtype)
+        return take_valid(dense, astype(self.keys[0], INDEX), 0)
 
     def _sum_of_part(self, part: Node) -> Node:
         return self.combined("sum", part)
@@ -295,6 +320,9 @@ class Numbered(Groups):
 
     def _hashes(self, x: Node) -> bool:
         return False
+
+    def _of_rows(self, name: str, x: Node) -> Node:
+        return _scattered(name, x, self.codes, self.keys[0])
 
     def size(self) -> Node:
         return self.combined("sum", ones_like(self.codes))

@@ -51,12 +51,12 @@ def _factors(x1: Any, x2: Any) -> tuple[Any, Any]:
 
 def _as(x: Node, dtype: np.dtype) -> Node:
     """`astype`, which leaves a transposition outermost, where `tensordot` can undo it."""
-    if x.ndim == 2 and _outermost_axis(x) == 1:
+    if x.ndim == 2 and outermost_axis(x) == 1:
         return transpose(astype(transpose(x), dtype))
     return astype(x, dtype)
 
 
-def _outermost_axis(x: Node) -> int:
+def outermost_axis(x: Node) -> int:
     """The axis along which the data streams, before any transposition."""
     view = x.op
     return view.sources.index(0) if isinstance(view, View) and 0 in view.sources else 0
@@ -72,10 +72,10 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Node:
     if any(a.shape[i] != b.shape[j] for i, j in pairs):
         raise ValueError(f"shapes {a.shape} and {b.shape} do not match along the summed axes")
     if is_sparse(a):
-        return sparse_tensordot(b, a, [(j, i) for i, j in pairs], _outermost_axis(b), True)
+        return sparse_tensordot(b, a, [(j, i) for i, j in pairs], outermost_axis(b), True)
     if is_sparse(b):
-        return sparse_tensordot(a, b, pairs, _outermost_axis(a), False)
-    pairs.sort(key=lambda pair: (pair[0] != _outermost_axis(a), pair[1]))
+        return sparse_tensordot(a, b, pairs, outermost_axis(a), False)
+    pairs.sort(key=lambda pair: (pair[0] != outermost_axis(a), pair[1]))
     summed = [[pair[side] for pair in pairs] for side in (0, 1)]
     kept = [[at for at in range(x.ndim) if at not in own] for x, own in zip((a, b), summed)]
     shape = (*(a.shape[at] for at in kept[0]), *(b.shape[at] for at in kept[1]))
@@ -83,7 +83,7 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Node:
     if not (a.size and b.size):
         return zeros(shape, a.dtype)
     right = reshape(transpose(b, summed[1] + kept[1]), (depth, -1))
-    if _outermost_axis(a) in summed[0]:  # both then stream along what is summed
+    if outermost_axis(a) in summed[0]:  # both then stream along what is summed
         node = gram(reshape(transpose(a, summed[0] + kept[0]), (depth, -1)), right)
     else:
         node = product(reshape(transpose(a, kept[0] + summed[0]), (-1, depth)), right)

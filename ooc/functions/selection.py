@@ -16,9 +16,10 @@ from ooc.algorithms.taking import taken
 from ooc.functions.creation import zeros
 from ooc.functions.deferring import defers
 from ooc.functions.elementwise import Term, astype, pointwise
-from ooc.functions.indexing import along, others_than, take_along_axis
-from ooc.functions.joining import concat
-from ooc.functions.manipulation import flip, ravel
+from ooc.functions.indexing import along, others_than, take_along_axis, unstack
+from ooc.functions.joining import concat, stack
+from ooc.functions.linalg import outermost_axis
+from ooc.functions.manipulation import flip, moveaxis, ravel
 from ooc.functions.operands import as_node
 from ooc.functions.searching import argsort, orderable, sort
 from ooc.graph.kinds import staged
@@ -28,6 +29,7 @@ from ooc.graph.rowwise import field
 __all__ = ["argpartition", "partition", "top_k"]
 
 _FEW = 1 << 16  # values at one end, which a partition finds as `top_k` does
+_LONG, _FEW_ROWS = 1 << 20, 64  # such series stream one by one, instead of being held
 
 
 class TopKResult(NamedTuple):
@@ -37,6 +39,12 @@ class TopKResult(NamedTuple):
 
 def _best(x: Node, k: int, axis: int, largest: bool) -> TopKResult:
     kind = x.dtype.kind
+    if axis and axis == outermost_axis(x):  # which undoes a transposition
+        found = _best(moveaxis(x, axis, 0), k, 0, largest)
+        return TopKResult(*(moveaxis(part, 0, axis) for part in found))
+    if axis and x.shape[axis] > _LONG and x.rows <= _FEW_ROWS:
+        each = [_best(row, k, axis - 1, largest) for row in unstack(x)]
+        return TopKResult(*map(stack, zip(*each)))
     if kind in "mM":  # NaT is the lowest integer: one less wraps around to the highest
         ticks, positions = _best((Term(astype(x, INDEX)) - (not largest)).node, k, axis, largest)
         return TopKResult((Term(ticks) + (not largest)).node, positions)

@@ -22,6 +22,12 @@ def test_one_axis(shape, axis, dtype, n, norm):
     check(lambda a: [f(a, n, axis, norm) for f in (fft.ifft, fft.irfft, fft.hfft)], x * (1 + 2j))
 
 
+@pytest.mark.parametrize("norm", [None, "forward"])
+def test_single_precision(norm):
+    transforms = fft.fft, fft.ifft, fft.irfft, fft.hfft
+    check(lambda a: [f(a, norm=norm) for f in transforms], values((3, 7), "c8"), settings=[{}])
+
+
 @pytest.mark.parametrize("options", [{}, {"axes": (2, 0)}, {"s": (4, -1), "axes": (0, 1)}])
 def test_several_axes(options):
     names = [kind + suffix for kind in ("fft", "ifft", "rfft", "irfft") for suffix in "2n"]

@@ -150,3 +150,14 @@ def test_searching_a_haystack_beyond_the_budget():
     )
     check(lambda h, n: np.searchsorted(h, n, "right"), haystack, needles, settings=[SPILLING])
     check(lambda n: np.digitize(n, [3, 1, -2]), needles, settings=[TINY])
+
+
+def test_rows_are_grouped_by_their_nearest_centre_in_one_pass(tmp_path):
+    x, centres = values((400, 3)), values((3, 6), seed=1)
+    centres[:, 2] = centres[:, 1]  # which no row then has
+    source, nearest = Counted.of(x, tmp_path / "x", 50), (x @ centres).argmin(1)
+    groups = ooc.groupby(source.array, (source.array @ centres).argmin(1))
+    keys, means = ooc.evaluate(groups.keys, groups.mean(), chunk_bytes=2400)
+    assert_same(keys, np.unique(nearest))
+    assert_same(means, [x[nearest == key].mean(0) for key in keys])
+    assert len(source.decoded) == 8

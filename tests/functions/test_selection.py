@@ -52,6 +52,18 @@ def test_top_k_is_one_pass_whose_runs_merge(tmp_path):
             assert_same(ours, theirs, rtol=0)
 
 
+def test_top_k_of_long_series_along_the_last_axis(monkeypatch):
+    long = np.sin(ooc.arange(10**9))
+    for lazy in (ooc.stack([long, -long]), long.reshape(-1, 100).T):
+        assert ooc.explain(*ooc.top_k(lazy, 3), memory="100MB").temp_bytes == 0
+    monkeypatch.setattr("ooc.functions.selection._LONG", 5)
+    x = values((3, 20))
+    check(
+        lambda a, b: [*ooc.top_k(a, 2), *ooc.top_k(b.T, 2)],
+        x, x.T, reference=lambda a, b: 2 * ranked(a, 2, 1, "largest"),
+    )  # fmt: skip
+
+
 def test_top_k_of_tiles_filters_and_nothing(tmp_path):
     x = values((30, 8, 9))
     stored = tiled(x, tmp_path / "x.zarr", (10, 4, 3))
