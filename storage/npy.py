@@ -25,7 +25,7 @@ _GROWING = ",\t}"  # ends the header in place of ", }", which reads the same
 _LENGTH_DIGITS = 21  # the room that NumPy too leaves in a header, for axis 0 to grow
 
 
-class _Header(NamedTuple):
+class _Preamble(NamedTuple):
     shape: tuple[int, ...]
     fortran: bool
     dtype: np.dtype
@@ -33,7 +33,7 @@ class _Header(NamedTuple):
     is_growing: bool = False  # whether what lies past the end is an unfinished append's
 
     @classmethod
-    def read(cls, fd: int, name: str) -> _Header:
+    def read(cls, fd: int, name: str) -> _Preamble:
         start = os.pread(fd, 12, 0)
         if len(start) < 12 or start[:6] != npy.MAGIC_PREFIX or start[6] not in (1, 2, 3):
             raise FormatError(f"{name} is not a .npy file")
@@ -79,7 +79,7 @@ class NpySource(FlatSource):
             raise FormatError(f"{path} is not a .npy file")
         with Files() as files:
             fd, stamp = files.descriptor(path)
-            self.header = header = _Header.read(fd, path)
+            self.header = header = _Preamble.read(fd, path)
             # `numpy.save` to an open file adds another array each time, and a pickle may follow.
             self.rest = os.pread(fd, len(npy.MAGIC_PREFIX), min(header.end, stamp[1]))
         if stamp[1] < header.end:
@@ -132,7 +132,9 @@ class NpyOutput(StagedOutput):
             raise ValueError("a .npy file holds one array: save a table as .bcolz or .parquet")
         if dtype.hasobject:
             raise TypeError(f"ooc does not store dtype {dtype}, which needs pickles")
-        header = _Header(tuple(map(int, shape)), False, self._old.dtype if self._old else dtype, 0)
+        header = _Preamble(
+            tuple(map(int, shape)), False, self._old.dtype if self._old else dtype, 0
+        )
         if self._old:
             check_appendable(self._old.name, self._old, header.shape, dtype)
         self._header = header = header._replace(size=len(header.encode()))
@@ -157,7 +159,7 @@ class NpyOutput(StagedOutput):
             self.swap_in()
         return NpySource(str(self.target))
 
-    def _append(self, old: NpySource, staged: int, new: _Header) -> None:
+    def _append(self, old: NpySource, staged: int, new: _Preamble) -> None:
         """Rows past the end are not seen until the header, a single small write, counts them."""
         shape = (old.shape[0] + new.shape[0], *old.shape[1:])
         grown = old.header._replace(shape=shape, is_growing=False).encode()

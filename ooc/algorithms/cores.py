@@ -26,7 +26,7 @@ def _in_doubles(shape: Shape, dtype: np.dtype) -> int:
     return math.prod(shape) * max(dtype.itemsize, 16 if dtype.kind == "c" else 8)
 
 
-class Cores(BlasBlock):
+class OverCores(BlasBlock):
     """`copies` counts what the library takes for each series or matrix that it is working on."""
 
     name: str = ""
@@ -51,7 +51,7 @@ def _of_cores(
         sizes = [_in_doubles(shape, dtype), *(_in_doubles(x.shape, x.dtype) for x in inputs)]
         room = (1 + copies) * sum(sizes)
         return at_once(name, function, inputs, shape[0], dtype, *arguments, room=room)
-    op = Cores(function, arguments, (True,) * len(inputs), copies, (kept,) * len(inputs), name)
+    op = OverCores(function, arguments, (True,) * len(inputs), copies, (kept,) * len(inputs), name)
     return make(op, tuple(inputs), shape, dtype)
 
 

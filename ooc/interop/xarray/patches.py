@@ -19,7 +19,7 @@ from ooc.interop.xarray import wrappers as lazy
 from ooc.warning import warn
 
 
-class Patch(NamedTuple):
+class Hook(NamedTuple):
     target: str
     wrapper: Callable[..., Any]  # takes the original first, and then its arguments
     methods: str  # those of DataArray and Dataset that rely on it
@@ -29,31 +29,31 @@ _GROUPING = "groupby groupby_bins resample"
 _WRITERS = "xarray.backends." + ("writers" if hasattr(xr.backends, "writers") else "api")
 # fmt: off
 PATCHES = [
-    Patch("xarray.computation.rolling.DataArrayRolling._array_reduce", lazy.rolled, "rolling"),
-    Patch("xarray.computation.rolling.DataArrayRolling._counts", lazy.rolled_counts, "rolling"),
-    Patch("xarray.core.missing.push", lazy.push, "ffill bfill"),
-    Patch("xarray.core.indexing.ArrayApiIndexingAdapter._vindex_get", lazy.points, "isel"),
-    Patch("xarray.Dataset._isel_fancy", lazy.isel, "isel"),
-    Patch("xarray.Dataset.polyfit", fitting.polyfit, "polyfit"),
-    Patch("xarray.core.nputils.least_squares", fitting.least_squares, "polyfit"),
-    Patch("xarray.core.accessor_dt._get_date_field", times.of_times, "dt"),
-    Patch("xarray.core.accessor_dt._round_field", times.of_times, "dt"),
-    Patch("xarray.core.accessor_dt._strftime", times.of_times, "dt"),
-    Patch("xarray.computation.computation._calc_idxminmax", times.extreme_label, "idxmin idxmax"),
-    Patch("xarray.core.groupby.ResolvedGrouper.__post_init__", groups.keyed, _GROUPING),
-    Patch("xarray.core.groupby.GroupBy.__init__", groups.grouped, _GROUPING),
-    Patch("flox.xarray.groupby_reduce", groups.groupby_reduce, _GROUPING),
-    Patch("flox.groupby_scan", groups.groupby_scan, _GROUPING),
-    Patch("xarray.core.groupby.GroupBy._binary_op", layouts.by_ooc, _GROUPING),
-    Patch("xarray.Dataset.interp", layouts.by_ooc, "interp"),
-    Patch("xarray.Variable.chunk", layouts.chunk, "chunk"),
-    Patch("xarray.Dataset.chunk", layouts.chunk, "chunk"),
-    Patch("xarray.backends.api._chunk_ds", layouts.chunk, "chunk"),
-    Patch("xarray.Dataset.to_zarr", saving.to_zarr, "to_zarr"),
-    Patch("xarray.DataArray.to_zarr", saving.to_zarr, "to_zarr"),
-    Patch("xarray.DataTree.to_zarr", saving.to_zarr, "to_zarr"),
-    Patch(f"{_WRITERS}.to_netcdf", saving.to_netcdf, "to_netcdf"),  # also of `save_mfdataset`
-    Patch("xarray.DataTree.to_netcdf", saving.to_netcdf, "to_netcdf"),
+    Hook("xarray.computation.rolling.DataArrayRolling._array_reduce", lazy.rolled, "rolling"),
+    Hook("xarray.computation.rolling.DataArrayRolling._counts", lazy.rolled_counts, "rolling"),
+    Hook("xarray.core.missing.push", lazy.push, "ffill bfill"),
+    Hook("xarray.core.indexing.ArrayApiIndexingAdapter._vindex_get", lazy.points, "isel"),
+    Hook("xarray.Dataset._isel_fancy", lazy.isel, "isel"),
+    Hook("xarray.Dataset.polyfit", fitting.polyfit, "polyfit"),
+    Hook("xarray.core.nputils.least_squares", fitting.least_squares, "polyfit"),
+    Hook("xarray.core.accessor_dt._get_date_field", times.of_times, "dt"),
+    Hook("xarray.core.accessor_dt._round_field", times.of_times, "dt"),
+    Hook("xarray.core.accessor_dt._strftime", times.of_times, "dt"),
+    Hook("xarray.computation.computation._calc_idxminmax", times.extreme_label, "idxmin idxmax"),
+    Hook("xarray.core.groupby.ResolvedGrouper.__post_init__", groups.keyed, _GROUPING),
+    Hook("xarray.core.groupby.GroupBy.__init__", groups.grouped, _GROUPING),
+    Hook("flox.xarray.groupby_reduce", groups.groupby_reduce, _GROUPING),
+    Hook("flox.groupby_scan", groups.groupby_scan, _GROUPING),
+    Hook("xarray.core.groupby.GroupBy._binary_op", layouts.by_ooc, _GROUPING),
+    Hook("xarray.Dataset.interp", layouts.by_ooc, "interp"),
+    Hook("xarray.Variable.chunk", layouts.chunk, "chunk"),
+    Hook("xarray.Dataset.chunk", layouts.chunk, "chunk"),
+    Hook("xarray.backends.api._chunk_ds", layouts.chunk, "chunk"),
+    Hook("xarray.Dataset.to_zarr", saving.to_zarr, "to_zarr"),
+    Hook("xarray.DataArray.to_zarr", saving.to_zarr, "to_zarr"),
+    Hook("xarray.DataTree.to_zarr", saving.to_zarr, "to_zarr"),
+    Hook(f"{_WRITERS}.to_netcdf", saving.to_netcdf, "to_netcdf"),  # also of `save_mfdataset`
+    Hook("xarray.DataTree.to_netcdf", saving.to_netcdf, "to_netcdf"),
 ]
 # fmt: on
 
