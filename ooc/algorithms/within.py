@@ -105,6 +105,11 @@ def _run(
 ) -> None:  # fmt: skip
     for i in range(len(codes)):
         slot, before = _enter(codes[i], seen)
+        if before and op == 0 and not skip:  # the common case, as a vector loop for wide rows
+            row, running, result = rows[i], totals[slot], out[i]
+            for j in range(len(row)):
+                running[j] = result[j] = running[j] + row[j]
+            continue
         for j in range(rows.shape[1]):
             x, total = rows[i, j], totals[slot, j]
             has_begun = before > 0 and begun[slot, j]

@@ -70,8 +70,10 @@ def shifted(groups: Groups, x: Node, periods: int, fill_value: Any) -> Node:
         x = nullable(x, "what is shifted")
         fill = missing_value(x.dtype)
     else:
-        x = astype(x, where(True, x, fill_value).dtype)
-        fill = np.asarray(known_value(as_node(fill_value)), x.dtype).reshape(())
+        if (given := known_value(as_node(fill_value))) is None or given.ndim:
+            raise TypeError("fill_value must be one value that is at hand")
+        x = exactly(x, where(True, x, fill_value).dtype, "what is shifted")
+        fill = given.astype(x.dtype)
     if not periods:
         return x
     rows, codes = (x, groups.codes) if periods > 0 else (flip(x, 0), flip(groups.codes, 0))
@@ -144,7 +146,7 @@ def time_bucket(x: Any, /, width: Any, origin: Any = None) -> Node:
         start = np.asarray(known_value(as_node(origin)))
         if start.ndim or (start.dtype.kind == "M") != (times.dtype.kind == "M") or start != start:
             raise TypeError(f"origin must be one time like the others, not {origin!r}")
-        times = exactly(times, np.result_type(times.dtype, origin), "the array of times")
+        times = exactly(times, np.result_type(times.dtype, start.dtype), "the array of times")
     times, ticks = _in_ticks(times, width, "the width")
     offset = 0 if origin is None else int(start.astype(times.dtype).astype(INDEX)) % ticks
     buckets = astype((Term(astype(times, INDEX)) - offset) // ticks * ticks + offset, times.dtype)

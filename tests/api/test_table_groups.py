@@ -214,6 +214,8 @@ def test_within_groups_of_other_dtypes_and_shapes():
     )
     with pytest.raises(ValueError, match="cannot hold exactly"):
         ooc.groupby([2**53 + 1, 1], [0, 0]).shift().compute()
+    with pytest.raises(TypeError, match="at hand"):
+        ours["price"].shift(fill_value=TABLE["price"].max())
 
 
 @pytest.mark.parametrize("window", [np.timedelta64(2500, "ms"), pd.Timedelta("1min")])
@@ -242,6 +244,6 @@ def test_time_buckets():
     buckets = ooc.time_bucket(times, np.timedelta64(7, "s")).compute()
     assert_same(buckets, pd.Series(times).dt.floor("7s").to_numpy())
     start = np.datetime64("2024-03-01T09:30")
-    found = ooc.time_bucket(start + np.array([-1, 0, 59, 60]), np.timedelta64(1, "h"), start)
-    assert (found.compute() - start).astype(int).tolist() == [-60, 0, 0, 60]
+    found = ooc.time_bucket(start + np.array([-1, 0, 59, 60]), np.timedelta64(1, "h"), start.item())
+    assert (found.compute() - start).astype("m8[m]").astype(int).tolist() == [-60, 0, 0, 60]
     assert ooc.time_bucket([-1, 4, 5], 5).compute().tolist() == [-5, 0, 5]

@@ -164,13 +164,3 @@ def test_text_from_parquet_is_grouped_sorted_and_joined_as_codes(tmp_path):
     assert_equal_frames(left.join_asof(left, "time", "symbol"), as_of(ours, ours, "symbol"))
     sizes = left.sort("note")["size"], left.groupby("note").agg(n=("size", "sum"))["n"]
     assert "text of codes" not in str(plan := ooc.explain(*sizes)) and plan.bytes_read < 100_000
-
-
-def test_on_a_cluster_and_with_checkpoints(client, tmp_path):
-    table = chunked(trades(1500, accounts=2000)[["time", "account", "price"]])
-    totals = table.groupby(["account", "time"]).agg(total=("price", "sum"))
-    result = table.join_asof(table, "time", "account").join(totals, ["account", "time"], "left")
-    expected, options = result.compute(**ROOMY).tobytes(), ROOMY | {"memory": 200_000}
-    assert result.compute(**options, executor=client, temp_dir=tmp_path).tobytes() == expected
-    stored = totals.save(tmp_path / "totals", resume=True, chunklen=64, **options)
-    assert stored.compute().tobytes() == totals.compute(**ROOMY).tobytes()

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from counting import Counted
+from frames import ROOMY, chunked, trades
 from oracle import tiled
 from s3 import isolated
 
@@ -359,3 +360,13 @@ def test_panels(job, client, tmp_path):
         results = lazy.compute(), lazy.save(tmp_path / "b.zarr")
     assert_same_bits(results[0], expected)
     assert_same_bits(results[1].compute(), expected)
+
+
+def test_groups_and_joins_keep_their_bits_here_and_with_checkpoints(client, tmp_path):
+    table = chunked(trades(1500, accounts=2000)[["time", "account", "price"]])
+    totals = table.groupby(["account", "time"]).agg(total=("price", "sum"))
+    result = table.join_asof(table, "time", "account").join(totals, ["account", "time"], "left")
+    expected, options = result.compute(**ROOMY).tobytes(), ROOMY | {"memory": 200_000}
+    assert result.compute(**options, executor=client, temp_dir=tmp_path).tobytes() == expected
+    stored = totals.save(tmp_path / "totals", resume=True, chunklen=64, **options)
+    assert stored.compute().tobytes() == totals.compute(**ROOMY).tobytes()
