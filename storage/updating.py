@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 
 from ooc.errors import FormatError
-from ooc.storage.chunks.codecs import CODECS
 from ooc.storage.conventions import DIMENSIONS, wanted
 from ooc.storage.formats import check_appendable, is_lossless
 from ooc.storage.protocols import Corner, Source, WriteOptions
-
-_MOST_GROWTH = 8  # of a chunk's bytes, beyond which it gets fewer rows
 
 
 def names_of(stored: Source) -> list[str | None]:
@@ -44,25 +41,6 @@ def origin_in(
     if not is_lossless(dtype, stored.dtype):
         raise TypeError(f"cannot write {dtype} into {stored.name}, which holds {stored.dtype}")
     return tuple(span.start for span in spans)
-
-
-def options_like(columns: Sequence[tuple[Source, np.dtype]], format: str) -> dict[str, Any]:
-    """Those that give a copy of these columns, in wider types, the layout that they have now."""
-    options: dict[str, Any] = dict.fromkeys(("chunklen", "chunks", "codec", "level"))
-    growth = max(dtype.itemsize / source.dtype.itemsize for source, dtype in columns)
-    lengths = {source.chunklen for source, _ in columns}
-    if len(lengths) == 1 and growth <= _MOST_GROWTH and format != "npy":
-        options["chunklen"] = lengths.pop()
-    if format == "bcolz":
-        facts = columns[0][0].describe()
-        options |= {key: facts.get(key) for key in ("codec", "level")}
-        options["byte_shuffle"] = ("none", "byte", "bit").index(facts.get("shuffle", "byte"))
-        return options
-    for name, settings in next((s.coding.coders for s, _ in columns if hasattr(s, "coding")), ()):
-        if words := CODECS[name].offered.get(format):
-            options["codec"] = settings.get("cname", words[0])
-            options["level"] = settings.get("clevel", settings.get("level"))
-    return options
 
 
 def _spans(region: Any, stored: Source, names: Sequence[str | None]) -> list[range]:

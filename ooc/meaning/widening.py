@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,11 @@ from ooc.meaning.agreeing import of_one_type
 from ooc.meaning.attributes import PACKING
 from ooc.meaning.described import Described, by_column, stored
 from ooc.meaning.saving import appended_to
+from ooc.storage.chunks.codecs import CODECS
 from ooc.storage.formats import find_format, is_lossless, json_attrs
 from ooc.storage.protocols import Source, WriteOptions
-from ooc.storage.updating import options_like
+
+_MOST_GROWTH = 8  # of a chunk's bytes, beyond which it gets fewer rows
 
 _NOTES = ("ooc_nulls", "ooc_type")  # which are true of a column if they are of any of its rows
 
@@ -86,6 +89,25 @@ def widened(value: Described | Columns, path: Any, options: WriteOptions) -> Res
         append=False, overwrite=True, format=format.name,
         attrs=attrs.pop(None, store.attrs) | json_attrs(options.attrs or {}) or None,
         column_attrs=attrs or None,
-        **options_like([(olds[name], columns[name].dtype) for name in olds], format.name),
+        **_options_like([(olds[name], columns[name].dtype) for name in olds], format.name),
     )  # fmt: skip
     return Result(columns, path, write, [_Unchanged(path, options, _state(olds))])
+
+
+def _options_like(columns: Sequence[tuple[Source, np.dtype]], format: str) -> dict[str, Any]:
+    """Those that give a copy of these columns, in wider types, the layout that they have now."""
+    options: dict[str, Any] = dict.fromkeys(("chunklen", "chunks", "codec", "level"))
+    growth = max(dtype.itemsize / source.dtype.itemsize for source, dtype in columns)
+    lengths = {source.chunklen for source, _ in columns}
+    if len(lengths) == 1 and growth <= _MOST_GROWTH and format != "npy":
+        options["chunklen"] = lengths.pop()
+    if format == "bcolz":
+        facts = columns[0][0].describe()
+        options |= {key: facts.get(key) for key in ("codec", "level")}
+        options["byte_shuffle"] = ("none", "byte", "bit").index(facts.get("shuffle", "byte"))
+        return options
+    for name, settings in next((s.coding.coders for s, _ in columns if hasattr(s, "coding")), ()):
+        if words := CODECS[name].offered.get(format):
+            options["codec"] = settings.get("cname", words[0])
+            options["level"] = settings.get("clevel", settings.get("level"))
+    return options

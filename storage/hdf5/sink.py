@@ -71,7 +71,8 @@ class Hdf5Sink(ChunkedSink):
         corner = tuple(map(math.prod, zip(index, self._grid)))
         coding = None if self._leaves_edges and values.shape != self._grid else self._coding
         data = coding and coding.encode(values, self._fill)
-        with self._translated():
+        # h5py's direct write skips the lock that keeps its other calls out of HDF5 meanwhile.
+        with self._translated(), h5py._objects.phil:
             if data:
                 self._dataset.id.write_direct_chunk(corner, data)
                 return

@@ -14,7 +14,7 @@ from typing import Any
 from ooc.errors import Error
 from ooc.storage.staging import write_at
 from ooc.storage.system import descriptor
-from ooc.storage.tables.columns import as_text, decoded, pa, pc, text_kind, value_type
+from ooc.storage.tables.columns import as_text, decoded, pa, pc, size_of, text_kind, value_type
 from ooc.storage.tables.source import BATCH_ROWS, Scan
 from ooc.storage.temporary import TemporaryFolder
 
@@ -119,7 +119,7 @@ class Batches:
 def _decoded_bytes(array: Any) -> int:
     letter = text_kind(value_type(array.type))
     if not (letter and pa.types.is_dictionary(array.type)):
-        return array.nbytes
+        return size_of(array)
     lengths = pc.binary_length(as_text(array.dictionary, letter))
     return pc.sum(lengths.take(array.indices)).as_py() or 0
 

@@ -24,6 +24,7 @@ from ooc.storage.tables.columns import (
     find_row_shape,
     flattened,
     pa,
+    size_of,
     text_kind,
     value_type,
 )
@@ -327,7 +328,7 @@ def _count_leaves(kind: Any) -> int:
 
 
 def _weight(array: Any, rows: int) -> int:
-    return 0 if pa.types.is_dictionary(array.type) else array.nbytes // rows
+    return 0 if pa.types.is_dictionary(array.type) else size_of(array) // rows
 
 
 def _validate(array: Any, text_too: bool) -> None:

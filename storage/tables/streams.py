@@ -24,6 +24,7 @@ from ooc.storage.tables.columns import (
     pa,
     series_array,
     series_values,
+    size_of,
     text_kind,
     to_arrow_rows,
     value_type,
@@ -57,7 +58,7 @@ class _HeldTable(ArrowTable):
         dtype = self.dtypes[name] = find_dtype(label, element, values(), nulls)
         self.column_attrs[name] = types.attrs_of(label, element, dtype, nulls, values())
         if dtype.kind == "U":
-            self.weights[name] = 8 + sum(array.nbytes for array in batches) // max(self.rows, 1)
+            self.weights[name] = 8 + sum(map(size_of, batches)) // max(self.rows, 1)
 
     def scan(self, column: str, places: int = 1) -> Scan:
         return self._batches[column].scan
