@@ -3,8 +3,8 @@
     python bench/images.py                       every case
     python bench/images.py 'gaussian*' --scale 0.5 --dir inputs
 
-Each engine has its own process, and runs once before it is timed. dask is given the stored chunks
-and also groups of them, and keeps its best. Results are checked against SciPy.
+Each engine has its own process, and runs once before it is timed. dask tries several groupings of
+the stored chunks, and keeps its best. Results are checked against SciPy.
 """
 
 import functools
@@ -144,7 +144,7 @@ def objects(inputs, count, measures):
     expected = np.sort(ndimage.mean(image, labels, np.arange(found) + 1)) if measures else found
     name = f"label{' and measure' * measures} {found:,} objects"
     jobs = (objects_by_ooc, source, measures), (objects_by_dask, source, measures)
-    variants = [(4096, 4096), (2048, 2048), TILES.chunks]
+    variants = [(4096, 4096), (2048, 2048)]
     race(name, *jobs, variants, lambda result: np.testing.assert_allclose(result, expected))
 
 
@@ -198,7 +198,7 @@ CASES = {
     "gaussian-lz4": functools.partial(gaussian, codec="LZ4"),
     "gaussian-zstd": functools.partial(gaussian, codec="zstd"),
     "label": lambda inputs, _, scale: objects(inputs, round(100_000 * scale), False),
-    "measure-few": lambda inputs, _, scale: objects(inputs, 1000, True),
+    "measure-few": lambda inputs, _, scale: objects(inputs, 100, True),
     "measure": lambda inputs, _, scale: objects(inputs, round(100_000 * scale), True),
     "ndvi": scene,
 }
