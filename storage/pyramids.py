@@ -123,18 +123,20 @@ def _boxes(sinks: Sequence[Sink], shape: tuple[int, ...]) -> Iterator[tuple[int,
 
 
 class HalvedSource(BoxSource):
-    """The level after one that is stored."""
+    """The level after one that is stored, from its row `first` on."""
 
-    def __init__(self, finer: Source, halving: Halving) -> None:
-        self._finer, self._halving = finer, halving
+    def __init__(self, finer: Source, halving: Halving, first: int = 0) -> None:
+        self._finer, self._halving, self._first = finer, halving, first
         self.name, self.dtype, self.attrs = f"half of {finer.name}", finer.dtype, {}
-        self.shape = halved_shape(finer.shape)
+        rows, *others = halved_shape(finer.shape)
+        self.shape = (rows - first, *others)
         sides = finer.chunk_shape
         self.set_grid((*sides[:-2], *[math.lcm(side, 2) // 2 for side in sides[-2:]]))
         nbytes = math.prod(self.chunk_shape) * self.dtype.itemsize
         self.read_overhead = finer.read_overhead + 5 * nbytes + min(_SUMS_BYTES, 64 * nbytes)
 
     def _read_box(self, corner: Corner, out: np.ndarray) -> None:
+        corner = (corner[0] + self._first, *corner[1:])
         for _, _, place in cells(corner, out.shape, self.chunk_shape):
             factors = [*[1] * (out.ndim - 2), 2, 2]
             low = [(at + cut.start) * n for at, cut, n in zip(corner, place, factors)]
@@ -144,13 +146,13 @@ class HalvedSource(BoxSource):
             out[place] = self._halving(values)
 
     def fingerprint(self) -> str:
-        return repr((self._finer.fingerprint(), self._halving))
+        return repr((self._finer.fingerprint(), self._halving, self._first))
 
 
 def copy(source: Source, sink: Sink) -> None:
     """On this thread, for a writer that has no engine."""
     sides = sink.chunk_shape or (sink.chunklen, *source.shape[1:])
-    for _, _, place in cells((0,) * len(sides), source.shape, sides):
+    for _, _, place in cells((sink.phase, *[0] * len(sides[1:])), source.shape, sides):
         corner = tuple(cut.start for cut in place)
         source.read_box(corner, box := np.empty([c.stop - c.start for c in place], source.dtype))
         sink.write_box(corner, box)

@@ -158,7 +158,8 @@ class Writer:
         output = self._output
         assert output
         if self._published is not None:
-            options = self._options._replace(overwrite=False, append=True, attrs=None)
+            said: dict[str, Any] = dict.fromkeys(("attrs", *formats.IMAGE_OPTIONS))
+            options = self._options._replace(overwrite=False, append=True, **said)
             if isinstance(output, StagedOutput):
                 output.start(options)  # which keeps the lock
             else:

@@ -37,7 +37,7 @@ class writer:
             return fitted(rows, self._first, self._write._replace(attrs=None))[0]
         if not self._started:
             self._first = rows
-            self._writer.restart(prepared(rows, self._path, self._write)[1])
+            self._writer.restart(prepared(rows, self._path, self._write, is_whole=False)[1])
         return rows
 
     def append(self, rows: Any) -> None:

@@ -12,14 +12,14 @@ from ooc.graph.node import postorder
 from ooc.meaning.attributes import Meaning
 from ooc.meaning.described import Described
 from ooc.storage import placement
-from ooc.storage.formats import TIFF, Format, is_pyramid
+from ooc.storage.formats import IMAGE_OPTIONS, TIFF, Format, is_pyramid
 from ooc.storage.placement import SIZE, TRANSFORM
 from ooc.storage.protocols import WriteOptions
 from ooc.warning import warn
 
 
 def as_image(
-    array: Described, path: str, format: Format, options: WriteOptions
+    array: Described, path: str, format: Format, options: WriteOptions, is_whole: bool
 ) -> tuple[Described, WriteOptions]:
     """For a new store of any format. Only those of images make demands."""
     dims = (options.dims,) if isinstance(options.dims, str) else options.dims
@@ -36,10 +36,22 @@ def as_image(
     if format is not TIFF:
         if not (format.name == "zarr" and is_pyramid(path, options)) or options.append:
             return array, options
-        if len(names) == array.ndim and 2 < len(names) <= 5:
+        if (
+            is_whole
+            and len(names) == array.ndim
+            and 2 < len(names) <= 5
+            and _is_meant(array, options)
+        ):
             array, options = _in_order(array, names, path, options)
     _warn_if_unplaced(array, path, options)
     return array, options
+
+
+def _is_meant(array: Described, options: WriteOptions) -> bool:
+    """Whether more than the path says that it is an image. Other arrays keep their shape."""
+    sources = filter(None, map(source_in, postorder([array._node])))
+    is_asked = any(getattr(options, name) is not None for name in ("dims", *IMAGE_OPTIONS))
+    return is_asked or any(source.is_image for source in sources)
 
 
 def _in_order(

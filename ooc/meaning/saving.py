@@ -7,27 +7,40 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ooc.errors import CorruptError, FormatError
 from ooc.functions.handles import Columns
 from ooc.meaning.agreeing import conformed, differences
 from ooc.meaning.attributes import PACKING, ZONE, Meaning
 from ooc.meaning.described import Described, by_column, meanings, stored, warn_of_zones
 from ooc.meaning.images import as_image
+from ooc.storage.conventions import DIMENSIONS
 from ooc.storage.formats import Format, find_format, json_attrs, open_store
 from ooc.storage.protocols import WriteOptions
 from ooc.warning import warn
 
 
-def prepared(value: Any, path: Any, options: WriteOptions) -> tuple[Any, WriteOptions]:
-    """A new store takes the value's attributes, and appended rows take the store's."""
+def prepared(
+    value: Any, path: Any, options: WriteOptions, is_whole: bool = True
+) -> tuple[Any, WriteOptions]:
+    """A new store takes the value's attributes, and appended rows take the store's.
+
+    Unless the value `is_whole`, more rows follow it, and so its axes stay in their order.
+    """
     if path is None:
         return value, options
+    if isinstance(value, Described) and isinstance(attrs := options.attrs, Mapping):
+        names = attrs.get(DIMENSIONS, [None] * value.ndim)
+        if not isinstance(names, list | tuple | np.ndarray) or len(names) != value.ndim:
+            warn(f"{DIMENSIONS} is left out, as {names!r} does not name each of {value.ndim} axes")
+            options = options._replace(attrs={k: v for k, v in attrs.items() if k != DIMENSIONS})
     if (old := appended_to(path, options)) is None:
         if options.region is not None:  # the output says what is missing
             return value, options
         format = find_format(os.fspath(path), options.format)
         if isinstance(value, Described):
-            value, options = as_image(value, os.fspath(path), format, options)
+            value, options = as_image(value, os.fspath(path), format, options, is_whole)
         if isinstance(value, Described) and format.has_attrs and "arrays" not in format.holds:
             value = _as_columns(value)
         return value, _with_own_attrs(options, value, format)

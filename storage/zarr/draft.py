@@ -66,8 +66,8 @@ class Draft:
         self._columns: list[str] = []
         self.copies: list[tuple[Source, Sink]] = []  # see Output.copies
 
-    def may_replace(self, group: ZarrNode) -> bool:
-        """Whether a member that is this group can be overwritten."""
+    def is_own(self, group: ZarrNode) -> bool:
+        """Whether this group is written as one array, so that it can be replaced or extended."""
         return False
 
     @property
@@ -87,15 +87,15 @@ class Draft:
             return
         if self.inner:
             raise Error(f"{name} was just created by another writer")
-        is_group = not (old.is_array or old.is_table)
+        is_group = not (old.is_array or old.is_table or self.is_own(old))
         if not options.updates:
-            if is_group and self.parts and not self.may_replace(old):
+            if is_group and self.parts:
                 raise FileExistsError(f"{name} is a group, whose members are left alone")
             return
         if options.groups is not None and not is_group:
             raise FormatError(f"cannot write a group of arrays into {name}, an array or a table")
-        if options.groups is None and ome.level_paths(old):
-            raise FormatError(f"{name} is an image with a pyramid, which ooc only writes whole")
+        if options.groups is None and is_group and ome.level_paths(old):
+            raise FormatError(f"{name} is an image, which takes only appends, and as .ome.zarr")
         if options.groups is None and (is_group or (old.is_table and options.append)):
             raise FormatError(
                 f"cannot {'append to' if options.append else 'write into'} {name}, a Zarr group or "

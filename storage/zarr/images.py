@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ooc.errors import Message, Option
-from ooc.storage import conventions, placement
+from ooc.errors import FormatError, Message, Option
+from ooc.storage import containers, conventions, placement
 from ooc.storage.chunks.grid import TILE, asked, tile_sides
 from ooc.storage.conventions import DIMENSIONS
-from ooc.storage.formats import IMAGE_OPTIONS
+from ooc.storage.formats import IMAGE_OPTIONS, warn_ignored
 from ooc.storage.placement import BY_AXIS, GEO, LABELS, SIZE, Placement
 from ooc.storage.protocols import Grid, Sink, Source, TableSource, WriteOptions
 from ooc.storage.pyramids import HalvedSource, Halving, PyramidSink, halved_shape
@@ -21,7 +22,7 @@ from ooc.storage.zarr import groups, metadata, ome
 from ooc.storage.zarr.draft import Draft, Parts
 from ooc.storage.zarr.location import Location
 from ooc.storage.zarr.metadata import ZarrNode
-from ooc.storage.zarr.source import ZarrSource
+from ooc.storage.zarr.source import LevelSource, ZarrSource
 from ooc.warning import warn
 
 _MOST_LEVELS = 32
@@ -40,7 +41,7 @@ class ImageDraft(Draft):
             raise ValueError(f'downsample is "mean" or "nearest", not {options.downsample!r}')
         self._is_image, self._is_labels = False, self.parts[-2:-1] == ("labels",)
 
-    def may_replace(self, group: ZarrNode) -> bool:
+    def is_own(self, group: ZarrNode) -> bool:
         return bool(ome.level_paths(group))
 
     def add(
@@ -51,19 +52,19 @@ class ImageDraft(Draft):
         dtype: np.dtype,
         grid: Grid,
     ) -> Sink:
+        if self.old and self.is_update and self.is_own(self.old):
+            if column is not None:
+                raise ValueError(f"cannot add a table to the image {self.top.path}")
+            return self._extend(staging, shape, dtype)
         if not self._takes(column, shape, dtype):
             return super().add(staging, column, shape, dtype, grid)
         self._is_image, options = True, self.options
-        conventions.check_dims(options.dims, shape)
         attrs = options.attrs_of(None)
-        conventions.named(given := attrs.pop(DIMENSIONS, None), [], "", len(shape))
-        ome.check_axes(dims := placement.completed(given, len(shape)))
+        dims = placement.completed(attrs.pop(DIMENSIONS, None), len(shape))
         is_labels = attrs.pop(LABELS, None) is not None or self._is_labels
         is_whole = dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= 4)
         method = options.downsample or ("nearest" if is_labels or is_whole else "mean")
-        marker = attrs.get("_FillValue", attrs.get("missing_value"))
-        marker = marker if conventions.representable(marker, dtype) else None
-        halving = Halving(method == "mean", marker)
+        halving = _halving(method, attrs, dtype)
 
         shapes = [shape]
         for _ in range(1, self._count_levels(shape)):
@@ -90,15 +91,54 @@ class ImageDraft(Draft):
 
     def _takes(self, column: str | None, shape: tuple[int, ...], dtype: np.dtype) -> bool:
         """What cannot be an image is saved as in any Zarr, unless an image's options were given."""
+        options = self.options
+        problem = "an OME-Zarr image is an array of numbers with 2 to 5 axes, begun without append"
+        asked = [name for name in IMAGE_OPTIONS if getattr(options, name) is not None]
         is_fit = column is None and 2 <= len(shape) <= 5 and all(shape) and dtype.kind in "biuf"
-        if is_fit and not self.options.append:
-            return True
-        problem = "an OME-Zarr image is an array of numbers with 2 to 5 axes, written whole"
-        for name in (name for name in IMAGE_OPTIONS if getattr(self.options, name) is not None):
+        if is_fit and not options.append:
+            conventions.check_dims(options.dims, shape)
+            conventions.named(given := options.attrs_of(None).get(DIMENSIONS), [], "", len(shape))
+            if ome.takes_axes(dims := placement.completed(given, len(shape))):
+                return True
+            problem = f"OME-Zarr cannot have the axes {tuple(dims)}. It takes a time (t) and a "
+            problem += "channel (c), if any, and then two or three axes of space"
+            if asked or options.dims:
+                raise ValueError(Message(f"{problem}: name them with ", Option("dims")))
+        for name in asked:
             raise ValueError(Message(f"{problem}, so this cannot have ", Option(name)))
         if not self.is_update:
             warn(f"{self.path} is saved as plain Zarr, since {problem}")
         return False
+
+    def _extend(self, staging: Location, shape: tuple[int, ...], dtype: np.dtype) -> Sink:
+        """The levels grow together, each by the half of what the one before gains."""
+        assert self.old
+        image, paths = LevelSource(self.top, self.old, 0), ome.level_paths(self.old)
+        levels, method = [image, *image.coarser()], ome.method(self.old)
+        is_halved = all(b.shape == halved_shape(a.shape) for a, b in pairwise(levels))
+        if not is_halved or method not in ("mean", "nearest"):
+            raise FormatError(f"{self.top.path} has a pyramid that ooc cannot extend")
+        options, halving = self.options, _halving(method, image.attrs, image.dtype)
+        asked = [name for name in IMAGE_OPTIONS if getattr(options, name) is not None]
+        warn_ignored(self.path, asked, "the image keeps its own", options)
+        described = dict.fromkeys(paths, options.attrs or {})
+        self._is_image = True
+        self.options = options = options._replace(groups={}, column_attrs=described, attrs=None)
+        sink = super().add(staging, paths[0], shape, dtype, None)
+        self.options = options._replace(chunks=None, chunklen=None, shards=None)
+        for (finer, path), level in zip(pairwise(paths), levels[1:]):
+            new = HalvedSource(self._staged(staging, finer), halving, level.shape[0])
+            if not new.shape[0]:
+                break
+            self.copies.append((new, super().add(staging, path, new.shape, new.dtype, None)))
+        return sink
+
+    def _staged(self, staging: Location, level: str) -> Source:
+        path = (*self.inner, *containers.member_path(level))
+        at, node = staging.join(*path), self.arrays[path]
+        source = ZarrSource(at, node._replace(stamp=at.stamp(node.key) if node.stamp else None))
+        source.fill = None
+        return source
 
     def _count_levels(self, shape: tuple[int, ...]) -> int:
         """Labels have as many as their image, and an image enough for the last to be one tile."""
@@ -149,9 +189,7 @@ class ImageDraft(Draft):
             chunk_bytes = self.options.chunk_bytes
             sink = PyramidSink(sinks[number:], shapes[number], dtype.itemsize, halving, chunk_bytes)
             if number:
-                path = (*self.inner, str(number - 1))
-                finer = ZarrSource(staging.join(*path), self.arrays[path])
-                finer.fill = None
+                finer = self._staged(staging, str(number - 1))
                 self.copies.append((HalvedSource(finer, halving), sink))
             chain.append(sink)
             number += len(sink.levels)
@@ -170,7 +208,7 @@ class ImageDraft(Draft):
     def publishing(self) -> Iterator[None]:
         with super().publishing():
             yield
-        if self._is_image and self._is_labels:
+        if self._is_image and self._is_labels and not self.is_update:
             with groups.locked(self.root):
                 self._list_labels(self.parts[:-1])
 
@@ -185,8 +223,17 @@ class ImageDraft(Draft):
             entries = {"/".join(path[depth:]): group}
             groups.consolidate(self.root.join(*path[:depth]), self.version, None, entries)
 
+    def _check_grown_together(self) -> None:
+        """Levels differ in their lengths."""
+
     def finish(self) -> Source | TableSource:
-        return self._open(self.inner) if self._is_image else super().finish()
+        members = super().finish()
+        return self._open(self.inner) if self._is_image else members
+
+
+def _halving(method: str, attrs: Mapping[str, Any], dtype: np.dtype) -> Halving:
+    marker = attrs.get("_FillValue", attrs.get("missing_value"))
+    return Halving(method == "mean", marker if conventions.representable(marker, dtype) else None)
 
 
 def _chunks(shape: tuple[int, ...], itemsize: int, grid: Grid, chunk_bytes: int) -> tuple[int, ...]:

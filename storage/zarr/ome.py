@@ -66,14 +66,15 @@ def read_level(
     return dims, {key: value for key, value in place.items() if value} | labels
 
 
-def check_axes(dims: Sequence[str]) -> None:
+def method(group: ZarrNode) -> Any:
+    """By which the coarser levels were made."""
+    return section(group)["multiscales"][0].get("type")
+
+
+def takes_axes(dims: Sequence[str]) -> bool:
     ranks = list(map(placement.rank, dims))
     is_once = len(set(dims)) == len(dims) and ranks.count(0) < 2 and ranks.count(1) < 2
-    if not (is_once and ranks == sorted(ranks) and sum(map(placement.is_space, dims)) in (2, 3)):
-        raise ValueError(
-            f"OME-Zarr cannot have the axes {tuple(dims)}. It takes a time (t) and a channel (c), "
-            "if any, and then two or three axes of space: name them with dims"
-        )
+    return is_once and ranks == sorted(ranks) and sum(map(placement.is_space, dims)) in (2, 3)
 
 
 def multiscales(

@@ -56,7 +56,7 @@ class FolderOutput(_DraftOutput, StagedOutput):
 
     def start(self, options: WriteOptions) -> None:
         if self._draft.arrays:  # one write is published, and another follows
-            previous, self._draft = self._draft, Draft(self._draft.path, options)
+            previous, self._draft = self._draft, type(self._draft)(self._draft.path, options)
             if self._draft.top != previous.top:  # the group is there now, so lock only the member
                 self.close()
                 super().__init__(self._draft.top.path, options, dry=False)
@@ -87,7 +87,7 @@ class FolderOutput(_DraftOutput, StagedOutput):
         draft.check_unchanged()
         if self.options.region is not None:
             self.merge_in(documents)
-        elif self.appending and self.options.groups is not None:
+        elif self.appending and draft.options.groups is not None:
             self.move_in(documents, hide=False)
         elif self.appending:  # rows beyond the old shape are unseen, so chunks can enter one by one
             self.seal()

@@ -142,6 +142,36 @@ def test_what_is_no_image_is_plain_zarr(tmp_path):
         ooc.arange(3).save(tmp_path / "a.ome.zarr")
     assert json.loads((tmp_path / "a.ome.zarr/zarr.json").read_text())["node_type"] == "array"
     assert ooc.arange(3).save(tmp_path / "a.ome.zarr", append=True).shape == (6,)
+    maps = ooc.ones((2, 3, 4)).save(tmp_path / "maps.zarr", dims=("lat", "lon", "time"))
+    with pytest.warns(UserWarning, match="plain Zarr"):
+        assert maps.save(tmp_path / "b.ome.zarr").shape == (2, 3, 4)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    ("shape", "method"), [((11, 21, 30), "mean"), ((11, 30), "nearest")], ids=["stack", "plane"]
+)
+def test_an_append_extends_every_level(tmp_path, shape, method, version):
+    x = np.random.default_rng(0).integers(0, 999, shape, "u2")
+    options = {"levels": 3, "downsample": method, "zarr_format": version, "chunklen": 4}
+    ooc.asarray(x).save(whole := tmp_path / "whole.ome.zarr", **options)
+    with ooc.writer(path := tmp_path / "a.ome.zarr", **options) as writer:
+        for rows in (x[:3], x[3:4], x[4:9]):
+            writer.append(rows)
+            writer.flush()
+    before = ooc.open(path)
+    assert ooc.asarray(x[9:]).save(path, append=True, attrs={"n": 2}).attrs["n"] == 2
+    np.testing.assert_array_equal(before, x[:9])
+    for level in range(3):
+        np.testing.assert_array_equal(ooc.open(path, level=level), ooc.open(whole, level=level))
+
+
+def test_a_writer_leaves_the_axes_of_its_rows_in_order(tmp_path):
+    photo = ooc.ones((6, 8, 3)).save(tmp_path / "a.tif", dims=("y", "x", "c"))
+    with pytest.warns(UserWarning, match="plain"), ooc.writer(tmp_path / "a.ome.zarr") as writer:
+        writer.append(photo)
+    described = json.loads((tmp_path / "a.ome.zarr/zarr.json").read_text())
+    assert (described["shape"], described["dimension_names"]) == ([6, 8, 3], ["y", "x", "c"])
 
 
 @pytest.mark.parametrize(
@@ -153,7 +183,7 @@ def test_what_is_no_image_is_plain_zarr(tmp_path):
         ({"scale": (1, 1, 1, -1)}, "positive size"),
         ({"dims": ("a", "b", "y", "x")}, "two or three axes of space"),
         ({"chunks": (2, 2)}, "4 sides"),
-        ({"append": True, "overwrite": False}, "only writes whole"),
+        ({"region": np.s_[:], "overwrite": False}, "takes only appends"),
     ],
 )
 def test_a_refusal_leaves_the_old_image(tmp_path, options, message):
