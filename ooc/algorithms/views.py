@@ -12,13 +12,14 @@ from ooc.algorithms.building import mapped
 from ooc.algorithms.joining import Concatenation, concatenated
 from ooc.algorithms.rows import sliced
 from ooc.algorithms.transposing import transposed
-from ooc.graph.boxes import whole, window
+from ooc.graph.boxes import Side, Window, whole, window
 from ooc.graph.kinds import known_value, leaf, resident, row_cost, source_in
-from ooc.graph.node import Limits, Link, Links, Node, Op, Shape, make
+from ooc.graph.node import Limits, Link, Links, Node, Op, Shape, make, postorder
 from ooc.graph.rowwise import Elementwise, block
 from ooc.runtime.readers import Reader
 from ooc.runtime.worker import Worker
 from ooc.storage.protocols import BoxSource
+from ooc.storage.stacking import StackedSource
 
 Sources = tuple[int | None, ...]
 
@@ -58,9 +59,14 @@ class View(Op):
             key: Any = (*map(_as_slice, self.selection(node)), ...)
             return leaf(_arranged(value[key], self.sources, node.shape))
         (x,), first = node.args, self.sources[0] if self.sources else None
-        if first is None or node.nbytes != x.nbytes or self.broadcasts(node):
+        if not node.ndim or node.nbytes != x.nbytes or self.broadcasts(node):
             return node
-        if math.prod(x.shape[:first]) > 1:  # transposing each operand would cost more
+        if first is None and not (x.ndim > 1 and _is_of_stores(x)):
+            return node
+        if first is None and source_in(x):
+            sources = [0, *[None if a is None else a + 1 for a in self.sources[1:]]]
+            return view(_as_row(x), sources, self.steps, (0, *self.starts), node.shape)
+        if first and math.prod(x.shape[:first]) > 1:  # transposing each operand would cost more
             return node
         if isinstance(x.op, Elementwise):
             args = tuple(self._of_operand(node, arg) for arg in x.args)
@@ -79,6 +85,8 @@ class View(Op):
         ]
         sources = [a - missing if a is not None and full[a] else None for a in self.sources]
         skip = next((at for at, axis in enumerate(sources) if axis is not None), len(sources))
+        if self.sources[0] is None and arg.shape == x.shape:
+            skip = 0  # without the new axis, it would be held whole
         shape = tuple(1 if axis is None else n for axis, n in zip(sources, node.shape))
         starts = [start * whole for start, whole in zip(self.starts, full)][missing:]
         return view(arg, sources[skip:], self.steps[skip:], starts, shape[skip:])
@@ -116,6 +124,22 @@ class Repeated(Reader):
 
     def memory(self, rows: int, aligned: bool = False) -> int:
         return rows * self.row_bytes
+
+
+def _is_of_stores(x: Node) -> bool:
+    """Whether it is arithmetic on stores that read boxes, and on nothing else that is as large."""
+    nodes = postorder([x], lambda node: node.args if isinstance(node.op, Elementwise) else ())
+    ends = [n for n in nodes if n.shape == x.shape and not isinstance(n.op, Elementwise)]
+    return bool(ends) and all(isinstance(source_in(n), BoxSource) for n in ends)
+
+
+def _as_row(x: Node) -> Node:
+    """A store, or a window on one, under a new axis 0."""
+    op: Any = x.op
+    box, dropped = (op.box, op.dropped) if isinstance(op, Window) else (whole(x.shape), 0)
+    if dropped:
+        return window(leaf(op.data), box, dropped - 1)
+    return window(leaf(StackedSource(op.data)), (Side(0, 1), *box))
 
 
 def _as_slice(used: range) -> slice:

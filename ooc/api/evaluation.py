@@ -7,6 +7,7 @@ from typing import Any
 
 from ooc.api.faces import face
 from ooc.display.report import Plan
+from ooc.graph.node import postorder
 from ooc.jobs import evaluation
 from ooc.jobs.evaluation import Result
 from ooc.meaning.described import by_column, stored
@@ -62,5 +63,6 @@ def explain(*arrays: Any, storage: Any = None, **options: Any) -> Plan:
     """
     settings = resolve(options)
     results = _results(arrays, storage, settings.write)
-    assumed = any(node.deferred for result in results for node in result.columns.values())
+    nodes = postorder([node for result in results for node in result.columns.values()])
+    assumed = any(n.op.defers and (None in n.shape or getattr(n.op, "needs", 1)) for n in nodes)
     return Plan(evaluation.passes(results, settings), settings.memory, assumed)

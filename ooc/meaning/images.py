@@ -36,12 +36,7 @@ def as_image(
     if format is not TIFF:
         if not (format.name == "zarr" and is_pyramid(path, options)) or options.append:
             return array, options
-        if (
-            is_whole
-            and len(names) == array.ndim
-            and 2 < len(names) <= 5
-            and _is_meant(array, options)
-        ):
+        if is_whole and 2 < len(names) == array.ndim <= 5 and _is_meant(array, options):
             array, options = _in_order(array, names, path, options)
     _warn_if_unplaced(array, path, options)
     return array, options

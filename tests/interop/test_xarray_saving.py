@@ -188,3 +188,9 @@ def test_chunk_keeps_arrays_unless_dask_is_named(plain):
     xr.testing.assert_allclose(handed.mean("time").compute(), plain.tas.mean("time"))
     with pytest.raises(ValueError, match="positive"):
         lazy.chunk(time=-2)
+
+
+def test_asking_for_chunks_leaves_the_plan_exact():
+    x = xr.DataArray(ooc.arange(6), dims="time").chunk(time=2).data
+    assert "estimates" not in repr(ooc.explain(x))
+    assert "estimates" in repr(ooc.explain(x[x > 2].sum() + x[x > 1]))

@@ -42,3 +42,22 @@ def filters(a):
 def test_many_pieces_fit_a_small_budget(job, tmp_path):
     lazy = job(ooc.asarray(DATA).save(tmp_path / "a"))
     assert_same(lazy.compute(memory=BUDGET), job(DATA))
+
+
+def test_a_stack_of_stores_streams(tmp_path):
+    x = np.random.default_rng(0).random((12, 3, 200, 300))
+    maps = [ooc.asarray(m[0]).save(tmp_path / f"{at}.npy") for at, m in enumerate(x)]
+    cube = ooc.asarray(x[0]).save(tmp_path / "cube.zarr", chunks=(2, 64, 64))
+    for parts, expected in [
+        (maps, x[:, 0]),
+        ([m[::-1, 5:] * 2 + x[0, 0, 0, 5:] for m in maps], x[:, 0, ::-1, 5:] * 2 + x[0, 0, 0, 5:]),
+        ([cube[1], cube[2] - maps[0]], [x[0, 1], x[0, 2] - x[0, 0]]),
+        ([cube.T, cube.T + 1], [x[0].T, x[0].T + 1]),
+    ]:
+        for chunk_bytes in (4000, 1 << 20):
+            np.testing.assert_array_equal(
+                ooc.stack(parts).compute(chunk_bytes=chunk_bytes), expected
+            )
+    for parts in (maps, [m[5:] * 2 for m in maps]):
+        plan = ooc.explain(ooc.stack(parts), storage=tmp_path / "a.npy", memory="12MB")
+        assert (len(plan.passes), plan.temp_bytes) == (1, 0)
