@@ -124,8 +124,9 @@ def find_format(path: str, name: str | None = None, *, existing: bool = False) -
         problem = f"unknown format {name!r}: choose from {', '.join(f.name for f in FORMATS)}"
     else:
         filename = os.path.basename(path.rstrip("/")).lower()
-        found = [f for f in FORMATS if existing and f.marks(path)]
-        found += [f for f in FORMATS if filename.endswith(f.suffixes)]
+        if existing and (marked := next((f for f in FORMATS if f.marks(path)), None)):
+            return marked
+        found = [f for f in FORMATS if filename.endswith(f.suffixes)]
         found += [f for f in FORMATS if f.name == "zarr" and _IMAGE.search(f"{path}/")]
         suffix = os.path.splitext(filename)[1]
         if not (suffix or existing):

@@ -171,7 +171,8 @@ def copy_dataset(
     write = write._replace(groups=attrs, column_attrs=described, attrs=None)
     nodes = {name: array._node for name, array in members.items()}
     extended = [s for s in existing.stores.values() if isinstance(s, Source)] if existing else []
-    evaluation.evaluate([evaluation.Result(nodes, target, write, extended)], settings)
+    result = evaluation.Result(nodes, target, write, extended)
+    evaluation.evaluate([result], settings, series.nbytes)
 
 
 def copy_store(value: Array | Table, target: str, options: Mapping[str, Any]) -> None:

@@ -48,10 +48,13 @@ def _resolved(session: Session, wanted: list[Result]) -> list[Nodes]:
     return results
 
 
-def evaluate(wanted: list[Result], settings: Options) -> list[Any]:
-    """For each result its new store, or its values as NumPy's."""
+def evaluate(wanted: list[Result], settings: Options, described: int = 0) -> list[Any]:
+    """For each result its new store, or its values as NumPy's.
+
+    A caller that opened the inputs as part of the job says how many bytes are `described` so.
+    """
     results = [result.columns for result in wanted]
-    with Session(settings) as session:
+    with Session(settings, described=described) as session:
         outputs: list[Output | None] = []
         for columns, path, write, extends in wanted:
             output = None

@@ -59,7 +59,7 @@ def _value(reader: Slot | Temporary) -> Any:
 class Session(contextlib.ExitStack):
     """Owns intermediate values until it is closed. A dry one only collects `passes`."""
 
-    def __init__(self, options: Options, dry: bool = False) -> None:
+    def __init__(self, options: Options, dry: bool = False, described: int = 0) -> None:
         super().__init__()
         self.options, self.dry = options, dry
         self.temp_dir = options.temp_dir
@@ -67,7 +67,7 @@ class Session(contextlib.ExitStack):
         self.passes: list[PlannedPass] = []
         self.output_folders: list[str] = []  # a cluster must see these and the inputs
         self._inputs: list[Source] = []
-        self._planner = Planner()
+        self._planner = Planner(described)
         self._progress, self._shown = Progress(options.progress), 0
 
     def resolve(self, roots: Sequence[Node]) -> Sequence[Node]:

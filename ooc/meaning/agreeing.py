@@ -59,6 +59,8 @@ def _time_axes(ours: Meaning, theirs: Meaning) -> list[units.Axis | None]:
 def differences(first: Described, other: Described) -> Iterator[Difference]:
     """By which the attributes of `first` would give the values of `other` the wrong meaning."""
     ours, theirs = first._meaning, other._meaning
+    if first.dtype == other.dtype and ours.is_like(theirs):
+        return
 
     def differ(key: str, kind: str, reason: str) -> Difference:
         said = [m.dims if key == "dimensions" else m.attrs.get(key) for m in (ours, theirs)]

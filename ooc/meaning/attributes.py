@@ -49,6 +49,10 @@ class Meaning(NamedTuple):
             tuple(unapplied(attrs)) if source.dtype.kind in "iuf" else (),
         )
 
+    def is_like(self, other: Meaning) -> bool:
+        """In all but its origin. They are compared as text, since NaN equals nothing."""
+        return repr(self[1:]) == repr(other[1:])
+
     def without(self, *keys: str) -> Meaning:
         return self._replace(
             attrs={key: value for key, value in self.attrs.items() if key not in keys},

@@ -28,6 +28,9 @@ Parts = dict[str, Sequence[Described]]  # of each member, one for each file
 
 _KEPT_BYTES = 64 << 10  # of a member that every other file's is compared with
 _TINY_BYTES = 1 << 10  # such values take less room than the description of where they are
+_PART_BYTES, _STORE_BYTES, _ATTRIBUTE_BYTES = 2 << 10, 7 << 10, 256  # as measured
+_UNCOUNTED_BYTES = 1 << 20
+_NO_ATTRS: dict[str, Any] = {}
 _REFERRING = ("coordinates", "bounds", "climatology", "grid_mapping")
 _LEAVE_OUT = Message(". Leave it out with ", Option("members"))
 
@@ -129,6 +132,12 @@ class Series:
             name: [array] for name, array in first.items() if dim and dim in array._meaning.dims
         }
         self._kept: Callable[[str], list[np.ndarray]] = functools.cache(self._values)
+        self._nbytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the parts take, beyond the little that any job has for its objects."""
+        return max(0, self._nbytes - _UNCOUNTED_BYTES)
 
     def _grid(self, name: str) -> tuple[int, ...]:
         return source_in(self._first[name]._node).chunk_shape  # type: ignore[union-attr]
@@ -154,7 +163,8 @@ class Series:
             raise ValueError(Message(f"{has} has {name!r}, and {lacks} has not", _LEAVE_OUT))
         for name, array in copyable(path, contents, list(self._first)).items():
             if name in self._parts:
-                self._parts[name].append(_lightened(array, self._first[name]))
+                self._parts[name].append(part := _lightened(array, self._first[name]))
+                self._nbytes += _weight(part, self._first[name])
             else:
                 self._check_same(name, array)
 
@@ -219,12 +229,22 @@ def _lightened(array: Described, first: Described) -> Described:
     """Of thousands of parts, each would hold its own attributes and a description of its store."""
     node, meaning, ours = array._node, array._meaning, first._meaning
     source: Any = source_in(node)
-    source.attrs = {}
+    source.attrs = source.attr_types = _NO_ATTRS
     if 0 < node.nbytes <= _TINY_BYTES:
         source.read_box((0,) * node.ndim, values := np.empty(node.shape, node.dtype))
         node = leaf(values)
-    is_alike = repr(meaning[1:]) == repr(ours[1:])
-    return Described(node, ours._replace(origin=meaning.origin) if is_alike else meaning)
+    if meaning.is_like(ours):
+        return Described(node, ours._replace(origin=meaning.origin))
+    return Described(node, meaning)
+
+
+def _weight(part: Described, first: Described) -> int:
+    """In bytes, with the nodes that join it to the others."""
+    nbytes = _PART_BYTES + 2 * len(part._meaning.origin)
+    nbytes += _STORE_BYTES if source_in(part._node) else part._node.nbytes
+    if (attrs := part._meaning.attrs) is not first._meaning.attrs:
+        nbytes += _PART_BYTES + len(attrs) * _ATTRIBUTE_BYTES + 2 * len(repr(attrs))
+    return nbytes
 
 
 def _packing(array: Described) -> str:

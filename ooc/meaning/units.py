@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections import Counter
@@ -92,7 +93,12 @@ def is_time(units: Any) -> bool:
 
 def time_axis(units: Any, calendar: str) -> Axis | None:
     """That of units such as "hours since 2000-1-1", if it can be told."""
-    if not (found := _SINCE.fullmatch(str(units).strip())):
+    return _parsed_axis(str(units).strip(), calendar)
+
+
+@functools.lru_cache(64)  # thousands of files repeat theirs
+def _parsed_axis(units: str, calendar: str) -> Axis | None:
+    if not (found := _SINCE.fullmatch(units)):
         return None
     unit, year, month, day, hour, minute, second, sign, hours, minutes = found.groups("0")
     step, days = _SECONDS.get(_symbol(unit) or ""), _day(int(year), int(month), int(day), calendar)

@@ -17,7 +17,7 @@ from ooc.graph.node import Node, make, postorder
 from ooc.options import Options
 from ooc.planning.fitting import fit
 from ooc.planning.narrowing import Narrowing
-from ooc.planning.passes import Request
+from ooc.planning.passes import Request, plan_bytes
 from ooc.planning.sharing import Sharing, needed_bytes
 from ooc.runtime.panels import Boxes, Merged, PanelLoop, PanelPlan, Place, Placed, Region
 from ooc.runtime.passes import THREAD_BYTES, Pass
@@ -60,9 +60,10 @@ def panel_pass(
     largest = max([results for _, _, results in found], key=_size)
     windows = [(low, high, _windows(results)) for low, high, results in found]
     sharing, room = Sharing(cuts, windows), options.memory - in_use
+    plans = plan_bytes(sum(len(boxes) for _, _, boxes in windows))  # each thread has its own
     # Panels leave some room for the chunks that they share, if that does them no harm.
     for own in [room - room // 4, room] if sharing else [room]:
-        work.most_threads, inner, suffices = _share_out(work, largest, options, own)
+        work.most_threads, inner, suffices = _share_out(work, largest, options, own, plans)
         if suffices:
             break
     regions = [
@@ -70,7 +71,7 @@ def panel_pass(
         for region, (_, _, results) in zip(windows, found)
     ]
     folder = options.temp_dir or tempfile.gettempdir()
-    loop = PanelLoop(cuts, regions, [region.plan() for region in regions], folder)
+    loop = PanelLoop(cuts, regions, [region.plan() for region in regions], plans, folder)
     work.program = Program([Line(loop, [], slice(0, 0), [])], [])
     work.uses_blas = any(planned.work.uses_blas for plan in loop.plans for planned in plan.passes)
     work.unit, work.weight, work.temp_bytes = "panels", loop.steps, loop.temp_bytes
@@ -174,7 +175,7 @@ def _plan(results: list[_Result], options: Options) -> PanelPlan:
 
 
 def _share_out(
-    work: Pass, results: list[_Result], options: Options, room: int
+    work: Pass, results: list[_Result], options: Options, room: int, plans: int
 ) -> tuple[int, Options, bool]:
     """How many panels to do at once, the options for each, and whether the room is enough.
 
@@ -185,7 +186,7 @@ def _share_out(
     choices, busiest = [], 0
     for count in counts:
         states = (4 * count + 1) * sum([each.state_bytes for each in work.accumulators])
-        memory = max(1, (room - states - (count - 1) * THREAD_BYTES) // count)
+        memory = max(1, (room - states - (count - 1) * THREAD_BYTES) // count - plans)
         inner = options._replace(memory=memory, threads=options.threads // count, executor=None)
         passes = _plan(results, inner).passes
         peak = max([planned.peak_memory for planned in passes])

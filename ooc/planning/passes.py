@@ -32,6 +32,8 @@ from ooc.storage.scratch import Scratch
 Values = dict[Node, Slot | Scratch]  # where the results of jobs are held
 PanelPass = Callable[[Sequence[tuple[Node, Slot | Sink]], Values, int], Pass]
 _MOST_RUN_STEPS = 64
+_FEW_STORES, _STORE_BYTES = 256, 5 << 10
+_LEAST_RUNS = 16  # for the threads to share, where runs are lengthened to fit an output
 _PANEL_RUN_STEPS = 4  # at least; the threads mostly have panels of their own
 _FOLD_ROWS = 4  # at least, where the state is as large as a row and each step goes over all of it
 
@@ -131,6 +133,7 @@ class PassBuilder:
             work.run_rows *= min(_MOST_RUN_STEPS, power_of_two(steps))
             if not folds:
                 work.run_rows = max(work.run_rows, work.band + -work.band % step)
+                work.run_rows = _in_whole_chunks(work, [target for _, target in pairs])
         deep = any(getattr(target, "chunklen", 0) >= work.rows for _, target in pairs)
         if deep and not (folds or self.panel_pass):  # runs would each hold a part of one chunk
             work.run_rows = max(work.run_rows, work.rows + -work.rows % step)
@@ -153,7 +156,8 @@ class PassBuilder:
         else:
             sinks = [t for ts in targets.values() for t in ts if isinstance(t, Sink)]
             sizes, most = [sink.chunklen for sink in sinks] + chunklens(nodes), 2 * step
-            if len(sinks) == len(nodes) == 1 and not isinstance(nodes[0].op, Streaming):
+            is_copy = not any(isinstance(node.op, Streaming) for node in nodes)
+            if is_copy and len(sinks) == len(nodes) and len({*sizes[: len(sinks)]}) == 1:
                 most = max(most, sizes[0])  # a plain copy reads a band in place, with no joining
         size = next((size for size in sizes if 1 < size <= most), 1)
         return max(size, step - step % size)
@@ -193,6 +197,19 @@ class PassBuilder:
             return Temporary(data) if isinstance(data, Scratch) else Stored(data, op.key())
         assert isinstance(data, Slot)
         return data
+
+
+def _in_whole_chunks(work: Pass, targets: Iterable[Slot | Sink]) -> int:
+    """The rows of a run. A chunk that two runs share is encoded as they merge, one at a time."""
+    sizes = [sink.chunklen for sink in targets if isinstance(sink, Sink) and not sink.phase]
+    unit = math.lcm(work.step, *sizes)
+    rows = work.run_rows + -work.run_rows % unit
+    return rows if rows * _LEAST_RUNS <= work.rows else work.run_rows
+
+
+def plan_bytes(stores: int) -> int:
+    """What a plan itself takes, for the nodes and the readers of very many inputs."""
+    return max(0, stores - _FEW_STORES) * _STORE_BYTES
 
 
 def chunklens(nodes: Iterable[Node]) -> list[int]:

@@ -16,23 +16,26 @@ from ooc.planning.fitting import fit
 from ooc.planning.lowering import ends_pass
 from ooc.planning.narrowing import Narrowing
 from ooc.planning.panels import panel_pass
-from ooc.planning.passes import Phase, Request, Values
+from ooc.planning.passes import Phase, Request, Values, plan_bytes
 from ooc.planning.rechunking import routes
 from ooc.runtime.windows import Origin
 from ooc.storage.protocols import Grid, Sink
 from ooc.storage.system import usable_cores
 
 _BAND_SHARES = (16, 32, 64, 256)  # of the budget; several sorts at once need the small ones
-_FEW_STORES, _STORE_BYTES = 64, 20 << 10  # each further input takes this to describe and plan
 _RESERVE = 5  # one part in so many stays free if it can, as each thread's allocator keeps some
 _WAITING_THREADS = 64
 _COPYING = Input | Concatenation  # these use only buffers that the plan knows of
 
 
 class Planner:
-    """Plans the phases of one evaluation, each with the values that earlier ones left."""
+    """Plans the phases of one evaluation, each with the values that earlier ones left.
 
-    def __init__(self) -> None:
+    `described` bytes of the budget are taken already, by the descriptions of the inputs.
+    """
+
+    def __init__(self, described: int = 0) -> None:
+        self._described = described
         self.held: Values = {}
         self._known: dict[Node, Node] = {}  # the held value of a node as the user wrote it
 
@@ -60,17 +63,18 @@ class Planner:
 
         nodes = postorder(narrowing.results)
         computes = not all(isinstance(node.op, _COPYING) for node in nodes)
-        stores = max(0, sum(bool(source_in(node)) for node in nodes) - _FEW_STORES)
-        roomy = options.memory - min(stores * _STORE_BYTES, 2 * options.memory // 3)
-        roomy -= roomy // _RESERVE * computes
-        if (phase := attempt(roomy)).peak_memory > roomy:
-            phase = attempt(options.memory)
-        if (needed := phase.peak_memory) > options.memory:
+        stores = sum(bool(source_in(node)) for node in nodes)
+        taken = self._described + plan_bytes(stores)
+        room = max(1, options.memory - taken)
+        roomy = room - room // _RESERVE * computes
+        if (phase := attempt(roomy)).peak_memory > roomy and roomy < room:
+            phase = attempt(room)
+        if phase.passes and (needed := taken + phase.peak_memory) > options.memory:
             enough = options.memory
             while needed > enough:
                 unit = 10 ** max(0, len(str(needed)) - 2)
                 enough = (needed // unit + 1) * unit
-                needed = attempt(enough).peak_memory
+                needed = taken + attempt(enough - taken).peak_memory
             part = (
                 "it" if last else "the rest may need more, but the passes that measure its lengths"
             )
@@ -79,7 +83,9 @@ class Planner:
                     f"this job does not fit in {format_size(options.memory)} of memory: ",
                     f"{part} would run with ",
                     Option("memory", format_size(enough).replace(" ", "")),
-                    _advice(placed, options.memory),
+                    f". Keeping track of its inputs takes {format_size(taken)}"
+                    if taken > enough - options.memory
+                    else _advice(placed, options.memory),
                 )
             )
         self.held = phase.held

@@ -186,7 +186,12 @@ class PanelLoop(Action):
     """It does the panels in C order, one `group` after another."""
 
     def __init__(
-        self, cuts: Sequence[Cut], regions: list[Region], plans: list[PanelPlan], folder: str
+        self,
+        cuts: Sequence[Cut],
+        regions: list[Region],
+        plans: list[PanelPlan],
+        plan_bytes: int,
+        folder: str,
     ) -> None:
         self.cuts, self.regions, self._folder = cuts, regions, folder
         self.group = tuple([cut.panels for cut in cuts])
@@ -197,6 +202,7 @@ class PanelLoop(Action):
         self._highs = np.array([region.high for region in regions])
         fields = max(sum(s.nbytes for _, slots in plan.partial for s in slots) for plan in plans)
         self._peak = fields + max(planned.peak_memory for plan in plans for planned in plan.passes)
+        self._peak += plan_bytes
         self.temp_bytes = max(planned.temp_bytes for plan in plans for planned in plan.passes)
         self.steps = max(-(-s.work.rows // s.work.step) for plan in plans for s in plan.passes)
 

@@ -26,14 +26,14 @@ _MARKERS = ("_FillValue", "missing_value")
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.astype(float).tolist() if value.dtype.char == "g" else value.tolist())
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, str):  # h5py gives bytes that are not UTF-8 as surrogates
-        value = value.encode(errors="surrogateescape")
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        return _plain(value.encode(errors="surrogateescape"))
     if isinstance(value, h5py.Empty):
         return "" if value.dtype.kind in "SO" else []
     if isinstance(value, complex):
@@ -45,7 +45,7 @@ def _plain(value: Any) -> Any:
 
 def read_attrs(node: Any) -> dict[str, Any]:
     hidden = _INTERNAL | own_attrs(node) | (set(SET_ASIDE) if is_scale(node) else set())
-    as_json, attrs = json.loads(node.attrs.get(_JSON, "[]")), {}
+    as_json, attrs = json.loads(node.attrs[_JSON]) if _JSON in node.attrs else (), {}
     for key in node.attrs:
         try:
             if key not in hidden:

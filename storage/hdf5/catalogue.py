@@ -35,43 +35,50 @@ def _types(stored: Any) -> tuple[np.dtype, Any] | None:
 
 
 class _Attributes(Mapping[str, Any]):
+    """Each object that h5py makes takes longer than the call behind it, so this asks for few."""
+
     def __init__(self, node: Any) -> None:
         self._id, self._stored = node.id, h5py.AttributeManager(node)
         self._values: dict[str, Any] = {}
-        self._present: dict[object, bool] = {}
+        found: list[tuple[int, bytes, int]] = []
 
-    @cached_property
-    def _names(self) -> dict[str, None]:
-        return dict.fromkeys(self._stored)
+        def note(name: bytes, info: Any) -> None:
+            found.append((info.corder if info.corder_valid else 0, name, info.data_size))
+
+        h5py.h5a.iterate(self._id, note, info=True)
+        self._sizes = {_decoded(name): size for _, name, size in sorted(found)}
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._values:
-            if key not in self:  # which takes less time than HDF5's own error
-                raise KeyError(key)
-            self._values[key] = self._read(key)
+            self._values[key] = self._read(key, self._sizes[key])
         return self._values[key]
 
-    def _read(self, key: str | bytes) -> Any:
+    def _read(self, key: str | bytes, size: int) -> Any:
         attribute = h5py.h5a.open(self._id, key if isinstance(key, bytes) else key.encode())
-        shape, types = attribute.shape, _types(attribute.get_type())
-        if shape is None or types is None:
+        if not size or (types := _types(attribute.get_type())) is None:
             return self._stored[key]
-        values = np.zeros(shape, types[0])
-        attribute.read(values, mtype=types[1])
+        dtype, in_memory = types
+        is_one_text = dtype.kind == "S" and size == dtype.itemsize
+        values = np.zeros(() if is_one_text else attribute.shape, dtype)
+        attribute.read(values, mtype=in_memory)
         return values[()]
 
     def __contains__(self, key: object) -> bool:
-        if "_names" in vars(self):
-            return key in self._names
-        if key not in self._present:
-            self._present[key] = key in self._stored
-        return self._present[key]
+        return key in self._sizes
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._sizes)
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._sizes)
+
+
+def _decoded(name: bytes) -> Any:
+    """As h5py gives it, which is as bytes unless it is UTF-8."""
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        return name
 
 
 class _Entry(h5py.Dataset):
@@ -93,7 +100,8 @@ class Catalogue:
 
     def __init__(self, file: Any) -> None:
         self.file, self.mode, self.filename = file, file.mode, file.filename
-        self.id, self.fileno, self.attrs = file.id, file.id.fileno, _Attributes(file)
+        self.id, self.fileno = file.id, file.id.fileno
+        self.attrs = h5py.AttributeManager(file)
         self._entries: dict[Any, _Entry] = {}
 
     @cached_property

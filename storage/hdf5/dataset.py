@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import sys
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
@@ -29,6 +30,7 @@ from ooc.storage.protocols import Corner, WriteOptions
 _MANY_CHUNKS, _SMALL_CHUNK = 1 << 16, 16 << 10
 _FEW_CHUNKS = 64  # listing them takes less time than opening the file again
 _lengths: dict[Hashable, int] = {}  # of dimensions, as finding one opens all of its variables
+_shared_tiling = functools.lru_cache(64)(Tiling)  # one for thousands of files
 _indexing = threading.Lock()
 os.register_at_fork(
     before=_indexing.acquire, after_in_parent=_indexing.release, after_in_child=_indexing.release
@@ -85,7 +87,7 @@ class Hdf5Source(ChunkedSource, FlatSource):
         self._stored_shape = (*dataset.shape, *dataset.dtype.shape)
         scales = dimensions.scales(dataset)
         self.shape = (*_full_shape(dataset, scales, stamp), *dataset.dtype.shape)
-        self._dimensions = dimensions.names_of(scales)
+        self._dimensions = tuple(map(sys.intern, dimensions.names_of(scales)))
         if math.prod(n or 1 for n in self.shape) * self.dtype.itemsize >> 63:
             raise CorruptError(f"{self.name} has an impossible shape: {self.shape}")
         if self.variable_strings:
@@ -101,23 +103,24 @@ class Hdf5Source(ChunkedSource, FlatSource):
         # Without chunks HDF5 holds nothing for each row, so tiles are cut only for their size.
         itemsize = self.dtype.itemsize + OBJECT_BYTES * self.variable_strings
         cut = chunks if dataset.chunks else new_chunks(self.shape, itemsize, WriteOptions())
-        self._tiling = Tiling(cut or (1,), self.shape or (1,), itemsize)
+        self._tiling = _shared_tiling(cut or (1,), self.shape or (1,), itemsize)
         self.set_grid(chunks)
         self.read_overhead = 2 * self._tiling.overhead + LIBRARY_BYTES
-        self._choose_way(dataset, chunks)
-        for code, _ in () if self._is_direct else filters.pipeline(dataset):
+        creation = dataset.id.get_create_plist()
+        pipeline = filters.pipeline(creation)
+        self._choose_way(dataset, chunks, creation, pipeline)
+        for code, _ in () if self._is_direct else pipeline:
             if not h5py.h5z.filter_avail(code):
                 raise FormatError(f"{self.name} needs HDF5 filter {code}: import hdf5plugin first")
-        self._facts = {
-            "format": "hdf5",
-            "chunks": dataset.chunks and list(dataset.chunks),
-            "codec": dataset.compression,
-        }
+        self._chunks, self._codec = dataset.chunks, dataset.compression if pipeline else None
 
-    def _choose_way(self, dataset: Any, chunks: tuple[int, ...]) -> None:
-        coders, file = filters.coders_of(dataset), dataset.file
+    def _choose_way(
+        self, dataset: Any, chunks: tuple[int, ...], creation: Any, pipeline: filters.Pipeline
+    ) -> None:
         # A file that this process also has open for writing may lack values that HDF5 still holds.
-        if coders is None or self.dtype.kind == "U" or file.mode != "r" or not self._self_contained:
+        if self.dtype.kind == "U" or dataset.file.mode != "r" or not self._self_contained:
+            return
+        if not filters.is_like_numpy(dataset):
             return
         if self.dtype.kind in "mM" and not dataset.dtype.isnative:
             return
@@ -125,7 +128,8 @@ class Hdf5Source(ChunkedSource, FlatSource):
             if dataset.id.get_storage_size() and (offset := dataset.id.get_offset()) is not None:
                 self.set_flat(Flat(offset, self._stored_shape, self.dtype))
             return
-        coding = Coding(chunks, self.dtype, coders)
+        if (coding := filters.coding_of(pipeline, chunks, dataset.dtype, self.dtype)) is None:
+            return
         count = math.prod(-(-size // side) for size, side in zip(self._stored_shape, chunks))
         if not filters.can_index(dataset) or (
             count > _MANY_CHUNKS and coding.nbytes < _SMALL_CHUNK
@@ -135,7 +139,6 @@ class Hdf5Source(ChunkedSource, FlatSource):
         if count <= _FEW_CHUNKS:
             self._index = self._stamp, filters.ChunkIndex(dataset)
         self.fill = np.zeros((), self.dtype)  # which h5py gives where filling is off
-        creation = dataset.id.get_create_plist()
         if creation.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED and (
             creation.get_fill_time() != h5py.h5d.FILL_TIME_NEVER
         ):
@@ -245,4 +248,6 @@ class Hdf5Source(ChunkedSource, FlatSource):
         return names if names and len(names) == len(self.shape) else None
 
     def describe(self) -> dict[str, Any]:
-        return self._facts | ({"dimensions": names} if (names := self.dimensions()) else {})
+        chunks = self._chunks and list(self._chunks)
+        facts = {"format": "hdf5", "chunks": chunks, "codec": self._codec}
+        return facts | ({"dimensions": names} if (names := self.dimensions()) else {})

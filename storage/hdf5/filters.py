@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import array
-import math
+import bisect
+import functools
 from typing import Any
 
 import numpy as np
 
 from ooc.storage.chunks.codecs import CODECS, Coder
+from ooc.storage.chunks.coding import Coding
 from ooc.storage.hdf5.encoding import h5py
 
 NAMES = {row.hdf5: name for name, row in CODECS.items() if row.hdf5}
+Pipeline = tuple[tuple[int, tuple[int, ...]], ...]  # the number and the parameters of each filter
 
 
-def pipeline(dataset: Any) -> list[tuple[int, tuple[int, ...]]]:
-    """The number and the parameters of each filter."""
-    creation = dataset.id.get_create_plist()
+def pipeline(creation: Any) -> Pipeline:
+    """From a dataset's creation properties."""
     filters = map(creation.get_filter, range(creation.get_nfilters()))
-    return [(code, values) for code, _, values, _ in filters]
+    return tuple([(code, values) for code, _, values, _ in filters])
 
 
 def _coder(code: int, values: tuple[int, ...], dtype: np.dtype) -> Coder | None:
@@ -30,12 +32,29 @@ def _coder(code: int, values: tuple[int, ...], dtype: np.dtype) -> Coder | None:
     return coder if coder.is_writable else None
 
 
+def is_like_numpy(dataset: Any) -> bool:
+    """Whether the values are stored as NumPy has them in memory."""
+    return bool(dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True))
+
+
+def _coders(filters: Pipeline, stored: np.dtype) -> list[Coder] | None:
+    coders = [_coder(code, values, stored) for code, values in filters]
+    return list(filter(None, coders)) if all(coders) else None
+
+
 def coders_of(dataset: Any) -> list[Coder] | None:
     """None if only HDF5 itself can code these values: for a filter, or a type unlike NumPy's."""
-    if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
-        return None
-    coders = [_coder(code, values, dataset.dtype) for code, values in pipeline(dataset)]
-    return list(filter(None, coders)) if all(coders) else None
+    filters = pipeline(dataset.id.get_create_plist())
+    return _coders(filters, dataset.dtype) if is_like_numpy(dataset) else None
+
+
+@functools.lru_cache(64)  # so that thousands of files share one
+def coding_of(
+    filters: Pipeline, chunks: tuple[int, ...], stored: np.dtype, dtype: np.dtype
+) -> Coding | None:
+    """None if only HDF5 itself has one of the filters."""
+    coders = _coders(filters, stored)
+    return None if coders is None else Coding(chunks, dtype, coders)
 
 
 def can_index(dataset: Any) -> bool:
@@ -53,6 +72,8 @@ def can_index(dataset: Any) -> bool:
 class ChunkIndex:
     """For each chunk that was written: its place in the grid, offset, size and skipped filters."""
 
+    __slots__ = ("_counts", "_table")
+
     def __init__(self, dataset: Any) -> None:
         shape, sides, found = dataset.shape, dataset.chunks, array.array("Q")
         self._counts = [-(-size // side) for size, side in zip(shape, sides)]
@@ -63,12 +84,10 @@ class ChunkIndex:
                 found.extend((place, chunk.byte_offset, chunk.size, chunk.filter_mask))
 
         dataset.id.chunk_iter(note)
-        table, count = np.frombuffer(found, np.uint64).reshape(-1, 4), math.prod(self._counts)
-        is_full = len(table) == count and all(map(int.__eq__, found[::4], range(count)))
-        if not is_full:  # or they were not listed in order
-            table = table[np.argsort(table[:, 0])]
-            is_full = len(table) == count and bool((table[:, 0] == np.arange(count)).all())
-        self._places, self._entries = None if is_full else table[:, 0].copy(), table[:, 1:]
+        if not all(map(int.__lt__, places := found[::4], places[1:])):
+            table = np.frombuffer(found, np.uint64).reshape(-1, 4)
+            table[:] = table[np.argsort(places)]
+        self._table = found
 
     def _place(self, index: Any) -> int:
         place = 0
@@ -77,9 +96,8 @@ class ChunkIndex:
         return place
 
     def find(self, index: tuple[int, ...]) -> list[int] | None:
-        at = place = self._place(index)
-        if self._places is not None:
-            at = int(self._places.searchsorted(np.uint64(place)))
-            if at == len(self._places) or self._places[at] != place:
-                return None
-        return self._entries[at].tolist()
+        table, place = self._table, self._place(index)
+        at = 4 * place  # unless some chunks before it are absent
+        if at >= len(table) or table[at] != place:
+            at = 4 * bisect.bisect_left(memoryview(table)[::4], place)
+        return table[at + 1 : at + 4].tolist() if at < len(table) and table[at] == place else None

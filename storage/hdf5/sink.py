@@ -45,7 +45,10 @@ class Hdf5Sink(ChunkedSink):
         coders = filters.coders_of(dataset) if dataset.chunks else None
         self._coding = None if coders is None else Coding(self._grid, self._stored, coders)
         # Another program may have told HDF5 to leave chunks at the edges unfiltered.
-        available = all(h5py.h5z.filter_avail(code) for code, _ in filters.pipeline(dataset))
+        available = all(
+            h5py.h5z.filter_avail(code)
+            for code, _ in filters.pipeline(dataset.id.get_create_plist())
+        )
         self._leaves_edges = bool(old) and available
         self._fill = np.array(dataset.fillvalue, self._stored)  # shows if the dataset is extended
         nbytes = math.prod(self._grid) * meant.itemsize
@@ -112,7 +115,7 @@ def compression_of(dataset: Any) -> dict[str, Any]:
     kept = {key: getattr(dataset, key) for key in ("compression", "compression_opts", "shuffle")}
     if kept["compression"] not in ("gzip", "szip"):
         kept |= {"compression": None, "compression_opts": None}
-    for code, values in filters.pipeline(dataset):
+    for code, values in filters.pipeline(dataset.id.get_create_plist()):
         if code >= _FIRST_PLUGIN and code in filters.NAMES:
             kept |= {"compression": code, "compression_opts": values, "allow_unknown_filter": True}
     return kept

@@ -1,5 +1,6 @@
 import glob
 import os
+import re
 import warnings
 
 import iris_sample_data
@@ -246,6 +247,18 @@ def test_a_failure_at_any_step_leaves_the_old_dataset_or_the_new(append):
         assert len(time) == len(tas)
         np.testing.assert_array_equal(tas, states[is_new.item()].tas)
     assert seen == {False, True}
+
+
+def test_the_descriptions_of_many_files_count_against_the_budget():
+    for day in range(12):
+        dataset = model(4 * day)
+        dataset.tas.attrs["history"] = f"{day:02}" * 100_000
+        write(f"day_{day}.nc", dataset)
+    with pytest.raises(ooc.MemoryBudgetError, match="Keeping track of its inputs") as refusal:
+        ooc.convert("day_*.nc", "all.zarr", memory="5MB")
+    assert not os.path.exists("all.zarr")
+    ooc.convert("day_*.nc", "all.zarr", memory=re.search(r"[\d.]+MB", str(refusal.value))[0])
+    assert_identical("all.zarr", [f"day_{day}.nc" for day in range(12)])
 
 
 def test_resume_continues(monkeypatch):
