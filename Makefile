@@ -15,7 +15,8 @@ lowest:
 	PYTHON=$(PYTHON) .ci/lowest
 
 fuzz: .venv/has-test
-	OOC_TRIALS=2000 $(BIN)/pytest -q tests/api/test_table_groups.py tests/api/test_table_joins.py tests/storage/tables/test_table_copies.py tests/api/test_random.py tests/functions/images tests/planning/test_expressions_with_users_code.py
+	OOC_TRIALS=2000 $(BIN)/pytest -q tests/api/test_table_groups.py tests/api/test_table_joins.py tests/storage/tables/test_table_copies.py \
+		tests/api/test_random.py tests/functions/images tests/planning
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

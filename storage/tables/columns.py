@@ -250,5 +250,4 @@ def dataframe_columns(
 
 def size_of(array: Any) -> int:
     """In bytes. pyarrow 21 cannot measure a slice of views, so all their buffers count."""
-    is_view = pa.types.is_string_view(array.type) or pa.types.is_binary_view(array.type)
-    return array.get_total_buffer_size() if is_view else array.nbytes
+    return array.get_total_buffer_size() if "_view" in str(array.type) else array.nbytes

@@ -8,7 +8,7 @@ from oracle import assert_same
 
 import ooc
 
-SEEDS = range(int(os.environ.get("OOC_TEST_SEEDS", 150)))
+SEEDS = range(int(os.environ.get("OOC_TRIALS", 60)))
 
 
 def tightest(lazy, **options):
