@@ -162,7 +162,7 @@ class Groups:
             rows = astype(rows, np.float32 if x.dtype.char in "ef" else wide)
             result = self._of_rows(name, rows)
             result = where(self.count(x), result, np.nan) if skipna and loser else result
-        return result if name == "sum" else astype(result, x.dtype)
+        return result if name == "sum" else astype(result, native(x).dtype)
 
     def _of_rows(self, name: str, x: Node) -> Node:
         """Keys that can only be small numbers are their own places, so one pass does."""
@@ -240,7 +240,8 @@ class Groups:
     def _end(self, name: str, x: Node, skipna: bool) -> Node:
         skipna, extreme = skipna and x.dtype.kind in "fcmMSU", "min" if name == "first" else "max"
         if self._hashes(x) and (_is_real(x) or x.dtype.kind in "mM"):
-            return astype(self._reduced("nan" * skipna + name, x, native(x).dtype), x.dtype)
+            dtype = native(x).dtype
+            return astype(self._reduced("nan" * skipna + name, x, dtype), dtype)
         if not skipna:
             return take_valid(x, self.combined(extreme, _row_numbers(self.columns[0])), 0)
         at = Term(self._position(extreme, is_there(x)))
