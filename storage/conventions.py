@@ -19,6 +19,7 @@ NOTES = (DIMENSIONS, TYPES, FILL, UNLIMITED)
 
 VALID = ("valid_range", "valid_min", "valid_max")
 RANGES = (*VALID, "actual_range", "flag_values", "flag_masks")  # of the data's own type
+_NUMBERS = [np.dtype(code).name for code in np.typecodes["AllInteger"] + np.typecodes["Float"]]
 _DEFAULT_FILLS = {  # bytes have none, as their range is too small to spare a value
     "int16": -32767, "uint16": 65535, "int32": -2147483647, "uint32": 4294967295,
     "int64": -9223372036854775806, "uint64": 18446744073709551614,
@@ -40,6 +41,18 @@ class Group(NamedTuple):
     attrs: dict[str, Any]
     attr_types: Mapping[str, str]
     unlimited: set[str]
+
+
+def check_notes(attrs: Mapping[str, Any]) -> None:
+    """Refuse an attribute that only shares a note's name, which no reader would give back."""
+    types, names = attrs.get(TYPES, {}), attrs.get(UNLIMITED, [])
+    is_note = {
+        TYPES: isinstance(types, dict) and all(name in _NUMBERS for name in types.values()),
+        FILL: isinstance(attrs.get(FILL, 0), int | float),
+        UNLIMITED: isinstance(names, list) and all(isinstance(name, str) for name in names),
+    }
+    if reserved := [key for key, fits in is_note.items() if not fits]:
+        raise ValueError(f"ooc reserves the attribute names {reserved}: choose others")
 
 
 def default_fill(dtype: np.dtype) -> float | None:

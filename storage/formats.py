@@ -27,7 +27,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ooc.errors import FormatError, Message, Option, suggestion, without_secrets
-from ooc.storage.conventions import DIMENSIONS, FILL, TYPES, Group
+from ooc.storage.conventions import DIMENSIONS, FILL, TYPES, Group, check_notes
 from ooc.storage.protocols import Contents, Output, Source, TableSource, WriteOptions
 from ooc.storage.staging import recover
 from ooc.warning import warn
@@ -276,13 +276,17 @@ def checked(options: WriteOptions) -> WriteOptions:
             raise ValueError(f"dims must be a name for each axis, not {options.dims!r}")
         options = options._replace(dims=dims)
 
+    def storable(attrs: Mapping[str, Any]) -> dict[str, Any]:
+        check_notes(plain := json_attrs(attrs))
+        return plain
+
     def each(by_name: Mapping[str, Any] | None) -> Any:
-        return by_name and {name: json_attrs(attrs) for name, attrs in json_attrs(by_name).items()}
+        return by_name and {name: storable(attrs) for name, attrs in json_attrs(by_name).items()}
 
     return options._replace(
         chunks=_sides("chunks", options.chunks),
         shards=_sides("shards", options.shards),
-        attrs=None if options.attrs is None else json_attrs(options.attrs),
+        attrs=None if options.attrs is None else storable(options.attrs),
         column_attrs=each(options.column_attrs),
         groups=each(options.groups),
     )

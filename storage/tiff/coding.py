@@ -14,6 +14,7 @@ from ooc.storage.chunks.pictures import FAXES, KINDS
 
 NONE, DIFFERENCES, FLOATS = 1, 2, 3  # predictors
 _RGB, _YCBCR, _LOWEST_BIT_FIRST, _COMPLEX_INTEGERS, _FAX_OPTIONS = 2, 6, 2, 5, 292
+_WHOLE = 8, 16, 32, 64, 128  # bits; other samples are packed
 _COMPRESSIONS = {number: name for name, row in CODECS.items() for number in row.tiff}
 
 
@@ -44,6 +45,11 @@ def _check(page: Any, kind: str | None) -> None:
             or (bits != 8 * page.dtype.itemsize and page.dtype.kind not in "bu")
         ),
         f"the predictor {page.predictor}": page.predictor not in (NONE, DIFFERENCES, FLOATS),
+        "a predictor with LERC or with packed samples": (
+            page.predictor != NONE
+            and (kind == "lerc" or (bits not in _WHOLE and kind not in KINDS))
+        ),
+        "big-endian LERC": kind == "lerc" and page.parent.byteorder == ">" and bits != 8,
         "subsampled colours outside JPEG": page.is_subsampled and kind not in KINDS,
         "the JPEG strips of NDPI": page.jpegheader is not None,
     }
@@ -83,7 +89,7 @@ def page_coding(
             row = -(-math.prod(shape[1:]) * bits // 8)
             coders.append(Coder("tiff-padding", {"nbytes": shape[0] * row, "least": rows * row}))
         coders += [Coder(kind)] if kind else []
-    if page.fillorder == _LOWEST_BIT_FIRST and kind in (None, *FAXES, "lzw", "zlib", "tiff-runs"):
+    if page.fillorder == _LOWEST_BIT_FIRST and (kind not in KINDS or kind in (*FAXES, "lerc")):
         coders.append(Coder("bitorder"))
     is_as_stored = all(coder.name in (kind, "tiff-padding", "bitorder") for coder in coders)
     return Coding(grid, stored if is_as_stored and kind not in KINDS else page.dtype, coders)

@@ -82,3 +82,13 @@ def test_the_command_line_warns_of_packed_values(capsys):
     assert "scale_factor, add_offset, _FillValue, which only --decode" in capsys.readouterr().err
     assert main(["eval", "nanmax(a)", "a=p.nc::tas", "--decode"]) == 0
     assert capsys.readouterr() == ("284.75\n", "")
+
+
+@pytest.mark.parametrize("suffix", ["h5", "zarr", "bcolz"])
+@pytest.mark.parametrize(
+    "attrs", [{"ooc_types": 3}, {"ooc_types": {"a": "b"}}, {"ooc_fill": "x"}, {"ooc_unlimited": 1}]
+)
+def test_reserved_names_are_refused(tmp_path, suffix, attrs):
+    with pytest.raises(ValueError, match=f"reserves.*{next(iter(attrs))}"):
+        ooc.arange(3).save(tmp_path / f"a.{suffix}", attrs=attrs)
+    assert [path.name for path in tmp_path.iterdir()] == ["p.nc"]

@@ -74,6 +74,35 @@ def test_reads_the_pages_that_libtiff_writes(tmp_path, compression):
     same(ooc.open(path), expected)
 
 
+@pytest.mark.parametrize("compression", ["zlib", "zstd", "lzma", "lerc"])
+def test_bytes_that_begin_with_their_lowest_bit(tmp_path, compression):
+    path, values = tmp_path / "a.tif", noise((37, 45))
+    # tifffile refuses to write FillOrder, so the tag before it stands in.
+    tifffile.imwrite(path, values, compression=compression, extratags=[(265, "H", 1, 2)])
+    with tifffile.TiffFile(path) as tiff:
+        page, data = tiff.pages[0], np.fromfile(path, "u1")
+        data[page.tags[265].offset] += 1
+        strip = data[page.dataoffsets[0] :][: page.databytecounts[0]]
+    strip[:] = np.packbits(np.unpackbits(strip), bitorder="little")
+    data.tofile(path)
+    np.testing.assert_array_equal(tifffile.imread(path), values)
+    same(ooc.open(path), values)
+
+
+def test_what_would_be_misread_is_refused(tmp_path):
+    path, values = tmp_path / "a.tif", noise((16, 16))
+    tifffile.imwrite(path, values, compression="lerc", predictor=2)
+    with pytest.raises(ooc.FormatError, match="predictor with LERC"):
+        ooc.open(path)
+    tifffile.imwrite(path, values, compression="zlib", predictor=2, byteorder=">")
+    for tag, value, problem in [(258, 12, "packed samples"), (317, 1, ""), (259, 34887, "big-end")]:
+        with tifffile.TiffFile(path, mode="r+b") as tiff:
+            tiff.pages[0].tags[tag].overwrite(value)
+        if problem:
+            with pytest.raises(ooc.FormatError, match=problem):
+                ooc.open(path)
+
+
 def test_only_the_tiles_of_a_selection_are_decoded_and_once(tmp_path, monkeypatch):
     tifffile.imwrite(tmp_path / "a.tif", noise((5, 64, 96)), compression="zlib", **TILED)
     counts = Counts(monkeypatch)
