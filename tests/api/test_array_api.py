@@ -12,7 +12,7 @@ import ooc
 FUNCTIONS = sorted(
     name
     for name in strict.__all__
-    if inspect.isfunction(getattr(strict, name)) and "array_api_strict_flags" not in name
+    if inspect.isfunction(getattr(strict, name)) and "array_api" not in name and name[0] != "_"
 )
 EXTENSIONS = [
     (module, name) for module in ("linalg", "fft") for name in getattr(strict, module).__all__
