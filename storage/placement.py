@@ -1,9 +1,11 @@
-"""Attributes that say where an image's pixels lie. They refer to axes by name."""
+"""Attributes that say where an image's pixels lie, and what its channels are, by names of axes."""
 
 from __future__ import annotations
 
+import colorsys
 import math
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +13,10 @@ from ooc.errors import Message, Option
 from ooc.storage.protocols import WriteOptions
 
 # Each maps names of axes to a value. The origin is the centre of the first pixel.
-SIZE, ORIGIN, UNITS = BY_AXIS = ("pixel_size", "pixel_origin", "pixel_units")
+SIZE, ORIGIN, UNITS = "pixel_size", "pixel_origin", "pixel_units"
+# The value is a list, with "" for what is not known. A colour is as "FF8000".
+NAMES, COLORS = BY_CHANNEL = ("channel_names", "channel_colors")
+BY_AXIS = (SIZE, ORIGIN, UNITS, *BY_CHANNEL)
 # A map's. The transform is (a, b, c, d, e, f): the corner of the pixel at positions x and y lies at
 # (a * x + b * y + c, d * x + e * y + f). The keys are GeoTIFF's own, which describe any projection.
 TRANSFORM, CRS, GEOKEYS = GEO = ("transform", "crs", "geokeys")
@@ -32,6 +37,14 @@ def is_transform(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) in (6, 9) and all(map(is_number, value))
 
 
+def is_color(text: str) -> bool:
+    return bool(re.fullmatch("[0-9A-Fa-f]{6}", text))
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(text, str) for text in value)
+
+
 def found(attrs: Mapping[str, Any], dims: Names) -> Placement:
     """Those among the attributes. One that only shares a name with them is an ordinary one."""
     if attrs.keys().isdisjoint(KEYS):
@@ -40,7 +53,10 @@ def found(attrs: Mapping[str, Any], dims: Names) -> Placement:
         key: attrs[key]
         for key in BY_AXIS
         if isinstance(attrs.get(key), dict)
-        and (key == UNITS or all(map(is_number, attrs[key].values())))
+        and (
+            key == UNITS
+            or all(map(_is_texts if key in BY_CHANNEL else is_number, attrs[key].values()))
+        )
     }
     if is_transform(attrs.get(TRANSFORM)) and ({"y", "x"} <= set(dims) or GEOKEYS in attrs):
         place |= {key: attrs[key] for key in GEO if key in attrs}
@@ -63,7 +79,7 @@ def along(place: Placement, names: Collection[str | None]) -> Placement:
     return renamed(place, {name: name for name in names if name})
 
 
-def sampled(place: Placement, name: str, start: float, step: int) -> Placement:
+def sampled(place: Placement, name: str, start: float, step: float) -> Placement:
     """For pixels that are centred on positions `start`, `start + step` and so on of one axis."""
     place = dict(place)
     if size := place.get(SIZE, {}).get(name):
@@ -76,6 +92,39 @@ def sampled(place: Placement, name: str, start: float, step: int) -> Placement:
             matrix[row + 2] += matrix[row + "xy".index(name)] * (start + (1 - step) / 2)
             matrix[row + "xy".index(name)] *= step
     return place
+
+
+def of_channels(axis: str, count: int, names: list[str], colors: list[str]) -> Placement:
+    """What a file says of them, if it has as many."""
+    given = zip(BY_CHANNEL, (names, colors))
+    return {key: {axis: texts} for key, texts in given if any(texts) and len(texts) == count}
+
+
+def channels(place: Placement, axis: str | None, count: int) -> list[list[str]]:
+    """The names and the colours along an axis. Either is empty if there are none."""
+    names, colors = (list(place.get(key, {}).get(axis, ())) for key in BY_CHANNEL)
+    for key, texts in zip(BY_CHANNEL, (names, colors)):
+        if texts and len(texts) != count:
+            raise ValueError(f"{key} has {len(texts)} entries, for {count} channels")
+    if not all(map(is_color, filter(None, colors))):
+        raise ValueError(f'{COLORS} are such as "FF8000", and not {colors}')
+    return [names, colors]
+
+
+def picked(place: Placement, name: str, positions: Iterable[int]) -> Placement:
+    """For those channels, if the axis has any. One that was appended has no name."""
+    return place | {
+        key: place[key] | {name: [texts[at] if at < len(texts) else "" for at in positions]}
+        for key in BY_CHANNEL
+        if (texts := place.get(key, {}).get(name))
+    }
+
+
+def default_colors(count: int) -> list[tuple[float, float, float]]:
+    """Red, green and blue from 0 to 1, for channels that are blended."""
+    if count == 2:
+        return [(0, 1, 0), (1, 0, 1)]
+    return [colorsys.hsv_to_rgb(at / count, count > 1, 1) for at in range(count)]
 
 
 def shared(places: Sequence[Placement]) -> Placement:
@@ -122,7 +171,7 @@ def _sizes(scale: Any, dims: Names) -> dict[Any, float]:
 
 
 def requested(attrs: Mapping[str, Any], dims: Names, options: WriteOptions) -> Placement:
-    """The sizes, origins and units of a new image with these axes."""
+    """What holds along these axes of a new image."""
     place = {key: value for key, value in along(found(attrs, ()), dims).items() if key in BY_AXIS}
     if options.scale is not None:
         place[SIZE] = place.get(SIZE, {}) | _sizes(options.scale, dims)

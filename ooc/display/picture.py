@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import colorsys
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -20,12 +19,21 @@ from ooc.graph.kinds import leaf, source_in
 from ooc.graph.node import Node, postorder
 from ooc.meaning.described import Described
 from ooc.storage.conventions import representable
-from ooc.storage.placement import CHANNELS, LABELS, SIZE, TRANSFORM, UNITS
+from ooc.storage.placement import (
+    CHANNELS,
+    COLORS,
+    LABELS,
+    NAMES,
+    SIZE,
+    TRANSFORM,
+    UNITS,
+    default_colors,
+    is_color,
+)
 
 PROJECTIONS = ("max", "mean", "min")
 _CONTRAST = (0.5, 99.5)
 _MOST_CHANNELS = 7
-_COLOURS = {2: [(0, 1, 0), (1, 0, 1)], 3: [(1, 0, 0), (0, 1, 0), (0, 0, 1)]}
 
 
 def is_image(array: Described) -> bool:
@@ -38,14 +46,13 @@ def is_image(array: Described) -> bool:
 class Picture(NamedTuple):
     planes: list[np.ndarray]  # one for each channel, with NaN where nothing is known
     cell: tuple[float, ...]  # how many rows and columns of the array each value stands for
+    hues: Sequence[Sequence[float]]  # red, green and blue of each channel
 
     def blended(self, limits: Sequence[tuple[float, float]]) -> np.ndarray:
         """Red, green, blue and opacity, from 0 to 1."""
-        count = len(self.planes)
-        hues = [colorsys.hsv_to_rgb(at / count, count > 1, 1) for at in range(count)]
         scaled = [(plane - low) / (high - low) for plane, (low, high) in zip(self.planes, limits)]
         light = np.stack(scaled, axis=-1).clip(0, 1)
-        colours = (np.nan_to_num(light) @ np.array(_COLOURS.get(count, hues), float)).clip(0, 1)
+        colours = (np.nan_to_num(light) @ np.array(self.hues, float)).clip(0, 1)
         return np.dstack([colours, (light == light).any(axis=-1)])
 
 
@@ -72,6 +79,10 @@ class Look:
         self.plane = plane if len(plane) == 2 else rest[-2:]
         self._others = [axis for axis in rest if axis not in self.plane]
         self.channels = self._chosen(channels)
+        own = self._of_channels(COLORS) if channels is None else []
+        self._hues: Sequence[Sequence[float]] = default_colors(len(self.channels))
+        if len({*filter(is_color, own)}) == len(self.channels) > 1:
+            self._hues = [[part / 255 for part in bytes.fromhex(color)] for color in own]
         is_last = self._channel == array.ndim - 1
         self.is_photograph = is_last and array.dtype == np.uint8 and self.channels == [0, 1, 2]
 
@@ -85,6 +96,11 @@ class Look:
             raise ValueError(f"channels must be some of 0 to {count - 1}, not {channels!r}")
         return chosen
 
+    def _of_channels(self, key: str) -> list[str]:
+        axis = None if self._channel is None else self.dims[self._channel]
+        texts = self._array._meaning.place.get(key, {}).get(axis)
+        return [texts[channel] if texts else "" for channel in self.channels]
+
     def name(self, axis: int) -> str:
         return self.dims[axis] or f"axis {axis}"
 
@@ -96,7 +112,8 @@ class Look:
         if self._project and others:
             parts = [f"{self._project} over {', '.join(map(self.name, others))}"]
         if self._channel is not None and shape[self._channel] > 1 and not self.is_photograph:
-            parts.append(f"{self.name(self._channel)} = {', '.join(map(str, self.channels))}")
+            shown = [name or str(at) for name, at in zip(self._of_channels(NAMES), self.channels)]
+            parts.append(f"{self.name(self._channel)} = {', '.join(shown)}")
         return "; ".join(parts)
 
     @property
@@ -185,4 +202,4 @@ class Look:
         found = summarise([(Term(plane), summary) for plane in planes], options)
         widths = [step] * 2 if is_sampled else list(map(bin_width, planes[0].shape, counts))
         cell = [n * self._array.shape[a] / node.shape[a] for n, a in zip(widths, self.plane)]
-        return Picture([mean(*sums) for _, sums in found], tuple(cell))
+        return Picture([mean(*sums) for _, sums in found], tuple(cell), self._hues)

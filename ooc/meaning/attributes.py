@@ -40,6 +40,9 @@ class Meaning(NamedTuple):
         dims = source.dimensions() or dims
         if not isinstance(dims, list) or len(dims) != len(source.shape):
             dims = []
+        for name, length in zip(dims, source.shape):  # an append may have added channels
+            if name in placement.CHANNELS:
+                attrs |= placement.picked(placement.found(attrs, ()), name, range(length))
         return cls(
             source.name,
             attrs,
@@ -82,7 +85,10 @@ class Meaning(NamedTuple):
         return meaning._replace(dims=dims if any(dims) else ())
 
     def indexed(self, key: Any, shape: tuple[Any, ...], ndim: int) -> Meaning:
-        """An axis keeps its name while it keeps its order, which its coordinate will have too."""
+        """An axis keeps its name while it keeps its order, which its coordinate will have too.
+
+        An image's channels are channels in any order.
+        """
         items = key if isinstance(key, tuple) else (key,)
         basic = (slice, numbers.Integral, type(None), type(...))
         picks = [item for item in items if not isinstance(item, basic) or isinstance(item, bool)]
@@ -99,10 +105,15 @@ class Meaning(NamedTuple):
             elif isinstance(item, slice) and (item.step is None or item.step > 0):
                 length = shape[-len(left)]
                 dims.append(name := left.pop(0))
-                if place and name:
-                    place = (
-                        placement.sampled(place, name, *item.indices(length)[::2]) if length else {}
-                    )
+                if place and name and length:
+                    place = placement.sampled(place, name, *item.indices(length)[::2])
+                    place = placement.picked(place, name, range(length)[item])
+                elif name:
+                    place = {}
+            elif place and left[0] in placement.CHANNELS and _is_known(item, shape[-len(left)]):
+                positions = np.arange(shape[-len(left)])[item if type(item) is slice else [*item]]
+                dims.append(name := left.pop(0))
+                place = placement.picked(place, str(name), positions)
             else:
                 del left[0]
                 dims += [] if isinstance(item, numbers.Integral) else [None]
@@ -138,6 +149,10 @@ class Meaning(NamedTuple):
 
 
 NONE = Meaning()
+
+
+def _is_known(index: Any, length: int | None) -> bool:
+    return length is not None and isinstance(index, slice | list | tuple | range | np.ndarray)
 
 
 def unapplied(attrs: Mapping[str, Any]) -> list[str]:

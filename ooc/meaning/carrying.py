@@ -7,6 +7,7 @@ their results get the meaning back. Any other warns, as it takes its operands, o
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -18,11 +19,12 @@ from ooc.functions.creation import zeros
 from ooc.functions.elementwise import UFUNCS
 from ooc.functions.handles import Columns
 from ooc.functions.operands import to_node
-from ooc.graph.node import Node
+from ooc.graph.node import Node, Shape
 from ooc.meaning.agreeing import differences, merged, unextended
 from ooc.meaning.attributes import NONE, Meaning
 from ooc.meaning.described import Described
 from ooc.storage import placement
+from ooc.storage.placement import Placement
 from ooc.warning import warn
 
 _Function = Callable[..., Any]
@@ -154,10 +156,52 @@ def of_image(function: _Function, *args: Any, **options: Any) -> Any:
     if isinstance(result, Columns):
         return Columns({name: Described(result[name]) for name in result.names}, {})
 
+    image: Any = args[0] if args else options.get("input")
+    if _means(image) and (rule := _RESAMPLING.get(function.__name__)):
+        given = inspect.signature(function).bind(*args, **options).arguments
+        meaning = image._meaning.of_grid()
+        place = rule(meaning, image.shape, result.shape, **given)
+        return Described(result, meaning.placed(place)) if result.ndim == image.ndim else result
+
     def described(node: Any) -> Any:
-        return _elementwise(lambda image: node, args[0] if args else options.get("input"))
+        return _elementwise(lambda image: node, image)
 
     return tuple(map(described, result)) if isinstance(result, tuple) else described(result)
+
+
+def _zoomed(
+    meaning: Meaning, before: Shape, after: Shape, grid_mode: bool = False, **_: Any
+) -> Placement:
+    """Each pixel lies where it was sampled."""
+    place, ends = meaning.place, not grid_mode
+    for name, old, new in zip(meaning.dims, before, after):
+        if name and old and new and min(old, new) > ends and name not in placement.CHANNELS:
+            step = (old - ends) / (new - ends)
+            place = placement.sampled(place, name, 0 if ends else (step - 1) / 2, step)
+        elif old != new or old is None:
+            place = placement.along(place, {*meaning.dims} - {name})
+    return place
+
+
+def _warped(
+    meaning: Meaning, before: Shape, after: Shape, matrix: Any = 1, offset: Any = 0, **given: Any
+) -> Placement:
+    """A shift moves the contents over the same grid. Only the user knows any other grid."""
+    if (ndim := len(before)) != len(after):
+        return {}
+    matrix = np.asarray(matrix) if np.ndim(matrix) == 2 else np.eye(ndim) * matrix
+    offset = matrix[:ndim, ndim] if matrix.shape[1] > ndim else given.get("shift", offset)
+    changes = matrix[:ndim, :ndim] != np.eye(ndim)
+    changed = changes.any(0) | changes.any(1) | np.not_equal(before, after)
+    kept = [
+        name
+        for name, is_changed, by in zip(meaning.dims, changed, np.broadcast_to(offset, ndim))
+        if not (is_changed or (by and name in placement.CHANNELS))
+    ]
+    return placement.along(meaning.place, kept)
+
+
+_RESAMPLING: dict[str, _Function] = {"zoom": _zoomed, "shift": _warped, "affine_transform": _warped}
 
 
 def _converting(function: _Function, x: Any, /, *args: Any, **options: Any) -> Any:

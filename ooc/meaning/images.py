@@ -13,9 +13,11 @@ from ooc.meaning.attributes import Meaning
 from ooc.meaning.described import Described
 from ooc.storage import placement
 from ooc.storage.formats import IMAGE_OPTIONS, TIFF, Format, is_pyramid
-from ooc.storage.placement import SIZE, TRANSFORM
+from ooc.storage.placement import BY_CHANNEL, CHANNELS, NAMES, SIZE, TRANSFORM
 from ooc.storage.protocols import WriteOptions
 from ooc.warning import warn
+
+_REMEDIES = {TRANSFORM: "attrs", SIZE: "scale", NAMES: "attrs"}
 
 
 def as_image(
@@ -39,7 +41,19 @@ def as_image(
         if is_whole and 2 < len(names) == array.ndim <= 5 and _is_meant(array, options):
             array, options = _in_order(array, names, path, options)
     _warn_if_unplaced(array, path, options)
-    return array, options
+    return array, _with_channels(options, [name for name in names if name in CHANNELS], path)
+
+
+def _with_channels(options: WriteOptions, axes: list[Any], path: str) -> WriteOptions:
+    """A list that is given is for the axis of channels."""
+    attrs = options.attrs if isinstance(options.attrs, Mapping) else {}
+    lists = {key: attrs[key] for key in BY_CHANNEL if isinstance(attrs.get(key), list | tuple)}
+    if lists and not axes:
+        problem = f"{path} has no axis called c or band for its {min(lists)}: name one with "
+        warn(Message(problem, Option("dims")))
+    elif lists:
+        return options._replace(attrs={**attrs, **{k: {axes[0]: v} for k, v in lists.items()}})
+    return options
 
 
 def _is_meant(array: Described, options: WriteOptions) -> bool:
@@ -75,8 +89,10 @@ def _warn_if_unplaced(array: Described, path: str, options: WriteOptions) -> Non
     has = {*array.attrs, *(options.attrs if isinstance(options.attrs, Mapping) else ())}
     has |= {SIZE} if options.scale is not None else set()
     for source in filter(None, map(source_in, postorder([array._node]))):
-        place = Meaning.of(source).place if source.attrs.keys() & {TRANSFORM, SIZE} else {}
-        for key, remedy in ((TRANSFORM, "attrs"), (SIZE, "scale")):
+        place = Meaning.of(source).place if source.attrs.keys() & _REMEDIES else {}
+        if array.ndim < len(source.shape) and {*array._meaning.dims}.isdisjoint(CHANNELS):
+            place.pop(NAMES, None)  # one channel was picked, or all were reduced
+        for key, remedy in _REMEDIES.items():
             if key in place and key not in has:
                 problem = f"{path} gets no {key}: that of {source.name} does not hold for this "
                 warn(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 import numpy as np
 
@@ -68,6 +70,18 @@ def read_placement(tags: Any, name: str) -> dict[str, Any]:
     return {TRANSFORM: _shifted(transform, keys, -0.5), **crs, GEOKEYS: keys}
 
 
+def _items(tags: Any, role: str) -> list[ElementTree.Element]:
+    text = tags.valueof(_METADATA, "")
+    items = ElementTree.fromstring(text) if f'role="{role}"' in text else ()
+    return [item for item in items if item.get("role") == role]
+
+
+def read_band_names(tags: Any, bands: int) -> list[str]:
+    """GDAL escapes them twice."""
+    names = {item.get("sample"): item.text or "" for item in _items(tags, "description")}
+    return [html.unescape(names.get(str(band), "")) for band in range(bands)]
+
+
 def read_packing(tags: Any, dtype: np.dtype, bands: int, name: str) -> dict[str, Any]:
     """As the CF conventions call it, so that `decode` applies it."""
     attrs: dict[str, Any] = {}
@@ -77,10 +91,8 @@ def read_packing(tags: Any, dtype: np.dtype, bands: int, name: str) -> dict[str,
             if dtype.kind == "f" and np.isfinite(marker):  # the lowest float is often misrounded
                 marker = np.clip(marker, float(np.finfo(dtype).min), float(np.finfo(dtype).max))
             attrs["_FillValue"] = dtype.type(marker).item()
-    text = tags.valueof(_METADATA, "")
-    items = list(ElementTree.fromstring(text)) if re.search('role="(scale|offset)"', text) else []
     for role, (key, neutral) in _PACKING.items():
-        given = [float(item.text or neutral) for item in items if item.get("role") == role]
+        given = [float(item.text or neutral) for item in _items(tags, role)]
         values = {*given, *[neutral] * (len(given) < bands)}
         if len(values) > 1:
             warn(f"{name}: its bands differ in their {role}, {given}, which ooc leaves to you")
@@ -124,7 +136,7 @@ def placement_tags(attrs: Mapping[str, Any]) -> Tags:
     return {tag: value for tag, value in (tags | {_TEXTS: texts.decode()}).items() if len(value)}
 
 
-def packing_tags(attrs: dict[str, Any], dtype: np.dtype, bands: int) -> Tags:
+def gdal_tags(attrs: dict[str, Any], dtype: np.dtype, bands: int, names: list[str]) -> Tags:
     """Takes out of `attrs` those that the tags hold."""
     tags: Tags = {}
     if representable(marker := attrs.get("_FillValue", attrs.get("missing_value")), dtype):
@@ -135,5 +147,10 @@ def packing_tags(attrs: dict[str, Any], dtype: np.dtype, bands: int) -> Tags:
         f'<Item name="{role.upper()}" sample="{band}" role="{role}">{number!r}</Item>'
         for role, number in numbers.items()
         for band in range(bands)
+    ]
+    items += [
+        f'<Item name="DESCRIPTION" sample="{band}" role="description">{escape(escape(name))}</Item>'
+        for band, name in enumerate(names)
+        if name
     ]
     return tags | ({_METADATA: f"<GDALMetadata>{''.join(items)}</GDALMetadata>"} if items else {})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from ooc.errors import require
 from ooc.storage import placement
-from ooc.storage.placement import CHANNELS, SIZE, TIMES, TRANSFORM, UNITS, Names, Placement
+from ooc.storage.placement import CHANNELS, NAMES, SIZE, TIMES, TRANSFORM, UNITS, Names, Placement
 from ooc.storage.tiff import geo
 
 tifffile: Any = require("tifffile", "images")
@@ -42,6 +43,9 @@ def describe(tiff: Any, series: Any, level: Any, name: str) -> Image:
     samples = "band" if attrs else "s" if "C" in level.axes else "c"
     names = {"S": samples} | {letter: letter.lower() for letter in "TCZYX"}
     dims = [names.get(letter) if level.axes.count(letter) == 1 else None for letter in level.axes]
+    if samples in dims:
+        bands = geo.read_band_names(page.tags, page.samplesperpixel)
+        attrs |= placement.of_channels(samples, len(bands), bands, [])
     if (
         level is series
         and (own := page.tags.valueof(OWN_TAG, ""))
@@ -51,8 +55,15 @@ def describe(tiff: Any, series: Any, level: Any, name: str) -> Image:
         if [n for n in said["shape"] if n != 1] == [n for n in shape if n != 1]:
             attrs |= geo.read_packing(page.tags, series.dtype, page.samplesperpixel, name)
             dims = _named_if_mapped(said["dims"], dims) if TRANSFORM in attrs else said["dims"]
+            if samples not in dims:  # its own names are under what it calls that axis
+                attrs.pop(NAMES, None)
             return Image(tuple(said["shape"]), dims, said["attrs"] | attrs)
-    sizes = _ome_sizes(tiff, series) if series.kind == "ome" else _tag_sizes(tiff, page)
+    if series.kind == "ome":
+        pixels = _ome_pixels(tiff, series)
+        sizes = _ome_sizes(pixels.attrib)
+        attrs |= _ome_channels(pixels, shape[level.axes.index("C")]) if "C" in level.axes else {}
+    else:
+        sizes = _tag_sizes(tiff, page)
     sizes = {axis: pair for axis, pair in sizes.items() if axis in dims and 0 < pair[0] < math.inf}
     units = {axis: placement.unit_name(unit) for axis, (_, unit) in sizes.items() if unit}
     attrs |= {SIZE: {axis: size for axis, (size, _) in sizes.items()}, UNITS: units}
@@ -70,11 +81,22 @@ def _named_if_mapped(said: list[str | None], found: list[str | None]) -> list[st
     return said if {"y", "x"} <= set(said) or len(said) != len(found) else found
 
 
-def _ome_sizes(tiff: Any, series: Any) -> dict[str, tuple[float, str]]:
+def _ome_pixels(tiff: Any, series: Any) -> ElementTree.Element:
     images = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels[{*}TiffData]")
     if len(images) != len(tiff.series):
-        return {}
-    pixels = images[[each is series for each in tiff.series].index(True)].attrib
+        return ElementTree.Element("Pixels")
+    return images[[each is series for each in tiff.series].index(True)]
+
+
+def _ome_channels(pixels: ElementTree.Element, count: int) -> Placement:
+    """A colour is the bytes of red, green, blue and opacity, as a signed integer."""
+    channels = pixels.findall("{*}Channel")
+    numbers = [channel.get("Color", "") for channel in channels]
+    colors = [f"{int(n) >> 8 & 0xFFFFFF:06X}" if n.lstrip("-").isdecimal() else "" for n in numbers]
+    return placement.of_channels("c", count, [each.get("Name", "") for each in channels], colors)
+
+
+def _ome_sizes(pixels: Mapping[str, str]) -> dict[str, tuple[float, str]]:
     return {
         axis: (float(pixels[key]), pixels.get(f"{key}Unit", "s" if axis == "t" else "um"))
         for axis, key in _OME_SIZES.items()
@@ -111,23 +133,32 @@ def letters(dims: Names, rows: int, has_samples: bool) -> str:
 
 
 def ome_description(
-    shape: Sequence[int], dtype: np.dtype, axes: str, pages: Sequence[int], sizes: Mapping[str, Any]
+    shape: Sequence[int], dtype: np.dtype, axes: str, pages: Sequence[int], about: Mapping[str, Any]
 ) -> str:
     """`pages` is their number, and the shape of each as tifffile counts it."""
     document = tifffile.OmeXml()
     try:
-        document.addimage(dtype, shape, tuple(pages), axes=axes, **sizes)
+        document.addimage(dtype, shape, tuple(pages), axes=axes, **about)
     except (tifffile.OmeXmlError, ValueError) as error:
         raise ValueError(f"OME-TIFF cannot hold this array ({error}): save it as .tif") from None
     return str(document.tostring(declaration=True))
 
 
-def ome_sizes(place: Placement, dims: Names, axes: str) -> dict[str, Any]:
+def ome_attributes(
+    place: Placement, dims: Names, shape: Sequence[int], axes: str
+) -> dict[str, Any]:
     symbols = {name: symbol for symbol, name in placement.UNIT_NAMES.items()}
-    sizes = {}
-    for name, letter in zip(dims, axes.lower()):
+    about: dict[str, Any] = {}
+    for name, length, letter in zip(dims, shape, axes.lower()):
+        if letter == "c" and any(texts := placement.channels(place, name, length)):
+            about["Channel"] = [_ome_channel(*pair) for pair in zip_longest(*texts)]
         if letter in _OME_SIZES and name in place.get(SIZE, {}):
-            sizes[key := _OME_SIZES[letter]] = place[SIZE][name]
+            about[key := _OME_SIZES[letter]] = place[SIZE][name]
             if unit := symbols.get(place.get(UNITS, {}).get(name)):
-                sizes[f"{key}Unit"] = unit
-    return sizes
+                about[f"{key}Unit"] = unit
+    return about
+
+
+def _ome_channel(name: str | None, color: str | None) -> dict[str, Any]:
+    number = color and int.from_bytes(bytes.fromhex(f"{color}FF"), signed=True)
+    return {key: value for key, value in (("Name", name), ("Color", number)) if value}

@@ -173,7 +173,9 @@ class TiffOutput(StagedOutput):
         if samples > _MOST_SAMPLES:
             raise FormatError(f"a TIFF has at most {_MOST_SAMPLES} bands, and not {samples}")
         self._pages = math.prod(shape[: rows - is_planar])
-        self._first = geo.packing_tags(attrs, dtype, samples)
+        bands = dims[-1] if is_mixed else dims[rows - 1] if is_planar else None
+        descriptions, _ = placement.channels(placement.found(attrs, ()), bands, samples)
+        self._first = geo.gdal_tags(attrs, dtype, samples, descriptions)
         if TRANSFORM in attrs:
             self._first |= geo.placement_tags(attrs | {TRANSFORM: _transform(attrs, dims, rows)})
             attrs = {key: value for key, value in attrs.items() if key not in GEO}
@@ -191,8 +193,8 @@ class TiffOutput(StagedOutput):
         axes = metadata.letters(dims, rows, is_planar)
         if is_ome:
             paged = self._pages, 1, 1, *shape[rows : rows + 2], samples
-            sizes = metadata.ome_sizes(place, dims, axes)
-            self._first[_DESCRIPTION] = metadata.ome_description(shape, dtype, axes, paged, sizes)
+            about = metadata.ome_attributes(place, dims, shape, axes)
+            self._first[_DESCRIPTION] = metadata.ome_description(shape, dtype, axes, paged, about)
         elif rows > is_planar or 1 in shape:  # as tifffile describes a stack
             self._first[_DESCRIPTION] = json.dumps({"shape": shape, "axes": axes})
         is_rgb = is_mixed and samples in (3, 4) and dtype.kind == "u" and dims[-1] != "band"

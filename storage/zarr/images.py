@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,7 +16,7 @@ from ooc.storage import containers, conventions, placement
 from ooc.storage.chunks.grid import TILE, asked, tile_sides
 from ooc.storage.conventions import DIMENSIONS
 from ooc.storage.formats import IMAGE_OPTIONS, warn_ignored
-from ooc.storage.placement import BY_AXIS, GEO, LABELS, SIZE, Placement
+from ooc.storage.placement import BY_AXIS, BY_CHANNEL, CHANNELS, GEO, LABELS, SIZE, Placement
 from ooc.storage.protocols import Grid, Sink, Source, TableSource, WriteOptions
 from ooc.storage.pyramids import HalvedSource, Halving, PyramidSink, halved_shape
 from ooc.storage.zarr import groups, metadata, ome
@@ -40,6 +41,7 @@ class ImageDraft(Draft):
         if options.downsample not in (None, "mean", "nearest"):
             raise ValueError(f'downsample is "mean" or "nearest", not {options.downsample!r}')
         self._is_image, self._is_labels = False, self.parts[-2:-1] == ("labels",)
+        self._omero: Callable[[], dict[str, Any]] | None = None
 
     def is_own(self, group: ZarrNode) -> bool:
         return bool(ome.level_paths(group))
@@ -78,6 +80,13 @@ class ImageDraft(Draft):
             source = {"source": {"image": "../../"}} if self._is_labels else {}
             about[LABELS] = source | ({"version": "0.4"} if self.version == 2 else {})
         attrs = {k: v for k, v in attrs.items() if k not in placement.found(attrs, ()) or k in GEO}
+        for axis in (axis for axis, name in enumerate(dims) if name in CHANNELS):
+            names, colors = placement.channels(places[0], dims[axis], shape[axis])
+            if LABELS in about:  # which viewers must not blend
+                attrs |= {key: places[0][key] for key in BY_CHANNEL if key in places[0]}
+            elif names or colors:
+                samples = self._samples(staging, len(shapes) - 1, axis, halving.marker)
+                self._omero = partial(ome.omero, names, colors, samples)
         self.options = options = options._replace(
             groups={"": ome.with_section(self.version, {}, about)},
             column_attrs={
@@ -121,6 +130,8 @@ class ImageDraft(Draft):
         options, halving = self.options, _halving(method, image.attrs, image.dtype)
         asked = [name for name in IMAGE_OPTIONS if getattr(options, name) is not None]
         warn_ignored(self.path, asked, "the image keeps its own", options)
+        if "omero" in ome.section(self.old) and (image.dimensions() or [""])[0] in CHANNELS:
+            warn(f"{self.path}: the channels that are appended get no names or colours")
         described = dict.fromkeys(paths, options.attrs or {})
         self._is_image = True
         self.options = options = options._replace(groups={}, column_attrs=described, attrs=None)
@@ -139,6 +150,17 @@ class ImageDraft(Draft):
         source = ZarrSource(at, node._replace(stamp=at.stamp(node.key) if node.stamp else None))
         source.fill = None
         return source
+
+    def _samples(
+        self, staging: Location, level: int, axis: int, marker: float | None
+    ) -> Iterator[np.ndarray]:
+        """The valid values of each channel in the middle tile of a level, once that is written."""
+        source = self._staged(staging, str(level))
+        sides = [*[1] * (len(source.shape) - 2), *[min(n, TILE) for n in source.shape[-2:]]]
+        corner = [(length - side) // 2 for length, side in zip(source.shape, sides)]
+        for corner[axis] in range(source.shape[axis]):  # noqa: B020
+            source.read_box(tuple(corner), values := np.empty(sides, source.dtype))
+            yield values[np.isfinite(values) & (values != marker if marker is not None else True)]
 
     def _count_levels(self, shape: tuple[int, ...]) -> int:
         """Labels have as many as their image, and an image enough for the last to be one tile."""
@@ -206,6 +228,11 @@ class ImageDraft(Draft):
 
     @contextmanager
     def publishing(self) -> Iterator[None]:
+        if self._omero and self.options.groups:
+            about = ome.with_section(
+                self.version, self.options.groups[""], {"omero": self._omero()}
+            )
+            self.options = self.options._replace(groups={"": about})
         with super().publishing():
             yield
         if self._is_image and self._is_labels and not self.is_update:

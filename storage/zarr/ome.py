@@ -5,8 +5,11 @@ Version 0.5 is for Zarr 3, and has it under "ome". Version 0.4 and its forerunne
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
+
+import numpy as np
 
 from ooc.errors import CorruptError
 from ooc.storage import placement
@@ -63,7 +66,37 @@ def read_level(
         UNITS: units,
     }
     labels: Placement = {LABELS: {}} if LABELS in section(group) else {}
+    for axis, length in zip(dims, array.document["shape"]):
+        place |= _channels(group, axis, length) if axis in CHANNELS else {}
     return dims, {key: value for key, value in place.items() if value} | labels
+
+
+def _channels(group: ZarrNode, axis: str, count: int) -> Placement:
+    """An append may have added some that are not described."""
+    try:
+        given = (section(group)["omero"]["channels"] + [{}] * count)[:count]
+        names = [str(channel.get("label") or "") for channel in given]
+        colors = [str(channel.get("color")).removeprefix("#") for channel in given]
+    except (LookupError, TypeError, AttributeError):
+        return {}
+    return placement.of_channels(axis, count, names, [c * placement.is_color(c) for c in colors])
+
+
+def omero(names: list[str], colors: list[str], samples: Iterable[np.ndarray]) -> dict[str, Any]:
+    """A channel must have a colour, and a range to show. That is the range of its sample."""
+    channels, hues = [], placement.default_colors(len(names or colors))
+    for name, color, hue, values in zip_longest(names, colors, hues, samples):
+        start, end = map(float, (values.min(), values.max()) if values.size else (0, 0))
+        end = end if start < end else start + max(abs(start), 1)
+        limits = np.iinfo(values.dtype) if values.dtype.kind in "iu" else None
+        low, high = (limits.min, max(limits.max, end)) if limits else (start, end)
+        channel = {
+            "color": color or bytes(round(255 * part) for part in hue).hex().upper(),
+            "window": {"min": low, "max": high, "start": start, "end": end},
+            "active": True,
+        }
+        channels.append(channel | ({"label": name} if name else {}))
+    return {"channels": channels}
 
 
 def method(group: ZarrNode) -> Any:

@@ -132,3 +132,44 @@ def test_attributes_that_only_share_a_name_are_ordinary(tmp_path):
     attrs = {"transform": [1, 0, 0, 0, 1, 0], "pixel_size": 3}
     a = ooc.zeros((4, 4)).save(tmp_path / "a.zarr", attrs=attrs)
     assert a[1:].attrs == attrs and not (a + 1).attrs
+
+
+def centres(transform, shape):
+    return np.reshape(rasterio.transform.xy(transform, *np.indices(shape)), (2, *shape))
+
+
+@pytest.mark.parametrize("grid_mode", [False, True])
+@pytest.mark.parametrize("factors", [(0.5, 0.5), (2, 0.3), (1, 1.7)])
+def test_a_zoomed_pixel_lies_where_it_was_sampled(tmp_path, factors, grid_mode):
+    a = scene(tmp_path / "in.tif", centres(ROTATED, (40, 50)), transform=ROTATED)
+    zoomed = ooc.ndimage.zoom(a, (1, *factors), order=1, mode="nearest", grid_mode=grid_mode)
+    zoomed.save(tmp_path / "out.tif")
+    with rasterio.open(tmp_path / "in.tif") as old, rasterio.open(tmp_path / "out.tif") as new:
+        expected = centres(new.transform, new.shape)
+        np.testing.assert_allclose(new.read()[:, 1:-1, 1:-1], expected[:, 1:-1, 1:-1])
+        assert new.crs == old.crs
+        assert not grid_mode or new.transform[2:6:3] == pytest.approx(old.transform[2:6:3])
+
+
+def test_interpolation_keeps_the_pixel_sizes_that_it_can_know(tmp_path):
+    a = ooc.ones((4, 6, 8)).save(tmp_path / "a.ome.zarr", scale=(2, 0.5, 0.5))
+    ndimage, turn = ooc.ndimage, [[1, 0, 0], [0, 0, 1], [0, -1, 0]]
+    assert ndimage.zoom(a, (4, 1, 0.5), order=0, grid_mode=True).attrs == {
+        "pixel_size": {"z": 0.5, "y": 0.5, "x": 1},
+        "pixel_origin": {"z": -0.75, "x": 0.25},
+    }
+    assert ndimage.zoom(a[:1], (3, 1, 1), order=0).attrs == {"pixel_size": {"y": 0.5, "x": 0.5}}
+    assert ndimage.shift(a, 1.5, order=1).attrs == a.attrs
+    assert ndimage.affine_transform(a, np.eye(4), order=1).attrs == a.attrs
+    for options in (
+        {"matrix": turn},
+        {"matrix": [1, 2, 2]},
+        {"matrix": np.eye(3), "output_shape": (4, 3, 3)},
+    ):
+        assert ndimage.affine_transform(a, order=1, **options).attrs == {"pixel_size": {"z": 2}}
+
+
+def test_a_warped_map_has_no_transform(tmp_path):
+    warped = ooc.ndimage.affine_transform(scene(tmp_path / "in.tif")[0], [2, 2], order=0)
+    with pytest.warns(UserWarning, match="gets no transform"):
+        assert not warped.save(tmp_path / "out.tif").attrs
