@@ -23,7 +23,7 @@ TRANSFORM, CRS, GEOKEYS = GEO = ("transform", "crs", "geokeys")
 KEYS = (*BY_AXIS, *GEO)
 LABELS = "image-label"  # as in OME-Zarr: the values name things, so they cannot be averaged
 
-TIMES, CHANNELS = ("t", "time"), ("c", "channel", "band", "s")
+TIMES, CHANNELS = ("t", "T", "time"), ("c", "C", "channel", "band", "s")
 Placement = dict[str, Any]
 Names = Sequence[str | None]
 

@@ -39,7 +39,8 @@ _MOST_CHANNELS = 7
 def is_image(array: Described) -> bool:
     """Whether it comes from an image file, and still has the rows and columns of one."""
     sources = filter(None, map(source_in, postorder([array._node])))
-    has_plane = {"y", "x"} <= set(array._meaning.dims) and None not in array.shape
+    names = {name.lower() for name in array._meaning.dims if name}
+    has_plane = {"y", "x"} <= names and None not in array.shape
     return has_plane and array.dtype.kind in "biuf" and any(s.is_image for s in sources)
 
 
@@ -75,7 +76,7 @@ class Look:
         rest = [axis for axis in range(array.ndim) if axis != self._channel]
         if len(rest) < 2:
             raise ValueError(f"channels needs an axis of them, and the shape is {shape}")
-        plane = [axis for axis in rest if dims[axis] in ("y", "x")]
+        plane = [axis for axis in rest if dims[axis] in ("y", "x", "Y", "X")]
         self.plane = plane if len(plane) == 2 else rest[-2:]
         self._others = [axis for axis in rest if axis not in self.plane]
         self.channels = self._chosen(channels)

@@ -20,6 +20,7 @@ MARKERS = ("_FillValue", "missing_value")
 PACKING = ("scale_factor", "add_offset", *MARKERS, "_Unsigned")
 ZONE = "timezone"  # where times, which are held in UTC, came from
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0}
+_UNPICKED = (slice, type(None), type(...))
 _MADE_UP = re.compile(r"_dim\d+$")  # for an axis that had no name
 
 
@@ -90,10 +91,11 @@ class Meaning(NamedTuple):
         An image's channels are channels in any order.
         """
         items = key if isinstance(key, tuple) else (key,)
-        basic = (slice, numbers.Integral, type(None), type(...))
+        basic = (numbers.Integral, *_UNPICKED)
         picks = [item for item in items if not isinstance(item, basic) or isinstance(item, bool)]
-        whole = [item for item in items if isinstance(item, numbers.Integral)]
-        if not self.dims or (picks and (whole or len(picks) > 1 or np.ndim(picks[0]) != 1)):
+        at = [n for n, item in enumerate(items) if not isinstance(item, _UNPICKED)]
+        is_moved = at and at[-1] - at[0] >= len(at)  # as NumPy does with picks that lie apart
+        if not self.dims or (picks and (is_moved or len(picks) > 1 or np.ndim(picks[0]) != 1)):
             return self.of_part()
         left, dims, place = list(self.dims), list[str | None](), self.place
         for item in items:

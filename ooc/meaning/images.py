@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import Any
+
+import numpy as np
 
 from ooc.errors import Message, Option
 from ooc.functions.manipulation import transpose
@@ -40,14 +43,16 @@ def as_image(
             return array, options
         if is_whole and 2 < len(names) == array.ndim <= 5 and _is_meant(array, options):
             array, options = _in_order(array, names, path, options)
-    _warn_if_unplaced(array, path, options)
+            names = list(options.dims or array._meaning.dims)
+    _warn_if_unplaced(array, names, path, options)
     return array, _with_channels(options, [name for name in names if name in CHANNELS], path)
 
 
 def _with_channels(options: WriteOptions, axes: list[Any], path: str) -> WriteOptions:
     """A list that is given is for the axis of channels."""
     attrs = options.attrs if isinstance(options.attrs, Mapping) else {}
-    lists = {key: attrs[key] for key in BY_CHANNEL if isinstance(attrs.get(key), list | tuple)}
+    given = [key for key in BY_CHANNEL if isinstance(attrs.get(key), list | tuple | np.ndarray)]
+    lists = {key: list(map(str, attrs[key])) for key in given}
     if lists and not axes:
         problem = f"{path} has no axis called c or band for its {min(lists)}: name one with "
         warn(Message(problem, Option("dims")))
@@ -84,20 +89,30 @@ def _in_order(
     return Described(transpose(array._node, order), meaning), options._replace(**moved)  # type: ignore[arg-type]
 
 
-def _warn_if_unplaced(array: Described, path: str, options: WriteOptions) -> None:
+def _warn_if_unplaced(array: Described, names: list[Any], path: str, options: WriteOptions) -> None:
     """Whatever operation lost the placement, the inputs still show that there was one."""
-    has = {*array.attrs, *(options.attrs if isinstance(options.attrs, Mapping) else ())}
-    has |= {SIZE} if options.scale is not None else set()
+    given = {*(options.attrs if isinstance(options.attrs, Mapping) else ())}
+    given |= {SIZE} if options.scale is not None else set()
     for source in filter(None, map(source_in, postorder([array._node]))):
-        place = Meaning.of(source).place if source.attrs.keys() & _REMEDIES else {}
+        if source.attrs.keys().isdisjoint(_REMEDIES):
+            continue
+        meaning = Meaning.of(source)
+        lost = {key: key for key in meaning.place if key not in array.attrs}
         if array.ndim < len(source.shape) and {*array._meaning.dims}.isdisjoint(CHANNELS):
-            place.pop(NAMES, None)  # one channel was picked, or all were reduced
+            lost.pop(NAMES, None)  # one channel was picked, or all were reduced
+        if axes := _unsized(array, names, meaning):
+            lost.setdefault(SIZE, f"{SIZE} along {', '.join(axes)}")
         for key, remedy in _REMEDIES.items():
-            if key in place and key not in has:
-                problem = f"{path} gets no {key}: that of {source.name} does not hold for this "
-                warn(
-                    Message(
-                        problem, "result, as far as ooc can tell. Give one with ", Option(remedy)
-                    )
-                )
+            if key in lost and key not in given:
+                problem = f"{path} gets no {lost[key]}: that of {source.name} does not hold for "
+                problem += "this result, as far as ooc can tell. Give one with "
+                warn(Message(problem, Option(remedy)))
                 return
+
+
+def _unsized(array: Described, names: list[Any], source: Meaning) -> list[str]:
+    """Axes that had a pixel size. One that lost its name is matched as in broadcasting."""
+    had, has = source.place.get(SIZE, {}), array._meaning.place.get(SIZE, {})
+    axes = zip(names[::-1], chain(source.dims[::-1], repeat(None)), array.shape[::-1])
+    long = [name or old for name, old, length in axes if length != 1]
+    return [name for name in had if name in long and name not in has]

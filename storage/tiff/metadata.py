@@ -125,7 +125,7 @@ def own_text(image: Image) -> str:
 
 def letters(dims: Names, rows: int, has_samples: bool) -> str:
     """tifffile's for the axes. `rows` is the axis of the image's rows."""
-    known = {"z": "Z"} | dict.fromkeys(TIMES, "T") | dict.fromkeys(CHANNELS, "C")
+    known = dict.fromkeys("zZ", "Z") | dict.fromkeys(TIMES, "T") | dict.fromkeys(CHANNELS, "C")
     leading = "".join(known.get(name or "", "Q") for name in dims[:rows])
     if rows + 2 < len(dims):
         return f"{leading}YXS"

@@ -63,7 +63,7 @@ class ImageDraft(Draft):
         self._is_image, options = True, self.options
         attrs = options.attrs_of(None)
         dims = placement.completed(attrs.pop(DIMENSIONS, None), len(shape))
-        is_labels = attrs.pop(LABELS, None) is not None or self._is_labels
+        is_labels = (said := attrs.pop(LABELS, None)) is not None or self._is_labels
         is_whole = dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= 4)
         method = options.downsample or ("nearest" if is_labels or is_whole else "mean")
         halving = _halving(method, attrs, dtype)
@@ -78,7 +78,8 @@ class ImageDraft(Draft):
         }
         if is_labels and method == "nearest":
             source = {"source": {"image": "../../"}} if self._is_labels else {}
-            about[LABELS] = source | ({"version": "0.4"} if self.version == 2 else {})
+            version = {"version": "0.4"} if self.version == 2 else {}
+            about[LABELS] = ome.legend(said) | source | version
         attrs = {k: v for k, v in attrs.items() if k not in placement.found(attrs, ()) or k in GEO}
         for axis in (axis for axis, name in enumerate(dims) if name in CHANNELS):
             names, colors = placement.channels(places[0], dims[axis], shape[axis])
@@ -158,7 +159,8 @@ class ImageDraft(Draft):
         source = self._staged(staging, str(level))
         sides = [*[1] * (len(source.shape) - 2), *[min(n, TILE) for n in source.shape[-2:]]]
         corner = [(length - side) // 2 for length, side in zip(source.shape, sides)]
-        for corner[axis] in range(source.shape[axis]):  # noqa: B020
+        for channel in range(source.shape[axis]):
+            corner[axis] = channel
             source.read_box(tuple(corner), values := np.empty(sides, source.dtype))
             yield values[np.isfinite(values) & (values != marker if marker is not None else True)]
 

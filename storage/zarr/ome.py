@@ -65,10 +65,16 @@ def read_level(
         ORIGIN: {name: origin for name, origin in zip(dims, origins) if origin},
         UNITS: units,
     }
-    labels: Placement = {LABELS: {}} if LABELS in section(group) else {}
+    labels = {LABELS: legend(section(group)[LABELS])} if LABELS in section(group) else {}
     for axis, length in zip(dims, array.document["shape"]):
         place |= _channels(group, axis, length) if axis in CHANNELS else {}
     return dims, {key: value for key, value in place.items() if value} | labels
+
+
+def legend(labels: Any) -> dict[str, Any]:
+    """What is said of each label, which holds in any store."""
+    said = labels if isinstance(labels, dict) else {}
+    return {key: said[key] for key in ("colors", "properties") if key in said}
 
 
 def _channels(group: ZarrNode, axis: str, count: int) -> Placement:

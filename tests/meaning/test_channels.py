@@ -107,3 +107,34 @@ def test_a_plot_shows_them(tmp_path, stained):
     assert "c = DAPI, Cy5" in ax.get_xlabel()
     blue, _, red = VALUES[:, 1] / 900
     np.testing.assert_allclose(ax.images[0].get_array()[..., :3], np.dstack([red, 0 * red, blue]))
+
+
+def test_they_are_picked_together_with_a_plane(stained):
+    picked = stained[[2, 0], 1]
+    assert picked.shape == (2, 20, 30) and picked.attrs["channel_names"] == {"c": ["Cy5", "DAPI"]}
+    assert not stained.transpose(1, 2, 0, 3)[1, :, [2, 0]].attrs  # NumPy puts that axis first
+
+
+def test_numbers_name_them(tmp_path, stained):
+    stained.save(path := tmp_path / "a.ome.zarr", attrs={"channel_names": np.array([4, 5, 6])})
+    channels = zarr.open_group(path).attrs["ome"]["omero"]["channels"]
+    assert [channel["label"] for channel in channels] == ["4", "5", "6"]
+
+
+def test_axes_may_be_named_in_capitals(tmp_path):
+    group = zarr.create_group(tmp_path / "in.zarr")
+    group.create_array("0", data=VALUES[None])
+    axes = [{"name": n, "type": {"T": "time", "C": "channel"}.get(n, "space")} for n in "TCZYX"]
+    steps = [{"type": "scale", "scale": [1, 1, 3, 1, 1]}]
+    group.attrs["ome"] = {
+        "version": "0.5",
+        "multiscales": [
+            {"axes": axes, "datasets": [{"path": "0", "coordinateTransformations": steps}]}
+        ],
+        "omero": {"channels": [{"label": name} for name in "abc"]},
+    }
+    ooc.open(tmp_path / "in.zarr").save(tmp_path / "b.ome.zarr").save(tmp_path / "c.ome.tif")
+    assert zarr.open_group(tmp_path / "b.ome.zarr").attrs["ome"]["multiscales"][0]["axes"] == axes
+    assert [channel["Name"] for channel in ome_channels(tmp_path / "c.ome.tif")] == [*"abc"]
+    with tifffile.TiffFile(tmp_path / "c.ome.tif") as file:
+        assert file.series[0].axes == "CZYX" and 'PhysicalSizeZ="3.0"' in file.ome_metadata

@@ -173,3 +173,20 @@ def test_a_warped_map_has_no_transform(tmp_path):
     warped = ooc.ndimage.affine_transform(scene(tmp_path / "in.tif")[0], [2, 2], order=0)
     with pytest.warns(UserWarning, match="gets no transform"):
         assert not warped.save(tmp_path / "out.tif").attrs
+
+
+@pytest.mark.parametrize(
+    ("job", "axes"),
+    [
+        (lambda a: a[:, ::-1], "y"),
+        (lambda a: np.concatenate([a, a]), "z"),
+        (lambda a: ooc.ndimage.affine_transform(a, [1, 2, 2], order=0), "y, x"),
+    ],
+)
+@pytest.mark.parametrize("name", ["b.ome.zarr", "b.tif"])
+def test_the_loss_of_some_pixel_sizes_is_told(tmp_path, job, axes, name):
+    a = ooc.ones((4, 6, 8)).save(tmp_path / "a.ome.zarr", scale=(2, 0.5, 0.5))
+    with pytest.warns(UserWarning, match=f"gets no pixel_size along {axes}:"):
+        job(a).save(tmp_path / name)
+    job(a).save(tmp_path / name, scale=(2, 1, 1), overwrite=True)
+    a.max(axis=0, keepdims=True).save(tmp_path / name, overwrite=True)

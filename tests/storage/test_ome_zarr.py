@@ -137,6 +137,17 @@ def test_reads_any_paths_and_transformations_of_another_writer(tmp_path):
             ooc.open(tmp_path / "a.zarr", member, level=2)
 
 
+def test_labels_keep_their_colours_and_properties(tmp_path):
+    ooc.ones((4, 4), dtype="u1").save(path := tmp_path / "a.ome.zarr", zarr_format=2)
+    legend = {
+        "colors": [{"label-value": 1, "rgba": [255, 0, 0, 255]}],
+        "properties": [{"label-value": 1, "class": "nucleus"}],
+    }
+    zarr.open_group(path).attrs["image-label"] = legend | {"version": "0.4"}
+    ooc.open(path)[1:].save(tmp_path / "b.ome.zarr")
+    assert zarr.open_group(tmp_path / "b.ome.zarr").attrs["ome"]["image-label"] == legend
+
+
 def test_what_is_no_image_is_plain_zarr(tmp_path):
     with pytest.warns(UserWarning, match="plain Zarr"):
         ooc.arange(3).save(tmp_path / "a.ome.zarr")
