@@ -78,7 +78,8 @@ class ParquetOutput(SpooledOutput):
         for at, (name, dtype) in enumerate(self.dtypes.items()):
             own = self.options.attrs_of(name if self.axes is None else None)
             if self.axes is not None:
-                own = {key: own[key] for key in types.KEYS if key in own}
+                keys = [key for key in types.KEYS if key != types.ZONE or dtype.kind == "M"]
+                own = {key: own[key] for key in keys if key in own}
                 self._attrs = {key: value for key, value in self._attrs.items() if key not in own}
             sink = self._sinks[at if self.axes is None else 0]
             row_shape = sink.row_shape if self.axes is None else ()

@@ -193,6 +193,11 @@ def test_times_with_offsets_are_marked_as_utc():
     assert zoned.attrs == {"timezone": "UTC"} and zoned.item().hour == 9
 
 
+def test_the_zone_of_numbers_is_an_ordinary_attribute():
+    attrs = {"timezone": "local solar time"}
+    assert ooc.arange(3).save("a.parquet", attrs=attrs).attrs == attrs
+
+
 def test_a_zone_is_kept_or_else_named():
     times = pd.to_datetime(["2024-06-01", None, "1880-01-01"]).as_unit("ms")
     table = ooc.Table(frame := pd.DataFrame({"t": times.tz_localize("Asia/Tokyo")}))
