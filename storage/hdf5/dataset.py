@@ -80,6 +80,8 @@ class Hdf5Source(ChunkedSource, FlatSource):
         FlatSource.__init__(self, path, dataset.name, stamp)
         self.name = f"{name}::{dataset.name.lstrip('/')}"
         self.dtype = encoding.presented_dtype(dataset, self.name)
+        is_time = self.dtype.kind in "Mm"
+        self._held = (is_time and encoding.recorded_dtype(dataset)) or self.dtype
         self.variable_strings = encoding.has_variable_strings(dataset)
         self.attrs = attributes.read_attrs(dataset)
         self.attr_types = attributes.attr_types(dataset)
@@ -122,7 +124,7 @@ class Hdf5Source(ChunkedSource, FlatSource):
             return
         if not filters.is_like_numpy(dataset):
             return
-        if self.dtype.kind in "mM" and not dataset.dtype.isnative:
+        if self.dtype.kind in "mM" and not (dataset.dtype.isnative and self._held == self.dtype):
             return
         if not dataset.chunks:
             if dataset.id.get_storage_size() and (offset := dataset.id.get_offset()) is not None:
@@ -210,7 +212,7 @@ class Hdf5Source(ChunkedSource, FlatSource):
                 if self.dtype.kind == "U":
                     tile = encoding.decoded(tile)
                 elif self.dtype.kind in "Mm":
-                    tile = tile.astype(self.dtype)
+                    tile = encoding.in_saved_unit(tile.astype(self._held), self.dtype, self.name)
                 out[place] = tile
 
     def prefetch(self, corner: Corner, shape: tuple[int, ...]) -> None:

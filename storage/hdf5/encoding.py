@@ -41,14 +41,18 @@ def recorded_dtype(node: Any) -> np.dtype | None:
     """
     if DTYPE in node.attrs:
         return np.dtype(str(node.attrs[DTYPE]))
+    if (saved := _commented_dtype(node)) is None:
+        return None
+    meant = _in_cf_unit(saved)
+    # Another program may since have given the integers another meaning.
+    return meant if _has_attrs(node, cf_attrs(meant)) else None
+
+
+def _commented_dtype(node: Any) -> np.dtype | None:
     if not (isinstance(node, h5py.Dataset) and node.name and node.dtype.kind in "iS"):
         return None
     key, _, text = node.file.id.get_comment(node.name.encode()).partition(b"=")
-    if key != DTYPE.encode():
-        return None
-    meant = np.dtype(text.decode())
-    # Another program may since have given the integers another meaning.
-    return meant if _has_attrs(node, cf_attrs(meant)) else None
+    return np.dtype(text.decode()) if key == DTYPE.encode() else None
 
 
 def _has_attrs(node: Any, expected: dict[str, str]) -> bool:
@@ -64,6 +68,8 @@ def own_attrs(node: Any) -> set[str]:
 
 def _in_cf_unit(dtype: np.dtype) -> np.dtype:
     """The coarsest that holds these times, if there is one."""
+    if dtype.kind not in "Mm":
+        return dtype
     units = (np.dtype(f"{dtype.kind}8[{unit}]") for unit in _CF_UNITS)
     return next((unit for unit in units if np.can_cast(dtype, unit)), dtype)
 
@@ -102,8 +108,19 @@ def presented_dtype(dataset: Any, name: str) -> np.dtype:
     plain: np.dtype = np.lib.format.drop_metadata(stored)
     meant = recorded_dtype(dataset)
     if meant is not None and meant.kind + stored.kind in ("US", "Mi", "mi", "bi"):
+        meant = _commented_dtype(dataset) or meant  # such as months, which netCDF holds as days
         return meant if meant.itemsize == stored.itemsize else plain
     return plain
+
+
+def in_saved_unit(held: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
+    times = held.astype(dtype)
+    if not np.array_equal(times, held, equal_nan=True):
+        raise FormatError(
+            f"{name} was saved as {dtype}, and another program has added finer times: "
+            "read it with xarray's own engine"
+        )
+    return times
 
 
 def create_dataset(
@@ -118,12 +135,12 @@ def create_dataset(
     stand_ins = {"U": h5py.string_dtype("utf-8", dtype.itemsize), "M": np.int64, "m": np.int64}
     if netcdf:
         stand_ins["b"] = np.int8
-        dtype = _in_cf_unit(dtype) if dtype.kind in "Mm" else dtype
+        dtype = dtype.newbyteorder("=") if dtype.kind in "Mm" else dtype
     stored = stand_ins.get(dtype.kind, dtype)
     dataset = file.create_dataset(name, shape, stored, track_order=True, **layout)
     if dtype.kind in stand_ins and netcdf:
         file.id.set_comment(name.encode(), f"{DTYPE}={dtype.str}".encode())
-        for key, text in cf_attrs(dtype).items():
+        for key, text in cf_attrs(_in_cf_unit(dtype)).items():
             dataset.attrs[key] = np.bytes_(text)
     elif dtype.kind in stand_ins:
         dataset.attrs[DTYPE] = dtype.str

@@ -38,7 +38,8 @@ class Hdf5Sink(ChunkedSink):
     ) -> None:
         if dataset.dtype.shape:
             raise ValueError(f"cannot append to {dataset.name}, which has a subarray type")
-        meant = old.dtype if old else (recorded_dtype(dataset) or dtype).newbyteorder("=")
+        self._held = (recorded_dtype(dataset) or dtype).newbyteorder("=")
+        meant = old.dtype if old else self._held
         super().__init__(shape, meant, library_chunks(dataset), old, origin)
         self._dataset, self._stored = dataset, np.lib.format.drop_metadata(dataset.dtype)
         self._name = f"cannot write {dataset.name}"
@@ -70,7 +71,7 @@ class Hdf5Sink(ChunkedSink):
         if self._dtype.kind == "U":
             values = np.strings.encode(values, "utf-8").astype(self._stored)
         elif self._dtype.kind in "mM":
-            values = values.astype(self._dtype, copy=False).view(np.int64)
+            values = values.astype(self._held, copy=False).view(np.int64)
         corner = tuple(map(math.prod, zip(index, self._grid)))
         coding = None if self._leaves_edges and values.shape != self._grid else self._coding
         data = coding and coding.encode(values, self._fill)

@@ -147,7 +147,7 @@ def test_netcdf_types_that_are_stored_as_integers(dtype):
     values = sample(dtype)
     table = ooc.Table({"v": values, "n": np.arange(23)}).save("t.nc")
     np.testing.assert_array_equal(table["v"].compute(), values)
-    assert table["v"].dtype.kind == values.dtype.kind and not table["v"].attrs
+    assert table["v"].dtype == values.dtype and not table["v"].attrs
     table.save("t.nc", append=True)
     dataset = xr.load_dataset("t.nc")
     assert dict(dataset.sizes) == {"row": 46} and dataset.v.dtype.kind == values.dtype.kind
@@ -160,6 +160,14 @@ def test_attributes_that_hdf5_marks_its_dimensions_with(member):
     ooc.ones(3).save("a.nc", member=member, dims="x", attrs=attrs)
     assert ooc.ones(2).save("a.nc", member=member, append=True).attrs == attrs
     assert xr.load_dataset("a.nc")[member].sizes == {"x": 5}
+
+
+def test_days_that_another_program_put_among_months_are_not_rounded():
+    ooc.asarray(np.array(["2001-01", "2001-02"], "M8[M]")).save("a.nc", member="t")
+    with netCDF4.Dataset("a.nc", "a") as file:
+        file["t"][1] += 14
+    with pytest.raises(ooc.FormatError, match="finer times"):
+        ooc.open("a.nc", "t").compute()
 
 
 def test_times_that_another_program_stored_in_other_units_are_not_misread():
