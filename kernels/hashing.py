@@ -1,15 +1,18 @@
 """The loops of hash tables, written for each layout of their entries.
 
-Entries are records that lie side by side, in the order in which their keys first came. An index,
-probed linearly, has the number of each from 1 on. Keys are equal if their bytes are. They are
-hashed by multiplying with the golden ratio, under which a range of small integers hardly ever
-collides, so that it costs what direct indexing does.
+Entries are records that lie side by side, in the order in which their keys first came. An index has
+the number of each from 1 on. Keys are equal if their bytes are. The low bits of a key's last word
+are added to the hash of the rest, so small integers index directly, and never collide. As that
+fills whole stretches of the index, a search goes on in strides, not to the next place.
+
+Rows go in batches, through a loop for each stage. One loop would stall on every row: the CPU cannot
+start an update before it knows the addresses of those before it.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +25,11 @@ from ooc.kernels.values import INDEX, Value, Variable, where
 NUMBER, _WORD = np.dtype(np.uint32), np.dtype(np.uint64)
 _GOLDEN = 0x9E3779B97F4A7C15
 _MOST_UNROLLED = 64  # bytes
-_BATCH = 128  # entries whose memory is asked for at once
+_BATCH = 256
+_CACHED = 512 << 10  # bytes of entries
 Key = Sequence[Value]  # the address of each of its columns
+# A loop over a batch. It gives a row, and the address of a number that the row keeps between loops.
+Stage = Callable[[], contextlib.AbstractContextManager[tuple[Value, Value]]]
 
 
 class Statistic(NamedTuple):
@@ -62,6 +68,20 @@ class _Table(ByteKernel):
         self.index, self.entries, self.counter, *self.more = self.arrays(3 + more_arrays)
         (self.bits,) = self.numbers(1)
         self.count = Variable(self.load(self.counter, INDEX))
+        self.last_place = (self.zero.like(1) << self.bits) - 1
+        self._notes = self.reserve(INDEX, _BATCH)
+
+    @contextlib.contextmanager
+    def batches(self) -> Iterator[Stage]:
+        with self.function.loop(self.zero, self.rows, _BATCH) as first:
+            stop = where(self.rows < first + _BATCH, self.rows, first + _BATCH)
+
+            @contextlib.contextmanager
+            def stage() -> Iterator[tuple[Value, Value]]:
+                with self.function.loop(first, stop) as row:
+                    yield row, self._notes + (row - first) * 8
+
+            yield stage
 
     def entry(self, number: Value) -> Value:
         return self.entries + (number - 1) * self.size
@@ -69,8 +89,9 @@ class _Table(ByteKernel):
     def key_in(self, entry: Value) -> Key:
         return [entry + self.fields[f"key {at}"][1] for at in range(len(self.layout.keys))]
 
-    def key_at(self, columns: Sequence[Value], row: Value) -> Key:
-        return [column + row * dtype.itemsize for column, dtype in zip(columns, self.layout.keys)]
+    def key_at(self, row: Value) -> Key:
+        """In the columns that come first among the other arrays."""
+        return [column + row * dtype.itemsize for column, dtype in zip(self.more, self.layout.keys)]
 
     def pieces(self, size: int) -> Iterator[tuple[Value | int, np.dtype]]:
         """Offsets and integer types that cover so many bytes."""
@@ -92,28 +113,48 @@ class _Table(ByteKernel):
         for offset, piece in self.pieces(size):
             self.store(target + offset, self.load(source + offset, piece), piece)
 
-    def home(self, key: Key) -> Value:
-        """The place in the index where the search for a key begins."""
-        hashed = Variable(self.zero.convert(_WORD))
-        for (word,) in self.words(key):
-            mixed = hashed.get() ^ word
-            hashed.set((mixed ^ (mixed >> 32)) * _GOLDEN)
-        return (hashed.get() >> (64 - self.bits).convert(_WORD)).convert(INDEX)
+    def hashed(self, key: Key) -> Value:
+        """Its low bits are the place in the index where the search for the key begins."""
+        mixed, latest = (Variable(self.zero.convert(_WORD)) for _ in range(2))
 
-    def find(self, key: Key, home: Value) -> tuple[Value, Value]:
+        def mix(word: Value) -> Value:
+            word = mixed.get() ^ word
+            return (word ^ (word >> 32)) * _GOLDEN
+
+        for (word,) in self.words(key):
+            mixed.set(mix(latest.get()))
+            latest.set(word)
+        return ((mix(latest.get() >> self.bits.convert(_WORD)) >> 32) + latest.get()).convert(INDEX)
+
+    def place(self, hashed: Value) -> Value:
+        return self.index + (hashed & self.last_place) * NUMBER.itemsize
+
+    def note_hashes(self, stage: Stage, key_of: Callable[[Value], Key]) -> None:
+        """And ask early for the memory that the searches will want, if the cache may lack it."""
+        with stage() as (row, note):
+            self.store(note, self.hashed(key_of(row)), INDEX)
+        with self.function.when(self.count.get() * self.size > _CACHED):
+            with stage() as (_, note):
+                self.prefetch(self.place(self.load(note, INDEX)), 1)
+            with stage() as (_, note):
+                likely = self.entry(self.number(self.place(self.load(note, INDEX)), NUMBER))
+                self.prefetch(likely, 1)
+                self.prefetch(likely + (self.size - 1), 1)
+
+    def find(self, key: Key, hashed: Value) -> tuple[Value, Value]:
         """The number of the key's entry or 0, and the address in the index that has it."""
-        function, last = self.function, (self.zero.like(1) << self.bits) - 1
-        place, number = Variable(home), Variable(self.zero)
+        function, at, number = self.function, Variable(hashed), Variable(self.zero)
         with function.until() as done:
-            number.set(self.number(self.index + place.get() * 4, NUMBER))
+            number.set(self.number(self.place(at.get()), NUMBER))
             with function.when(number.get() != 0):
                 difference = Variable(self.zero.convert(_WORD))
                 for ours, theirs in self.words(key, self.key_in(self.entry(number.get()))):
                     difference.set(difference.get() | (ours ^ theirs))
                 with function.when(difference.get() != 0):
-                    place.set((place.get() + 1) & last)
+                    stride = (hashed.convert(_WORD) * _GOLDEN) >> 32
+                    at.set(at.get() + (stride.convert(INDEX) | 1))
                     done.set(self.zero != 0)
-        return number.get(), self.index + place.get() * 4
+        return number.get(), self.place(at.get())
 
     def add(self, address: Value) -> Value:
         """A new entry, whose number goes to this address in the index."""
@@ -144,26 +185,35 @@ def add_rows(layout: EntryLayout) -> list[str]:
     """
     code = _Table(layout, len(layout.keys) + len(layout.columns))
     function, columns = code.function, code.more[len(layout.keys) :]
-    with function.loop(code.zero, code.rows) as row:
-        key = code.key_at(code.more, row)
-        number, address = Variable(code.zero), Variable(code.index)
-        with function.when(code.bits > 0):
-            for variable, found in zip((number, address), code.find(key, code.home(key))):
-                variable.set(found)
-        entry = Variable(code.entry(number.get()))
-        with function.when(number.get() == 0):
-            entry.set(new := code.add(address.get()))
-            for source, target, dtype in zip(key, code.key_in(new), layout.keys):
-                code.copy(source, target, dtype.itemsize)
-            for statistic, rule in code.reducers():
-                start = [function.constant(field, field.dtype) for field in rule.start]
-                code.store_state(new, statistic, start)
-        values = [code.load(c + row * t.itemsize, t) for c, t in zip(columns, layout.columns)]
+
+    def new_entry(row: Value, place: Value) -> Value:
+        entry = code.add(place)
+        for source, target, dtype in zip(code.key_at(row), code.key_in(entry), layout.keys):
+            code.copy(source, target, dtype.itemsize)
         for statistic, rule in code.reducers():
-            x = code.zero if statistic.column is None else values[statistic.column]
-            before, at = code.load_state(entry.get(), statistic), code.first_row + row
-            after = rule.update(before, cast(x, statistic.dtype), at)
-            code.store_state(entry.get(), statistic, after)
+            start = [function.constant(field, field.dtype) for field in rule.start]
+            code.store_state(entry, statistic, start)
+        return entry
+
+    with code.batches() as stage:
+        with function.when(code.bits == 0), stage() as (row, note):
+            code.store(note, new_entry(row, code.index), INDEX)
+        with function.when(code.bits > 0):
+            code.note_hashes(stage, code.key_at)
+            with stage() as (row, note):
+                for column, dtype in zip(code.more, layout.keys + layout.columns):
+                    code.prefetch(column + (row + _BATCH) * dtype.itemsize, dtype.itemsize)
+                number, place = code.find(code.key_at(row), code.load(note, INDEX))
+                code.store(note, code.entry(number), INDEX)
+                with function.when(number == 0):
+                    code.store(note, new_entry(row, place), INDEX)
+        with stage() as (row, note):
+            entry, at = code.load(note, INDEX), code.first_row + row
+            values = [code.load(c + row * t.itemsize, t) for c, t in zip(columns, layout.columns)]
+            for statistic, rule in code.reducers():
+                x = code.zero if statistic.column is None else values[statistic.column]
+                after = rule.update(code.load_state(entry, statistic), cast(x, statistic.dtype), at)
+                code.store_state(entry, statistic, after)
     return code.finish()
 
 
@@ -171,27 +221,13 @@ def add_entries(layout: EntryLayout) -> list[str]:
     """Each of some later entries is copied if its key is new, and else merged."""
     code = _Table(layout, 1)
     function, (later,) = code.function, code.more
-    homes = code.reserve(INDEX, _BATCH)
-
-    @contextlib.contextmanager
-    def batch(first: Value) -> Iterator[tuple[Value, Value]]:
-        with function.loop(
-            first, where(code.rows < first + _BATCH, code.rows, first + _BATCH)
-        ) as at:
-            yield later + at * code.size, homes + (at - first) * 8
-
-    with function.loop(code.zero, code.rows, _BATCH) as first:
-        with batch(first) as (theirs, noted):
-            code.store(noted, home := code.home(code.key_in(theirs)), INDEX)
-            code.prefetch(code.index + home * 4, 1)
-        with batch(first) as (theirs, noted):
-            likely = code.entry(code.number(code.index + code.load(noted, INDEX) * 4, NUMBER))
-            code.prefetch(likely, 1)
-            code.prefetch(likely + (code.size - 1), 1)
-        with batch(first) as (theirs, noted):
-            number, address = code.find(code.key_in(theirs), code.load(noted, INDEX))
+    with code.batches() as stage:
+        code.note_hashes(stage, lambda row: code.key_in(later + row * code.size))
+        with stage() as (row, note):
+            theirs = later + row * code.size
+            number, place = code.find(code.key_in(theirs), code.load(note, INDEX))
             with function.when(number == 0):
-                code.copy(theirs, code.add(address), code.size)
+                code.copy(theirs, code.add(place), code.size)
             with function.when(number != 0):
                 ours = code.entry(number)
                 for statistic, rule in code.reducers():
@@ -203,10 +239,12 @@ def add_entries(layout: EntryLayout) -> list[str]:
 def find_rows(layout: EntryLayout) -> list[str]:
     """Given the columns of keys and `out`: the one state of each row's entry, or else 0."""
     code = _Table(layout, len(layout.keys) + 1)
-    with code.function.loop(code.zero, code.rows) as row:
-        key = code.key_at(code.more, row)
-        number, answer = code.find(key, code.home(key))[0], Variable(code.zero)
-        with code.function.when(number != 0):
-            answer.set(*code.load_state(code.entry(number), *layout.statistics))
-        code.store(code.more[-1] + row * 8, answer.get(), INDEX)
+    with code.batches() as stage:
+        code.note_hashes(stage, code.key_at)
+        with stage() as (row, note):
+            number = code.find(code.key_at(row), code.load(note, INDEX))[0]
+            answer = Variable(code.zero)
+            with code.function.when(number != 0):
+                answer.set(*code.load_state(code.entry(number), *layout.statistics))
+            code.store(code.more[-1] + row * 8, answer.get(), INDEX)
     return code.finish()

@@ -56,7 +56,7 @@ def _index(entries: np.ndarray, layout: EntryLayout) -> np.ndarray:
 
 def _look_up(*arguments: Any) -> np.ndarray:
     *keys, entries, places, layout = arguments
-    return HashTable.within(entries, places[0]).find_rows(layout, *keys)
+    return HashTable(entries, places[0], np.array(len(entries))).find_rows(layout, *keys)
 
 
 def _choose_match(node: Node, limits: Limits) -> Node:
