@@ -2,8 +2,8 @@
 
 A thread hashes the rows of a step into entries: a key, and a state for each statistic. The entries
 of the steps merge into one table, in order. If that outgrows the budget, it and all later entries
-go to temporary space as they are. They are then sorted, stably, and merged in the same order, so
-the bits are the same.
+go to temporary space as they are. They are then sorted, stably, unless their keys came in order.
+They merge in the same order as in memory, so the bits are the same.
 
 Keys are 1-D, and are equal where their bytes are.
 """
@@ -22,6 +22,7 @@ from ooc.algorithms.hashing import INDEX_BYTES, MOST_ENTRIES, HashTable, index_s
 from ooc.algorithms.joining import concatenated
 from ooc.algorithms.ordering import ORDER_BYTES, combined_key, stable_order
 from ooc.algorithms.records import opaque, unpacked
+from ooc.algorithms.reductions import reduced
 from ooc.algorithms.rows import sliced
 from ooc.algorithms.sorting import sortable, sorted_by
 from ooc.graph.kinds import Collect, State, deferred, leaf, pooled, staged
@@ -131,14 +132,35 @@ def _in_order(node: Node, limits: Limits, values: Any, layout: EntryLayout) -> N
     entries = leaf(values[0])
     if isinstance(values[0], np.ndarray):
         return entries
+    # Keys in no order mostly show it in one step, which saves them a pass.
+    return _checked(entries, min(entries.rows, limits.step(entries) + 1), layout)
 
-    def key(records: Node) -> Node:
-        return sortable(unpacked(records, layout.dtype)[: len(layout.keys)])
 
-    ordered, edge = staged(sorted_by(key(entries), entries)), constant(True, (1,), bool)
-    later, earlier = (key(sliced(ordered, first, ordered.rows - 1)) for first in (1, 0))
-    firsts = positions(concatenated([edge, apply("not_equal", later, earlier), edge]))
-    return deferred(_merge_sorted, [], [ordered, firsts], (None,), node.dtype, layout)
+def _key(entries: Node, layout: EntryLayout) -> Node:
+    return sortable(unpacked(entries, layout.dtype)[: len(layout.keys)])
+
+
+def _to_previous(comparison: str, entries: Node, layout: EntryLayout) -> Node:
+    later, earlier = (_key(sliced(entries, first, entries.rows - 1), layout) for first in (1, 0))
+    return apply(comparison, later, earlier)
+
+
+def _checked(entries: Node, rows: int, layout: EntryLayout) -> Node:
+    """Asks whether a key falls within the first rows."""
+    falls = reduced("max", _to_previous("less", sliced(entries, 0, rows), layout), (0,), ())
+    return deferred(_sort_if_falling, [falls], [entries], (None,), entries.dtype, layout, rows)
+
+
+def _sort_if_falling(
+    node: Node, limits: Limits, values: Any, layout: EntryLayout, checked: int
+) -> Node:
+    entries, edge = node.args[1], constant(True, (1,), bool)
+    if values is None or values[0]:
+        entries = staged(sorted_by(_key(entries, layout), entries))
+    elif checked < entries.rows:
+        return _checked(entries, entries.rows, layout)
+    firsts = positions(concatenated([edge, _to_previous("not_equal", entries, layout), edge]))
+    return deferred(_merge_sorted, [], [entries, firsts], (None,), node.dtype, layout)
 
 
 def _merge_sorted(node: Node, limits: Limits, values: Any, layout: EntryLayout) -> Node:

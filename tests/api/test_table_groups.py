@@ -7,6 +7,8 @@ from frames import CRAMPED, ROOMY, TRIALS, assert_equal_frames, check_both_ways,
 from oracle import Counted, assert_same, values
 
 import ooc
+from ooc.algorithms import aggregating
+from ooc.algorithms.sorting import sorted_by
 from ooc.storage.scratch import Scratch
 
 FRAME = trades(400)
@@ -54,6 +56,17 @@ def test_groups_beyond_the_budget_keep_their_bits(keys, seed, monkeypatch):
     assert not opened
     check_both_ways(table, by(frame, keys).agg(**wanted).reset_index())
     assert opened
+
+
+@pytest.mark.parametrize("keys", ["account", ["symbol", "time"]])
+def test_keys_in_order_are_not_sorted_again(keys, monkeypatch):
+    frame = trades(3000, accounts=1500).sort_values(keys, kind="stable")
+    wanted, sorts = named("price", ["mean", "last"]) | named("size", ["sum"]), []
+    monkeypatch.setattr(aggregating, "sorted_by", lambda *a: sorts.append(a) or sorted_by(*a))
+    for rows, falls in (frame, False), (pd.concat([frame, frame[:1]]), True):
+        table = chunked(rows).groupby(keys).agg(**wanted)
+        check_both_ways(table, by(rows, keys).agg(**wanted).reset_index())
+        assert bool(sorts) == falls
 
 
 def test_agg_reads_each_column_once_and_only_those_it_needs(tmp_path):
