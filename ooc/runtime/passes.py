@@ -24,6 +24,7 @@ from ooc.storage.scratch import Scratch
 
 Merge = Callable[[list[State]], None]
 _PREFETCH_STEPS = 16
+_LARGE_OVERHEAD = 16 << 20  # below this, idle buffers are worth more than the memory that they keep
 THREAD_BYTES = 256 << 10  # a stack, and the allocator's bookkeeping
 
 
@@ -59,6 +60,12 @@ class Pass:
     @functools.cached_property
     def thread_bytes(self) -> int:
         return self.program.memory(min(self.step, self.rows), aligned=True)
+
+    @functools.cached_property
+    def buffer_bytes(self) -> int:
+        """The part of `thread_bytes` for a worker's buffers. Stores code chunks in other memory."""
+        own = [s.write_overhead if isinstance(s, Sink) else s.read_overhead for s in self.stores()]
+        return self.thread_bytes - max([0, *(size for size in own if size > _LARGE_OVERHEAD)])
 
     def memory(self, threads: int) -> int:
         """Each thread has the states of a claim at work and one waiting. The total is one more."""
@@ -164,7 +171,7 @@ class _Execution:
             self.crew.stop()
 
     def _work(self, worker: Worker | None = None) -> None:
-        worker = worker or Worker(self.crew, self.work.thread_bytes)
+        worker = worker or Worker(self.crew, self.work.buffer_bytes)
         before = UNCHECKED.set(self.unchecked)
         try:
             with contextlib.suppress(StoppedError), np.errstate(all="ignore"):

@@ -1,5 +1,6 @@
 """Measured memory stays within the budget, as the plan's figure does."""
 
+import json
 import sys
 
 import numpy as np
@@ -28,7 +29,7 @@ JOBS = {
     "product": "a[:, :200].T @ b[:, :200]",
 }
 MEASURE = """
-import ctypes, sys, numpy as np, ooc
+import ctypes, json, sys, numpy as np, ooc
 from ooc.storage.system import peak_rss
 
 def job(rows):
@@ -36,13 +37,13 @@ def job(rows):
     v = a.reshape(-1)
     return %s
 
-options = {"memory": int(sys.argv[2]), "threads": 4, "overwrite": True}
-job(None).save("out", **options)  # compiled code belongs to the baseline
-planned = ooc.explain(job(None), storage="out", **options).peak_memory
+options = {"memory": int(sys.argv[2]), "threads": 4, "overwrite": True, **json.loads(sys.argv[4])}
+job(None).save(out := sys.argv[3], **options)  # compiled code belongs to the baseline
+planned = ooc.explain(job(None), storage=out, **options).peak_memory
 ctypes.CDLL(None).malloc_trim(0)
 open("/proc/self/clear_refs", "w").write("5")
 before = peak_rss()
-job(None).save("out", **options)
+job(None).save(out, **options)
 print(peak_rss() - before, planned)
 """
 
@@ -56,9 +57,20 @@ def operands(tmp_path_factory):
     return folder
 
 
+def peaks(job, operands, budget, folder, out="out", **options):
+    """The measured figure and the planned one."""
+    printed = python(MEASURE % job, operands, budget, out, json.dumps(options), cwd=folder)
+    return [int(figure) for figure in printed.split()]
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_peak_memory(name, operands, tmp_path):
-    measured, planned = map(
-        int, python(MEASURE % JOBS[name], operands, BUDGET, cwd=tmp_path).split()
-    )
-    assert max(measured, planned) <= BUDGET
+    assert max(peaks(JOBS[name], operands, BUDGET, tmp_path)) <= BUDGET
+
+
+def test_large_chunks_leave_no_idle_buffers_when_the_edges_cut_them(operands, tmp_path):
+    ooc.asarray(np.random.default_rng(0).random((20_000, 26, 20), "f4")).save(tmp_path / "maps")
+    options = {"chunks": [-1, 16, 16], "codec": "plain-zstd"}
+    measured, _ = peaks("ooc.open('maps')", operands, 70_000_000, tmp_path, "out.zarr", **options)
+    # The encoder's memory stays from the first run. Buffers of all four sizes are twice a chunk.
+    assert measured < 1.6 * 20_000 * 16 * 16 * 4
