@@ -23,6 +23,7 @@ from ooc.storage.tiles import TiledScratch
 # Plans requests within so many bytes. The flag says that they read only what was put aside.
 Fit = Callable[[Sequence[Request], int, bool], Phase]
 _BAND_SHARES = (12, 48, 192, 768)  # of each thread's part of the budget
+_LARGE_BAND = 8  # steps
 _BANDS_EACH = 2  # with fewer for each thread, the threads would wait for each other
 
 
@@ -38,6 +39,10 @@ class _Rechunk:
         self.sides = tuple([cut.size for cut in self._panel])
         self._row_bytes = math.prod(self.sides[1:]) * node.dtype.itemsize
         self.band_bytes = min(sink.chunklen, node.rows) * self._row_bytes
+
+    def joins_large_band(self, chunk_bytes: int) -> bool:
+        uncut = self._root is self.node and not self.sink.flat
+        return uncut and self.band_bytes > _LARGE_BAND * chunk_bytes
 
     def column(self, room: int) -> list[Cut]:
         """As many whole chunks of the output as fit the room and divide a panel."""
@@ -94,6 +99,8 @@ def routes(requests: Sequence[Request], options: Options, fit: Fit) -> Iterator[
         slots = {at: Slot(job.node) for at, job in deep.items()}
         yield _by_way_of(slots, deep, requests, memory, 2 * options.chunk_bytes, fit)
     yield direct
+    # A band of just a few chunks is too much as well, if they are large and it is joined from rows.
+    deep |= {at: job for at, job in sinks.items() if job.joins_large_band(options.chunk_bytes)}
     starved = []
     for share in _BAND_SHARES if deep else ():
         limits = Limits(options.chunk_bytes, max(1, memory // (share * threads)))

@@ -51,6 +51,12 @@ def test_values_in_memory_need_no_staging(tmp_path):
     assert_array_equal(stored(out), DATA + 1)
 
 
+def test_a_few_large_chunks_of_a_result_that_has_no_panels(tmp_path):
+    a, out = tiled(DATA.reshape(240, -1), tmp_path / "a.zarr", (2, 96 * 120)), tmp_path / "out.zarr"
+    a.reshape(DATA.shape).save(out, chunks=(-1, 48, 60), memory="20MB", **SMALL)
+    assert_array_equal(stored(out), DATA)
+
+
 def test_every_route_gives_the_same_bits(tmp_path):
     a = tiled(DATA, tmp_path / "a.zarr", MAPS)
     job = (a - a.mean(0)).cumsum(0)
