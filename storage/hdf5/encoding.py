@@ -10,6 +10,7 @@ from ooc.errors import FormatError, require
 from ooc.storage.chunks.grid import new_chunks
 from ooc.storage.chunks.strings import OBJECT_BYTES
 from ooc.storage.containers import Tiling
+from ooc.storage.formats import cast_exactly
 from ooc.storage.protocols import WriteOptions
 
 h5py: Any = require("h5py", "hdf5")
@@ -114,13 +115,13 @@ def presented_dtype(dataset: Any, name: str) -> np.dtype:
 
 
 def in_saved_unit(held: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
-    times = held.astype(dtype)
-    if not np.array_equal(times, held, equal_nan=True):
+    try:
+        return cast_exactly(held, dtype)
+    except TypeError:
         raise FormatError(
             f"{name} was saved as {dtype}, and another program has added finer times: "
             "read it with xarray's own engine"
-        )
-    return times
+        ) from None
 
 
 def create_dataset(

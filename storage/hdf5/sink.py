@@ -14,6 +14,7 @@ from ooc.errors import Error, FormatError
 from ooc.storage.chunks.codecs import CODECS, chosen
 from ooc.storage.chunks.coding import Coding
 from ooc.storage.chunks.writing import ChunkedSink
+from ooc.storage.formats import cast_exactly
 from ooc.storage.hdf5 import filters
 from ooc.storage.hdf5.dataset import library_chunks
 from ooc.storage.hdf5.encoding import h5py, recorded_dtype
@@ -71,7 +72,7 @@ class Hdf5Sink(ChunkedSink):
         if self._dtype.kind == "U":
             values = np.strings.encode(values, "utf-8").astype(self._stored)
         elif self._dtype.kind in "mM":
-            values = values.astype(self._held, copy=False).view(np.int64)
+            values = cast_exactly(values, self._held).view(np.int64)
         corner = tuple(map(math.prod, zip(index, self._grid)))
         coding = None if self._leaves_edges and values.shape != self._grid else self._coding
         data = coding and coding.encode(values, self._fill)

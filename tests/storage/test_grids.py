@@ -162,6 +162,13 @@ def test_attributes_that_hdf5_marks_its_dimensions_with(member):
     assert xr.load_dataset("a.nc")[member].sizes == {"x": 5}
 
 
+def test_an_appended_time_that_overflows_netcdfs_unit_is_refused():
+    ooc.asarray(first := np.array([1], "M8[10s]")).save("a.nc", member="t")
+    with pytest.raises(TypeError, match="without loss"):
+        ooc.asarray(np.array([2**62], "M8[10s]")).save("a.nc", member="t", append=True)
+    np.testing.assert_array_equal(ooc.open("a.nc", "t").compute(), first)
+
+
 def test_days_that_another_program_put_among_months_are_not_rounded():
     ooc.asarray(np.array(["2001-01", "2001-02"], "M8[M]")).save("a.nc", member="t")
     with netCDF4.Dataset("a.nc", "a") as file:
